@@ -1,0 +1,75 @@
+//! What a rank may ask of whoever started it.
+
+use std::ffi::OsString;
+
+/// The result of a request to the launcher.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why the launcher did not do as asked, worded for the user.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The launcher cannot be reached or understood.
+    #[error("{0}")]
+    Broken(String),
+    /// It understood, and said no.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// One program of a job to be spawned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// The executable.
+    pub program: OsString,
+    /// Its arguments, without its name.
+    pub arguments: Vec<OsString>,
+    /// How many ranks run it.
+    pub ranks: u32,
+    /// MPI's info keys, such as `wdir`, `host` and `path`.
+    pub info: Vec<(String, String)>,
+}
+
+/// This process's membership of a job.
+pub trait Job: Send {
+    /// A number that all ranks of the job agree on, and that no job it may meet has.
+    fn id(&self) -> u64;
+
+    /// This process's rank.
+    fn rank(&self) -> u32;
+
+    /// The node of each rank, numbered from 0 without gaps. Its length is the job's size.
+    fn nodes(&self) -> &[u32];
+
+    /// Which of the launcher's programs this process runs, if it says.
+    fn app_number(&mut self) -> Option<u32>;
+
+    /// How many processes could usefully run, if the launcher says.
+    fn universe_size(&mut self) -> Option<u32>;
+
+    /// Publishes this rank's `card`, of any length, and waits until all ranks have. Called once.
+    fn exchange(&mut self, card: &[u8]) -> Result<()>;
+
+    /// The card that `rank` gave to [`Job::exchange`].
+    fn card(&mut self, rank: u32) -> Result<Vec<u8>>;
+
+    /// Starts a new job, whose ranks find `port` in [`Job::parent_port`].
+    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()>;
+
+    /// The port of the job that spawned this one.
+    fn parent_port(&mut self) -> Result<Option<String>>;
+
+    /// Publishes `port` under the name `service`.
+    fn publish(&mut self, service: &str, port: &str) -> Result<()>;
+
+    /// The port published as `service`.
+    fn lookup(&mut self, service: &str) -> Result<String>;
+
+    /// Withdraws the name `service`.
+    fn unpublish(&mut self, service: &str) -> Result<()>;
+
+    /// Tells the launcher that this rank may now exit without harm.
+    fn finalize(&mut self) -> Result<()>;
+
+    /// Asks the launcher to end the whole job with `status`. The caller then exits.
+    fn abort(&mut self, status: i32);
+}

@@ -1,0 +1,52 @@
+//! What can go wrong in a transport.
+
+use std::io;
+
+use crate::Peer;
+
+/// The result of a transport's operation.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A transport's failure, worded for the user. The caller adds which rank and host speak.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The library or the device is not on this machine, which deserves no warning.
+    #[error("{why}. {remedy}")]
+    Absent {
+        /// What is missing.
+        why: String,
+        /// How to get it, as a sentence.
+        remedy: String,
+    },
+    /// It is here, but a state or a limit keeps it from working.
+    #[error("{why}. {remedy}")]
+    Unusable {
+        /// What stands in the way.
+        why: String,
+        /// What to change, as a sentence.
+        remedy: String,
+    },
+    /// A peer cannot be reached, or the link to it broke while it was still open.
+    #[error("{why}")]
+    Lost {
+        /// Who was at the other end.
+        peer: Peer,
+        /// What was tried and seen.
+        why: String,
+    },
+    /// A system call failed.
+    #[error("cannot {action}: {source}")]
+    System {
+        /// What it was meant to do.
+        action: &'static str,
+        /// The kernel's answer.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// For `map_err`: names the `action` that a system call failed at.
+    pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |source| Self::System { action, source: source.into() }
+    }
+}

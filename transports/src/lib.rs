@@ -1,0 +1,13 @@
+//! Moves bytes between processes. Knows no MPI.
+//!
+//! Two traits matter. A [`Transport`] carries frames to each [`Peer`] reliably and in order, and hands what arrives to
+//! a [`Sink`]. Some transports also offer [`RemoteMemory`], which reads and writes a peer's registered memory without
+//! its help.
+
+mod error;
+mod memory;
+mod transport;
+
+pub use error::{Error, Result};
+pub use memory::{Access, Region, RemoteAddress, RemoteMemory, Span};
+pub use transport::{Bulk, Flow, Kind, MIN_SLOT, Peer, ProcessId, Profile, Sink, Sleep, Token, Transport};

@@ -1,0 +1,110 @@
+//! Memory that a transport reads and writes in place.
+
+use crate::{Peer, Result, Token};
+
+/// A stretch of the caller's memory, lent without a lifetime because a transfer outlives the call that starts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: `Span::new` makes the creator answer for access from any thread.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+impl Span {
+    /// Lends `len` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// Until every operation given this span or a part of it is complete, the memory stays valid, nobody else writes
+    /// it, and, if an operation writes it, it is writable and nobody else reads it.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// The first byte.
+    #[inline]
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The `len` bytes from `offset` on. Panics if they are not all inside.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    /// Whether `other` lies wholly inside.
+    pub fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.start.addr() + other.len <= self.start.addr() + self.len
+    }
+}
+
+/// What may be done to registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It is sent from, put from, or read by peers. The pages may be read-only.
+    Source,
+    /// Our own gets fill it. Peers have no access.
+    Destination,
+    /// All of that, and peers may write it too.
+    Full,
+}
+
+/// A registration, in the numbering of the transport that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Region(pub u64);
+
+/// What a peer needs to reach a byte of a registration. Later bytes have consecutive addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemoteAddress {
+    /// Where the byte is.
+    pub address: u64,
+    /// The key to that one registration.
+    pub key: u64,
+}
+
+impl RemoteAddress {
+    /// The byte `offset` further on.
+    pub fn offset(self, offset: usize) -> Self {
+        Self { address: self.address + offset as u64, ..self }
+    }
+}
+
+/// Reads and writes of a connected peer's memory.
+///
+/// Transfers may have any length but 0, are queued when the device is busy, and keep no order among themselves or
+/// with frames. A poll completes the token once the bytes are in place at their destination.
+pub trait RemoteMemory {
+    /// Registers a span that is not empty. It must stay valid until it is deregistered.
+    fn register(&mut self, span: Span, access: Access) -> Result<Region>;
+
+    /// Ends a registration that no transfer uses any more.
+    fn deregister(&mut self, region: Region);
+
+    /// How peers name the byte at `start`, which is inside `region`.
+    fn expose(&self, region: Region, start: *const u8) -> RemoteAddress;
+
+    /// Reads a peer's memory into `local`, which is inside `region`.
+    fn get(&mut self, from: Peer, remote: RemoteAddress, local: Span, region: Region, token: Token);
+
+    /// Writes `local`, which is inside `region`, into a peer's memory.
+    fn put(&mut self, to: Peer, remote: RemoteAddress, local: Span, region: Region, token: Token);
+}
