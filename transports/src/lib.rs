@@ -5,9 +5,12 @@
 //! its help.
 
 mod error;
+mod local;
 mod memory;
+pub mod shm;
 mod transport;
 
 pub use error::{Error, Result};
+pub use local::Local;
 pub use memory::{Access, Region, RemoteAddress, RemoteMemory, Span};
 pub use transport::{Bulk, Flow, Kind, MIN_SLOT, Peer, ProcessId, Profile, Sink, Sleep, Token, Transport};

@@ -1,0 +1,105 @@
+//! A datagram socket with a nameless, abstract address. It carries the segment at start-up, and wake-ups after that.
+//!
+//! Unlike a futex, it can be slept on together with the other transports' descriptors.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr,
+};
+
+/// What a rank shows to be given the segment.
+pub(super) type Secret = [u8; 16];
+
+/// The kernel names an unnamed socket with five hexadecimal digits.
+const NAME_LEN: usize = 5;
+
+pub(super) struct Doorbell {
+    socket: OwnedFd,
+    name: u64,
+}
+
+fn address(name: u64) -> nix::Result<UnixAddr> {
+    UnixAddr::new_abstract(&name.to_le_bytes()[..NAME_LEN])
+}
+
+fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}
+
+impl Doorbell {
+    pub(super) fn new() -> io::Result<Self> {
+        let socket = socket::socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+        socket::bind(socket.as_raw_fd(), &UnixAddr::new_unnamed())?;
+        let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
+        let digits = bound.as_abstract().filter(|name| name.len() == NAME_LEN).ok_or(Errno::EADDRNOTAVAIL)?;
+        let mut name = [0; 8];
+        name[..NAME_LEN].copy_from_slice(digits);
+        Ok(Self { socket, name: u64::from_le_bytes(name) })
+    }
+
+    pub(super) fn name(&self) -> u64 {
+        self.name
+    }
+
+    /// Rings another doorbell. One that is full is ringing already, and one that is gone has nobody to wake.
+    #[cold]
+    pub(super) fn ring(&self, name: u64) {
+        let _ = address(name).and_then(|to| socket::sendto(self.socket.as_raw_fd(), &[0], &to, MsgFlags::MSG_DONTWAIT));
+    }
+
+    pub(super) fn silence(&self) {
+        while socket::recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT).is_ok() {}
+    }
+
+    /// Hands `file` to the first `guests` callers that know the `secret`.
+    pub(super) fn serve(&self, file: BorrowedFd<'_>, secret: &Secret, mut guests: usize) -> io::Result<()> {
+        let (socket, files) = (self.socket.as_raw_fd(), [file.as_raw_fd()]);
+        while guests > 0 {
+            let mut shown = Secret::default();
+            if let (_, Some(guest)) = uninterrupted(|| socket::recvfrom::<UnixAddr>(socket, &mut shown))?
+                && shown == *secret
+            {
+                let (data, rights) = ([IoSlice::new(secret)], [ControlMessage::ScmRights(&files)]);
+                uninterrupted(|| socket::sendmsg(socket, &data, &rights, MsgFlags::empty(), Some(&guest)))?;
+                guests -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets the file from the doorbell `host`, which is in [`Doorbell::serve`] or soon will be.
+    pub(super) fn fetch(&self, host: u64, secret: &Secret) -> io::Result<OwnedFd> {
+        let socket = self.socket.as_raw_fd();
+        uninterrupted(|| socket::sendto(socket, secret, &address(host)?, MsgFlags::empty()))?;
+        loop {
+            let (mut shown, mut control) = (Secret::default(), nix::cmsg_space!(RawFd));
+            let files: Vec<RawFd> = uninterrupted(|| {
+                let mut data = [IoSliceMut::new(&mut shown)];
+                let reply = socket::recvmsg::<()>(socket, &mut data, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+                Ok(match reply.cmsgs()?.next() {
+                    Some(ControlMessageOwned::ScmRights(files)) => files,
+                    _ => Vec::new(),
+                })
+            })?;
+            // SAFETY: the kernel has just opened these descriptors for us.
+            let mut files: Vec<_> = files.into_iter().map(|file| unsafe { OwnedFd::from_raw_fd(file) }).collect();
+            if let Some(file) = files.pop().filter(|_| shown == *secret) {
+                return Ok(file);
+            }
+        }
+    }
+}
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,163 @@
+//! The ring and the sleep protocol under the model checker. Only the memory beneath them is a stand-in.
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::thread;
+
+use super::atomics::{AtomicU32, AtomicU64, Ordering};
+use super::attention::Attention;
+use super::ring::{CELL, Cells, Consumer, Producer, WORD};
+use crate::Sleep;
+
+const COUNT: usize = 8;
+const TWO_CELLS: usize = 2 * CELL - WORD;
+
+/// Each cell's first word is an atomic, as in the segment, and the checker watches the rest for races.
+struct Memory {
+    words: Vec<AtomicU64>,
+    rests: Vec<UnsafeCell<[u8; CELL - WORD]>>,
+    consumed: AtomicU64,
+    asleep: AtomicU32,
+    watched: [AtomicU64; 1],
+}
+
+// SAFETY: the checker fails the test on any race for the cells.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    fn new() -> Arc<Self> {
+        let cells = 0..COUNT + COUNT / 4;
+        Arc::new(Self {
+            words: cells.clone().map(|_| AtomicU64::new(0)).collect(),
+            rests: cells.map(|_| UnsafeCell::new([0; CELL - WORD])).collect(),
+            consumed: AtomicU64::new(0),
+            asleep: AtomicU32::new(0),
+            watched: [AtomicU64::new(0)],
+        })
+    }
+
+    fn attention(&self) -> Attention<'_> {
+        Attention { asleep: &self.asleep, watched: &self.watched }
+    }
+}
+
+impl Cells for Arc<Memory> {
+    fn count(&self) -> usize {
+        COUNT
+    }
+
+    fn word(&self, position: u64) -> &AtomicU64 {
+        &self.words[position as usize % COUNT]
+    }
+
+    fn consumed(&self) -> &AtomicU64 {
+        &self.consumed
+    }
+
+    unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let (first, mut bytes) = (position as usize % COUNT, vec![0; (WORD + len).next_multiple_of(CELL)]);
+        fill(&mut bytes[WORD..WORD + len]);
+        for (cell, line) in (first..).zip(bytes.chunks(CELL)) {
+            if cell != first {
+                self.words[cell].store(u64::from_ne_bytes(line[..WORD].try_into().unwrap()), Ordering::Relaxed);
+            }
+            // SAFETY: the checker vouches for exclusive access.
+            self.rests[cell].with_mut(|rest| unsafe { (*rest).copy_from_slice(&line[WORD..]) });
+        }
+    }
+
+    unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R {
+        let mut bytes = Vec::new();
+        for cell in (position as usize % COUNT..).take((WORD + len).div_ceil(CELL)) {
+            bytes.extend(self.words[cell].load(Ordering::Relaxed).to_ne_bytes());
+            // SAFETY: the checker vouches that nobody writes.
+            bytes.extend(self.rests[cell].with(|rest| unsafe { *rest }));
+        }
+        read(&bytes[WORD..WORD + len])
+    }
+}
+
+fn model(body: impl Fn() + Sync + Send + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(body);
+}
+
+/// Every word of it would announce an empty frame at position 9, the second lap of cell 1.
+fn forged(len: usize) -> Vec<u8> {
+    (10u64 << 17).to_ne_bytes().into_iter().cycle().take(len).collect()
+}
+
+#[test]
+fn frames_arrive_whole_and_in_order_across_a_lap() {
+    model(|| {
+        let frames = [forged(TWO_CELLS), vec![1; TWO_CELLS], vec![2; 8], vec![3; TWO_CELLS], vec![4; 99], vec![5; 3]];
+        let memory = Memory::new();
+        let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory));
+        let sent = frames.clone();
+        let sender = thread::spawn(move || {
+            for frame in sent {
+                while !producer.push(frame.len(), false, |slot| slot.copy_from_slice(&frame)) {
+                    thread::yield_now();
+                }
+            }
+        });
+        for frame in frames {
+            while consumer.pop(|received, _| assert_eq!(received, frame)).is_none() {
+                thread::yield_now();
+            }
+        }
+        sender.join().unwrap();
+        assert!(!consumer.is_ready());
+    });
+}
+
+#[test]
+fn a_sleeper_finds_the_frame_or_is_woken() {
+    for unwatching in [false, true] {
+        model(move || {
+            let memory = Memory::new();
+            let (mut producer, consumer) = (Producer::new(memory.clone()), Consumer::new(memory.clone()));
+            if unwatching {
+                memory.attention().watch(0);
+            }
+            let theirs = memory.clone();
+            let sender = thread::spawn(move || producer.push(1, false, |_| ()) && theirs.attention().announce(0));
+            if unwatching {
+                memory.attention().unwatch(0);
+            }
+            memory.attention().fall_asleep(Sleep::Deep);
+            // A ring in use is swept whether it is watched or not; a new one only if it is.
+            let found = (unwatching || memory.attention().watched_in(0).count() == 1) && consumer.is_ready();
+            let rang = sender.join().unwrap();
+            assert!(found || rang);
+        });
+    }
+}
+
+#[test]
+fn a_stalled_sender_finds_room_or_is_woken() {
+    model(|| {
+        let memory = Memory::new();
+        let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory.clone()));
+        while producer.push(TWO_CELLS, false, |_| ()) {}
+        let theirs = memory.clone();
+        let receiver = thread::spawn(move || consumer.pop(|_, _| ()).unwrap().1 && theirs.attention().claim_wakeup());
+        memory.attention().fall_asleep(Sleep::Deep);
+        let found = producer.refresh();
+        let rang = receiver.join().unwrap();
+        assert!(found || rang);
+    });
+}
+
+#[test]
+fn only_one_of_two_senders_rings() {
+    model(|| {
+        let memory = Memory::new();
+        memory.attention().fall_asleep(Sleep::Deep);
+        let theirs = memory.clone();
+        let other = thread::spawn(move || theirs.attention().announce(1));
+        assert_ne!(memory.attention().announce(0), other.join().unwrap());
+        assert_eq!(memory.attention().watched_in(0).collect::<Vec<_>>(), [0, 1]);
+    });
+}

@@ -1,0 +1,185 @@
+//! A lock-free ring of cache lines from one producer to one consumer.
+//!
+//! A frame starts with a word that holds its position in the stream and its length, so a short frame is announced and
+//! carried by one line, and neither side reads a shared index per frame. A longer frame runs on through the next
+//! cells, and past the last cell into a margin, so that it is always one slice.
+
+use super::atomics::{AtomicU64, Ordering};
+
+/// Bytes in a cell.
+pub(super) const CELL: usize = 64;
+/// Bytes that the announcing word takes from a frame's first cell.
+pub(super) const WORD: usize = size_of::<u64>();
+
+const INDIRECT: u64 = 1 << 16;
+const STAMP_SHIFT: u32 = 17;
+
+/// Where a ring lives: shared memory, or the model checker's stand-in for it.
+pub(super) trait Cells {
+    /// How many cells there are: a power of two. A quarter as many more follow as the margin.
+    fn count(&self) -> usize;
+
+    /// The first word of the cell at a stream position.
+    fn word(&self, position: u64) -> &AtomicU64;
+
+    /// The position up to which the consumer has given cells back.
+    fn consumed(&self) -> &AtomicU64;
+
+    /// Lends for writing the `len` bytes that follow the word at `position`.
+    ///
+    /// # Safety
+    ///
+    /// They fit before the end of the margin, and the consumer has given their cells back.
+    unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    /// Lends for reading the `len` bytes that follow the word at `position`.
+    ///
+    /// # Safety
+    ///
+    /// The producer has announced them, and they have not been given back.
+    unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R;
+
+    /// The longest frame.
+    #[inline]
+    fn max_frame(&self) -> usize {
+        self.count() / 4 * CELL - WORD
+    }
+}
+
+/// Zeroed memory must not announce position 0, hence the `+ 1`.
+#[inline]
+fn stamp(position: u64) -> u64 {
+    (position + 1) << STAMP_SHIFT
+}
+
+#[inline]
+fn cells_for(len: usize) -> u64 {
+    (WORD + len).div_ceil(CELL) as u64
+}
+
+/// The writing end.
+pub(super) struct Producer<C> {
+    cells: C,
+    position: u64,
+    /// The consumer's position when last looked at.
+    consumed: u64,
+    /// Cells whose first word holds payload, which could pass for an announcement.
+    overwritten: Box<[bool]>,
+}
+
+impl<C: Cells> Producer<C> {
+    pub(super) fn new(cells: C) -> Self {
+        Self { overwritten: vec![false; cells.count()].into(), cells, position: 0, consumed: 0 }
+    }
+
+    /// The position of the next frame.
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether the frame at `position` has been given back.
+    #[inline]
+    pub(super) fn has_returned(&mut self, position: u64) -> bool {
+        if self.consumed <= position {
+            self.refresh();
+        }
+        self.consumed > position
+    }
+
+    /// Looks at the consumer's position again. True if it moved.
+    pub(super) fn refresh(&mut self) -> bool {
+        // Acquire: the consumer's reads of the cells are over before we write them again.
+        let consumed = self.cells.consumed().load(Ordering::Acquire);
+        std::mem::replace(&mut self.consumed, consumed) != consumed
+    }
+
+    /// Whether a frame of `len` bytes fits now.
+    #[inline]
+    pub(super) fn has_room(&mut self, len: usize) -> bool {
+        let (end, count) = (self.position + cells_for(len), self.cells.count() as u64);
+        if end > self.consumed + count {
+            self.refresh();
+        }
+        end <= self.consumed + count
+    }
+
+    /// Writes a frame of `len` bytes if it fits. An `indirect` frame stands for memory outside the ring, and is
+    /// given back as soon as it is read.
+    #[inline(always)]
+    pub(super) fn push(&mut self, len: usize, indirect: bool, fill: impl FnOnce(&mut [u8])) -> bool {
+        assert!(len <= self.cells.max_frame());
+        if !self.has_room(len) {
+            return false;
+        }
+        let (start, end) = (self.position, self.position + cells_for(len));
+        let mask = self.overwritten.len() - 1;
+        if end - start > 1 {
+            let first = start as usize & mask;
+            self.overwritten[first + 1..(first + (end - start) as usize).min(mask + 1)].fill(true);
+        }
+        // The consumer looks at this word next. The cell is ours: one still in use would start a frame.
+        let next = &mut self.overwritten[end as usize & mask];
+        if *next {
+            *next = false;
+            self.cells.word(end).store(0, Ordering::Relaxed);
+        }
+        // SAFETY: the frame is no longer than the margin, and `has_room` saw its cells given back.
+        unsafe { self.cells.write(start, len, fill) };
+        let word = stamp(start) | if indirect { INDIRECT } else { 0 } | len as u64;
+        // Release: the payload must be visible before the word that announces it.
+        self.cells.word(start).store(word, Ordering::Release);
+        self.position = end;
+        true
+    }
+}
+
+/// The reading end.
+pub(super) struct Consumer<C> {
+    cells: C,
+    position: u64,
+    /// The position at which cells are next given back.
+    due: u64,
+}
+
+impl<C: Cells> Consumer<C> {
+    pub(super) fn new(cells: C) -> Self {
+        Self { due: cells.count() as u64 / 4, cells, position: 0 }
+    }
+
+    /// The position of the next frame.
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next frame's length and flag, if it is there.
+    #[inline(always)]
+    fn announced(&self) -> Option<u64> {
+        // Acquire: pairs with the producer's announcement.
+        let rest = self.cells.word(self.position).load(Ordering::Acquire) ^ stamp(self.position);
+        (rest >> STAMP_SHIFT == 0).then_some(rest)
+    }
+
+    /// Whether a frame is waiting.
+    #[inline(always)]
+    pub(super) fn is_ready(&self) -> bool {
+        self.announced().is_some()
+    }
+
+    /// Lends the next frame, and whether it is indirect. Also returns whether cells were given back, in which case a
+    /// sleeping producer needs waking.
+    #[inline(always)]
+    pub(super) fn pop<R>(&mut self, read: impl FnOnce(&[u8], bool) -> R) -> Option<(R, bool)> {
+        let rest = self.announced()?;
+        let (len, indirect) = (rest as u16 as usize, rest & INDIRECT != 0);
+        // SAFETY: the frame is announced, and only the store below gives it back.
+        let result = unsafe { self.cells.read(self.position, len, |frame| read(frame, indirect)) };
+        self.position += cells_for(len);
+        let give_back = indirect || self.position >= self.due;
+        if give_back {
+            self.due = self.position + self.cells.count() as u64 / 4;
+            // Release: our reads are over before the producer may write the cells again.
+            self.cells.consumed().store(self.position, Ordering::Release);
+        }
+        Some((result, give_back))
+    }
+}

@@ -1,0 +1,215 @@
+//! The layout of a node's shared memory.
+//!
+//! It is one anonymous, sparse file: pages exist only once they are touched, and all go when the last rank does.
+//!
+//! ```text
+//! | node header | member 0 | member 1 | ... | regions, allocated later ...
+//! member: | header, watched bits | consumed counters | pool | a ring from each member |
+//! ```
+
+use std::fs::File;
+use std::io;
+use std::ptr::NonNull;
+use std::slice;
+
+use crossbeam_utils::CachePadded;
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::atomics::{AtomicU32, AtomicU64};
+use super::attention::Attention;
+use super::pool::{CHUNK, CHUNKS};
+use super::ring::{CELL, Cells, WORD};
+
+/// A multiple of every page size in use.
+pub(super) const GRAIN: usize = 64 << 10;
+
+/// What the rings into one member may take together. They shrink as the node fills, so the total grows linearly.
+const RING_BUDGET: usize = 512 << 10;
+const SMALLEST_RING: usize = 2 << 10;
+const LARGEST_RING: usize = 64 << 10;
+
+#[repr(C)]
+struct Header {
+    asleep: AtomicU32,
+    doorbell: AtomicU64,
+}
+
+type Counter = CachePadded<AtomicU64>;
+
+/// Offsets within a member's part.
+#[derive(Clone, Copy)]
+struct Layout {
+    members: usize,
+    cells: usize,
+    counters: usize,
+    pool: usize,
+    rings: usize,
+    ring_stride: usize,
+    stride: usize,
+}
+
+impl Layout {
+    fn new(members: usize) -> Self {
+        let ring = (RING_BUDGET / members.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+        let counters = (size_of::<Header>() + members.div_ceil(64) * 8).next_multiple_of(size_of::<Counter>());
+        let pool = (counters + members * size_of::<Counter>()).next_multiple_of(4096);
+        let (rings, ring_stride) = (pool + CHUNKS * CHUNK, ring + ring / 4);
+        let stride = (rings + members * ring_stride).next_multiple_of(4096);
+        Self { members, cells: ring / CELL, counters, pool, rings, ring_stride, stride }
+    }
+}
+
+/// A mapping of the fixed part of the file.
+pub(super) struct Segment {
+    map: MmapRaw,
+    layout: Layout,
+}
+
+impl Segment {
+    /// The length of the fixed part.
+    pub(super) fn len_for(members: usize) -> usize {
+        (GRAIN + members * Layout::new(members).stride).next_multiple_of(GRAIN)
+    }
+
+    pub(super) fn map(file: &File, members: usize) -> io::Result<Self> {
+        Ok(Self { map: MmapOptions::new().len(Self::len_for(members)).map_raw(file)?, layout: Layout::new(members) })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    /// How much of the file after the fixed part has been handed out.
+    pub(super) fn allocated(&self) -> &AtomicU64 {
+        // SAFETY: the node header is this one word, and zeroed memory is a valid atomic.
+        unsafe { &*self.map.as_ptr().cast() }
+    }
+
+    #[inline]
+    pub(super) fn member(&self, index: usize) -> Member {
+        assert!(index < self.layout.members);
+        // SAFETY: the assertion keeps the offset inside the mapping, which is not null.
+        let start = unsafe { NonNull::new_unchecked(self.map.as_mut_ptr().add(GRAIN + index * self.layout.stride)) };
+        Member { start, watched_words: self.layout.members.div_ceil(64) as u32, pool: self.layout.pool as u32 }
+    }
+
+    pub(super) fn ring(&self, from: usize, to: usize) -> SharedCells {
+        let (layout, start) = (self.layout, self.member(to).start);
+        assert!(from < layout.members);
+        // SAFETY: `Layout` keeps room for a counter and a ring from each member.
+        unsafe {
+            SharedCells {
+                start: start.add(layout.rings + from * layout.ring_stride),
+                consumed: start.add(layout.counters + from * size_of::<Counter>()).cast(),
+                mask: layout.cells - 1,
+            }
+        }
+    }
+
+    /// The longest frame that goes in a ring itself.
+    pub(super) fn max_frame(&self) -> usize {
+        self.ring(0, 0).max_frame()
+    }
+}
+
+/// One member's part. Like [`SharedCells`], it is only ever stored beside the [`Segment`] that it points into.
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    start: NonNull<u8>,
+    watched_words: u32,
+    pool: u32,
+}
+
+// SAFETY: it points at atomics, and at chunks whose use the rings order.
+unsafe impl Send for Member {}
+
+impl Member {
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the part starts with the header, which is all atomics.
+        unsafe { self.start.cast().as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn attention(&self) -> Attention<'_> {
+        // SAFETY: `Layout` puts this many words after the header.
+        let watched = unsafe {
+            slice::from_raw_parts(self.start.add(size_of::<Header>()).cast().as_ptr(), self.watched_words as usize)
+        };
+        Attention { asleep: &self.header().asleep, watched }
+    }
+
+    pub(super) fn doorbell(&self) -> &AtomicU64 {
+        &self.header().doorbell
+    }
+
+    /// The first `len` bytes of a chunk of the member's pool.
+    #[inline]
+    pub(super) fn chunk(&self, index: usize, len: usize) -> *mut [u8] {
+        assert!(index < CHUNKS && len <= CHUNK);
+        // SAFETY: the assertion keeps it inside the pool.
+        let start = unsafe { self.start.add(self.pool as usize + index * CHUNK) };
+        std::ptr::slice_from_raw_parts_mut(start.as_ptr(), len)
+    }
+}
+
+/// A ring's memory in the segment.
+pub(super) struct SharedCells {
+    start: NonNull<u8>,
+    consumed: NonNull<AtomicU64>,
+    mask: usize,
+}
+
+// SAFETY: the ring's protocol orders every access to the cells.
+unsafe impl Send for SharedCells {}
+
+impl SharedCells {
+    #[inline(always)]
+    fn cell(&self, position: u64) -> *mut u8 {
+        // SAFETY: the mask keeps it inside the ring.
+        unsafe { self.start.as_ptr().add((position as usize & self.mask) * CELL) }
+    }
+}
+
+impl Cells for SharedCells {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.mask + 1
+    }
+
+    #[inline(always)]
+    fn word(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: cells are aligned, and the ring asks only for words that no frame in use covers.
+        unsafe { &*self.cell(position).cast() }
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> &AtomicU64 {
+        // SAFETY: it is an atomic in the segment.
+        unsafe { self.consumed.as_ref() }
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
+        // SAFETY: the caller has the bytes to itself.
+        fill(unsafe { slice::from_raw_parts_mut(self.cell(position).add(WORD), len) });
+    }
+
+    #[inline(always)]
+    unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: the producer leaves the bytes alone until they are given back.
+        read(unsafe { slice::from_raw_parts(self.cell(position).add(WORD), len) })
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_for_each_member_stays_level_as_the_node_fills() {
+        for members in 1..=256 {
+            assert!(Segment::len_for(members) / members < CHUNKS * CHUNK + 2 * RING_BUDGET, "{members} members");
+        }
+    }
+}
