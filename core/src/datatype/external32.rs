@@ -1,0 +1,84 @@
+//! The `external32` representation: big-endian, with sizes that the standard fixes.
+
+use super::Datatype;
+use super::predefined::{Number, Scalar};
+use crate::op::float::LongDouble;
+use crate::{Buffer, Result, ensure, error};
+
+/// Native bytes converted at a time; a multiple of every scalar's size.
+const STAGE: usize = 4096;
+
+impl Datatype {
+    /// The bytes that `count` elements take in `external32`.
+    pub fn external32_size(&self, count: usize) -> Result<usize> {
+        let size = self.shape().tally.external.checked_mul(count).filter(|&size| size <= isize::MAX as usize);
+        size.ok_or_else(|| error!(Count, "{count} elements of {self} do not fit 63 bits"))
+    }
+
+    /// The native bytes of the whole basic elements in the first `external` bytes of `external32` data.
+    pub fn native_size(&self, external: usize) -> usize {
+        self.prefix(external, |tally| tally.external).bytes
+    }
+}
+
+impl Buffer {
+    /// Writes the data to the start of `into` in `external32`, and returns how many bytes that took.
+    pub fn pack_external32(&self, into: &mut [u8]) -> Result<usize> {
+        self.convert(into.len(), |scalar, offset, native, at| {
+            self.pack(offset, native);
+            let (width, external) = widths(scalar);
+            for (from, to) in native.chunks(width).zip(into[at..].chunks_mut(external)) {
+                let mut bits = [0; 16];
+                bits[low_bytes(width)].copy_from_slice(from);
+                let mut value = u128::from_ne_bytes(bits);
+                if scalar.number == Number::Extended {
+                    value = LongDouble(value).to_quad();
+                }
+                to.copy_from_slice(&value.to_be_bytes()[16 - external..]);
+            }
+        })
+    }
+
+    /// Fills the buffer from `external32` data at the start of `from`, and returns how many bytes that took.
+    pub fn unpack_external32(&self, from: &[u8]) -> Result<usize> {
+        self.convert(from.len(), |scalar, offset, native, at| {
+            let (width, external) = widths(scalar);
+            for (to, from) in native.chunks_mut(width).zip(from[at..].chunks(external)) {
+                let negative = scalar.number == Number::Signed && from[0] >= 0x80;
+                let mut bits = [if negative { 0xff } else { 0 }; 16];
+                bits[16 - external..].copy_from_slice(from);
+                let mut value = u128::from_be_bytes(bits);
+                if scalar.number == Number::Extended {
+                    value = LongDouble::from_quad(value).0;
+                }
+                to.copy_from_slice(&value.to_ne_bytes()[low_bytes(width)]);
+            }
+            self.unpack(offset, native);
+        })
+    }
+
+    /// Calls `step` for stretches of one scalar, with their packed offset, room for them, and their external offset.
+    fn convert(&self, room: usize, mut step: impl FnMut(Scalar, usize, &mut [u8], usize)) -> Result<usize> {
+        let size = self.datatype().external32_size(self.count())?;
+        ensure!(size <= room, Truncate, "the data takes {size} bytes in external32, but the buffer has {room} left");
+        let (mut stage, mut offset, mut at) = ([0; STAGE], 0, 0);
+        self.datatype().for_each_scalar(self.count(), &mut |scalar, mut count| {
+            while count > 0 {
+                let now = count.min(STAGE / scalar.size);
+                step(scalar, offset, &mut stage[..now * scalar.size], at);
+                (offset, at, count) = (offset + now * scalar.size, at + now * scalar.external, count - now);
+            }
+        });
+        Ok(size)
+    }
+}
+
+/// The native and the external size of each number in a scalar.
+fn widths(scalar: Scalar) -> (usize, usize) {
+    (scalar.size / scalar.components(), scalar.external / scalar.components())
+}
+
+/// Where a native `u128` keeps its `width` least significant bytes.
+fn low_bytes(width: usize) -> std::ops::Range<usize> {
+    if cfg!(target_endian = "little") { 0..width } else { 16 - width..16 }
+}
