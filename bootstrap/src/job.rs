@@ -16,6 +16,18 @@ pub enum Error {
     Refused(String),
 }
 
+impl Error {
+    /// Nothing is published as `service`.
+    pub fn unpublished(service: &str) -> Self {
+        Self::Refused(format!("no port is published as {service:?}"))
+    }
+
+    /// Something is published as `service` already.
+    pub fn published(service: &str) -> Self {
+        Self::Refused(format!("a port is already published as {service:?}"))
+    }
+}
+
 /// One program of a job to be spawned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -27,6 +39,18 @@ pub struct Command {
     pub ranks: u32,
     /// MPI's info keys, such as `wdir`, `host` and `path`.
     pub info: Vec<(String, String)>,
+}
+
+impl Command {
+    /// This command with an absolute `wdir`, as the launcher does not know where its ranks have moved to.
+    pub(crate) fn anchored(&self) -> Self {
+        let mut command = self.clone();
+        let asked = command.info.iter().position(|(key, _)| key == "wdir").map(|at| command.info.remove(at).1);
+        if let Ok(directory) = std::path::absolute(asked.as_deref().unwrap_or(".")) {
+            command.info.push(("wdir".into(), directory.to_string_lossy().into_owned()));
+        }
+        command
+    }
 }
 
 /// This process's membership of a job.
@@ -72,4 +96,9 @@ pub trait Job: Send {
 
     /// Asks the launcher to end the whole job with `status`. The caller then exits.
     fn abort(&mut self, status: i32);
+}
+
+/// The job id that goes with a launcher's name for a job: its FNV-1a hash, which every build computes alike.
+pub(crate) fn id_from_name(name: &[u8]) -> u64 {
+    name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }

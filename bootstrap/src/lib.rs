@@ -1,5 +1,12 @@
-//! How a rank finds its job. The one type that matters is [`Job`].
+//! How a rank finds its job. [`join`] asks whichever launcher started the process, and gives a [`Job`].
+//!
+//! [`pmi`] holds the parts of the PMI-1 protocol that a rank and `mpiexec` share.
 
+mod detect;
 mod job;
+pub mod pmi;
+mod pmix;
+mod singleton;
 
+pub use detect::join;
 pub use job::{Command, Error, Job, Result};

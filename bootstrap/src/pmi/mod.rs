@@ -1,0 +1,34 @@
+//! PMI-1.1, the line protocol between a rank and Hydra, Slurm or Ferrule's `mpiexec`.
+//!
+//! Ferrule's `mpiexec` adds to it, so that a rank starts in two round trips however large its job is:
+//!
+//! | Request | Reply |
+//! |---|---|
+//! | `init` | also has `job`, `rank`, `size`, `mapping`, `appnum` and `universe` |
+//! | `exchange card=HEX` | `cards`, with `RANK=HEX` for each rank of the node: a put, a barrier and gets in one |
+//! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
+
+mod client;
+mod door;
+pub mod mapping;
+mod message;
+mod spawn;
+
+pub(crate) use client::Client;
+pub use door::Door;
+pub use message::{MAX_MESSAGE, Message, escape, unescape};
+pub use spawn::Spawn;
+
+/// The key of the job's layout, in the notation of [`mapping`].
+pub const MAPPING_KEY: &str = "PMI_process_mapping";
+
+/// The key under which a spawned job finds its parent's port.
+pub const PARENT_PORT_KEY: &str = "PARENT_ROOT_PORT_NAME";
+
+/// The argument that makes `mpiexec` serve its parent, a job of one, on its standard input.
+pub const ADOPT: &str = "--adopt-parent";
+
+/// The key of one part of a rank's card. Launchers limit a value's length; `exchange` makes a single part.
+pub fn card_key(rank: u32, part: usize) -> String {
+    format!("ferrule-{rank}-{part}")
+}
