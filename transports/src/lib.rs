@@ -8,6 +8,10 @@ mod error;
 mod local;
 mod memory;
 pub mod shm;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod table;
+pub mod tcp;
 mod transport;
 
 pub use error::{Error, Result};

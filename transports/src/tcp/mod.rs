@@ -1,0 +1,423 @@
+//! TCP, over IPv4 or IPv6.
+//!
+//! A pair that talks has one connection, made at the first send. A lone small message costs one system call on each
+//! side; a burst of them shares a few. Bulk data goes between the caller's memory and the kernel with no other copy.
+
+mod address;
+mod handshake;
+mod socket;
+mod stream;
+mod watch;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::epoll::EpollFlags;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use socket2::Socket;
+
+use self::address::{Address, Interface};
+use self::handshake::{Call, Greeting, PATIENCE, STAGGER};
+use self::stream::{Incoming, MAX_FRAME, Outgoing, Read};
+use self::watch::{Watched, Watchlist};
+use crate::table::Table;
+use crate::{Bulk, Error, Kind, Peer, ProcessId, Profile, Region, Result, Sink, Sleep, Span, Token, Transport};
+
+/// A send this soon after a write to the same peer, with no poll between, is part of a burst and is held back.
+const BURST: Duration = Duration::from_micros(50);
+/// This many connections are cheaper to read outright than to ask about first.
+const FEW: usize = 2;
+/// While they are read outright, the time between looks for new connections.
+const LOOK_AROUND: Duration = Duration::from_micros(200);
+/// Reads from one connection in one poll, so that a busy sender cannot starve the others.
+const READS: usize = 16;
+
+/// Who can connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Processes on this host.
+    Loopback,
+    /// Processes anywhere.
+    Hosts,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Idle,
+    Calling(Box<Call>),
+    Open(Socket),
+    /// The peer has left or is lost. Whatever is sent to it is dropped.
+    Closed,
+}
+
+#[derive(Default)]
+struct Link {
+    address: Option<Address>,
+    state: State,
+    outgoing: Outgoing,
+    incoming: Incoming,
+    /// The kernel took less than it was offered, and will say when it has room.
+    blocked: bool,
+    /// It is on the list of links with something to write.
+    listed: bool,
+    /// The number of the last poll before the last write, and the time of that write.
+    written: Option<(u64, Instant)>,
+}
+
+#[derive(Default)]
+struct Counts {
+    connections: u64,
+    strays: u64,
+    writes: u64,
+    reads: u64,
+}
+
+/// The TCP transport.
+pub struct Tcp {
+    me: ProcessId,
+    scope: Scope,
+    address: Address,
+    interfaces: Vec<Interface>,
+    /// Where a call was last answered.
+    proven: Option<IpAddr>,
+    listener: Socket,
+    epoll: Watchlist,
+    timer: TimerFd,
+    period: Option<Duration>,
+    visitors: BTreeMap<u32, Greeting>,
+    visits: u32,
+    links: Table<Link>,
+    calling: Vec<Peer>,
+    /// The one heard from last comes first.
+    open: Vec<Peer>,
+    unwritten: Vec<Peer>,
+    completed: Vec<Token>,
+    lost: VecDeque<Error>,
+    polls: u64,
+    /// When the watch list was last asked, unless there has been a sleep since.
+    looked: Option<Instant>,
+    closing: bool,
+    counts: Counts,
+}
+
+impl Tcp {
+    /// Listens for the process `me`. No name is ever resolved.
+    pub fn open(me: ProcessId, scope: Scope) -> Result<Self> {
+        let listener = socket::listen(scope).map_err(Error::system("listen on a TCP port"))?;
+        let bound = listener.local_addr().map_err(Error::system("read the TCP port"))?;
+        let interfaces = match scope {
+            Scope::Loopback => Vec::new(),
+            Scope::Hosts => Interface::all().map_err(Error::system("list the network interfaces"))?,
+        };
+        let mut secrets = [[0; 16]; 2];
+        getrandom::fill(secrets.as_flattened_mut()).map_err(Error::system("draw a secret"))?;
+        let port = bound.as_socket().expect("a TCP socket has an IP address").port();
+        let ips = interfaces.iter().map(|interface| interface.ip).collect();
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK);
+        let timer = timer.map_err(Error::system("create a timer"))?;
+        let epoll = Watchlist::new().map_err(Error::system("create an epoll set"))?;
+        let watched = epoll.watch(&listener, Watched::Listener).and(epoll.watch(&timer, Watched::Timer));
+        watched.map_err(Error::system("watch the TCP port"))?;
+        Ok(Self {
+            me,
+            scope,
+            address: Address { banner: secrets[0], password: secrets[1], port, ips },
+            interfaces,
+            proven: None,
+            listener,
+            epoll,
+            timer,
+            period: None,
+            visitors: BTreeMap::new(),
+            visits: 0,
+            links: Table::default(),
+            calling: Vec::new(),
+            open: Vec::new(),
+            unwritten: Vec::new(),
+            completed: Vec::new(),
+            lost: VecDeque::new(),
+            polls: 0,
+            looked: None,
+            closing: false,
+            counts: Counts::default(),
+        })
+    }
+
+    /// The port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.address.port
+    }
+
+    /// Makes room if it can, and says whether there is any.
+    #[inline]
+    fn has_room(&mut self, peer: Peer) -> bool {
+        if self.links[peer].outgoing.is_full() {
+            self.write(peer);
+        }
+        !self.links[peer].outgoing.is_full()
+    }
+
+    /// Writes what has just been queued, unless it is better held back.
+    #[inline]
+    fn dispatch(&mut self, peer: Peer, urgent: bool) {
+        let link = &self.links[peer];
+        let in_burst = || link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < BURST);
+        if urgent || link.outgoing.is_full() || !in_burst() {
+            self.write(peer);
+        }
+        let link = &mut self.links[peer];
+        if !link.outgoing.is_empty() && !std::mem::replace(&mut link.listed, true) {
+            self.unwritten.push(peer);
+        }
+    }
+
+    /// True if it got anywhere.
+    fn write(&mut self, peer: Peer) -> bool {
+        let link = &mut self.links[peer];
+        let socket = match &link.state {
+            State::Open(socket) if !link.blocked && !link.outgoing.is_empty() => socket,
+            State::Idle => {
+                self.call(peer, 0);
+                return false;
+            }
+            State::Closed => {
+                link.outgoing.discard(&mut self.completed);
+                return true;
+            }
+            _ => return false,
+        };
+        self.counts.writes += 1;
+        // SAFETY: the pieces are the queue's own bytes, and spans that are lent until their tokens complete.
+        match link.outgoing.write(&mut self.completed, |pieces| unsafe { socket::write(socket, pieces) }) {
+            Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                // What is left to read tells whether the peer took leave first.
+                link.outgoing.discard(&mut self.completed);
+            }
+            Err(error) if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                self.lose(peer, format!("cannot write to its TCP connection: {error}"));
+            }
+            _ if link.outgoing.is_empty() => link.written = Some((self.polls, Instant::now())),
+            _ => {
+                link.blocked = true;
+                self.epoll.rewatch(socket, peer, true);
+            }
+        }
+        true
+    }
+
+    fn write_all(&mut self) -> bool {
+        let (mut unwritten, mut moved) = (std::mem::take(&mut self.unwritten), false);
+        unwritten.retain(|&peer| {
+            moved |= self.write(peer);
+            let link = &mut self.links[peer];
+            link.listed = !link.outgoing.is_empty();
+            link.listed
+        });
+        self.unwritten = unwritten;
+        moved
+    }
+
+    /// True if anything came.
+    #[inline]
+    fn read(&mut self, peer: Peer, sink: &mut impl Sink) -> bool {
+        let Link { state: State::Open(socket), incoming, .. } = &mut self.links[peer] else { return false };
+        for turn in 0..READS {
+            // SAFETY: the pieces are the link's own buffer, and a span that the sink lends for this poll.
+            match incoming.read(peer, sink, |pieces| unsafe { socket::read(socket, pieces) }) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    return turn > 0;
+                }
+                Err(error) => self.lose(peer, format!("its TCP connection broke: {error}")),
+                Ok(Read::Farewell) => self.enter(peer, State::Closed),
+                Ok(read) => {
+                    self.counts.reads += 1;
+                    if read == Read::Filled {
+                        continue;
+                    }
+                }
+            }
+            break;
+        }
+        true
+    }
+
+    #[cold]
+    fn lose(&mut self, peer: Peer, why: String) {
+        self.enter(peer, State::Closed);
+        if !self.closing {
+            self.lost.push_back(Error::Lost { peer, why });
+        }
+    }
+
+    /// Serves whatever the watch list has ready.
+    fn look_around(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        self.looked = Some(Instant::now());
+        let (mut moved, mut heard) = (false, None);
+        for (watched, flags) in self.epoll.ready() {
+            moved |= !matches!(watched, Watched::Timer);
+            match watched {
+                Watched::Listener => self.accept()?,
+                Watched::Timer => self.tick(),
+                Watched::Visitor(number) => self.hear_visitor(number, sink),
+                Watched::Link(peer) => {
+                    let link = &mut self.links[peer];
+                    let State::Open(socket) = &link.state else {
+                        self.continue_call(peer);
+                        continue;
+                    };
+                    if flags.contains(EpollFlags::EPOLLOUT) && std::mem::take(&mut link.blocked) {
+                        self.epoll.rewatch(socket, peer, false);
+                    }
+                    if flags != EpollFlags::EPOLLOUT && self.read(peer, sink) {
+                        heard = Some(peer);
+                    }
+                }
+            }
+        }
+        if let Some(place) = heard.and_then(|heard| self.open.iter().position(|&peer| peer == heard)) {
+            self.open.swap(0, place);
+        }
+        Ok(moved)
+    }
+
+    #[cold]
+    fn tick(&mut self) {
+        let _ = self.timer.wait();
+        self.calling.clone().into_iter().for_each(|peer| self.dial_more(peer));
+        self.dismiss_idle_visitors();
+        if self.period != Some(STAGGER) {
+            for peer in self.open.clone() {
+                if matches!(&self.links[peer].state, State::Open(socket) if socket::is_silent(socket)) {
+                    self.lose(peer, "its host has stopped answering over TCP".into());
+                }
+            }
+        }
+        self.set_timer();
+    }
+
+    fn is_staggering(&self, peer: Peer) -> bool {
+        matches!(&self.links[peer].state, State::Calling(call) if call.has_untried())
+    }
+
+    fn dial_more(&mut self, peer: Peer) {
+        if self.is_staggering(peer) {
+            self.dial_next(peer);
+        }
+    }
+
+    fn set_timer(&mut self) {
+        let period = if self.calling.iter().rev().any(|&peer| self.is_staggering(peer)) {
+            Some(STAGGER)
+        } else {
+            (self.scope == Scope::Hosts || !self.visitors.is_empty()).then_some(PATIENCE / 4)
+        };
+        if std::mem::replace(&mut self.period, period) != period {
+            // An interval of nothing stops the timer.
+            let interval = Expiration::Interval(period.unwrap_or_default().into());
+            self.timer.set(interval, TimerSetTimeFlags::empty()).expect("the interval is valid");
+        }
+    }
+}
+
+impl Transport for Tcp {
+    fn kind(&self) -> Kind {
+        Kind::Tcp
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { eager_limit: 512 << 10, bulk: Bulk::From(16 << 10) }
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.address.encode()
+    }
+
+    fn connect(&mut self, peer: Peer, _: ProcessId, address: &[u8]) -> Result<()> {
+        let malformed = || Error::Lost { peer, why: "its TCP address is malformed".into() };
+        self.links.entry(peer).address = Some(Address::decode(address).ok_or_else(malformed)?);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_send(&mut self, to: Peer, wanted: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if !self.has_room(to) {
+            return false;
+        }
+        fill(self.links[to].outgoing.frame(wanted.min(MAX_FRAME)));
+        self.dispatch(to, false);
+        true
+    }
+
+    fn send_bulk(&mut self, to: Peer, head: &[u8], body: Span, _: Option<Region>, token: Token) -> bool {
+        if !self.has_room(to) {
+            return false;
+        }
+        let outgoing = &mut self.links[to].outgoing;
+        if !head.is_empty() {
+            outgoing.frame(head.len()).copy_from_slice(head);
+        }
+        outgoing.body(body, token);
+        self.dispatch(to, true);
+        true
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        let mut moved = !self.unwritten.is_empty() && self.write_all();
+        self.polls += 1;
+        let few = self.open.len() <= FEW;
+        let mut heard = false;
+        for place in (0..if few { self.open.len() } else { 1 }).rev() {
+            heard |= self.read(self.open[place], sink);
+        }
+        let expects_more = !self.unwritten.is_empty() || !self.visitors.is_empty() || !few && !heard;
+        if expects_more || self.looked.is_none_or(|looked| looked.elapsed() > LOOK_AROUND) {
+            moved |= self.look_around(sink)?;
+            moved |= self.write_all();
+        }
+        for token in self.completed.drain(..) {
+            sink.completed(token);
+            moved = true;
+        }
+        self.lost.pop_front().map_or(Ok(moved || heard), Err)
+    }
+
+    fn holds_back(&self) -> bool {
+        // Closing a socket with unread input resets it, which drops whatever the other host has not confirmed.
+        let unconfirmed =
+            |&peer| matches!(&self.links[peer].state, State::Open(socket) if socket::is_unconfirmed(socket));
+        !self.unwritten.is_empty() || self.closing && self.open.iter().any(unconfirmed)
+    }
+
+    fn arm(&mut self, _: Sleep) -> bool {
+        self.looked = None;
+        let waits = |link: &Link| {
+            matches!(link.state, State::Calling(_)) || link.blocked && matches!(link.state, State::Open(_))
+        };
+        // A confirmation wakes nobody.
+        !self.closing
+            && self.completed.is_empty()
+            && self.lost.is_empty()
+            && self.unwritten.iter().all(|&peer| waits(&self.links[peer]))
+    }
+
+    fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.epoll.as_fd())
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let Counts { connections, strays, writes, reads } = self.counts;
+        vec![("connections", connections), ("writes", writes), ("reads", reads), ("strays dropped", strays)]
+    }
+
+    fn close(&mut self) {
+        self.closing = true;
+        for peer in [&self.open[..], &self.calling].concat() {
+            self.links[peer].outgoing.farewell();
+            self.dispatch(peer, true);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The system calls on sockets. None of them blocks or raises `SIGPIPE`.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use super::Scope;
+
+/// A host that answers nothing for this long is taken for lost. Its kernel answers even while its ranks compute.
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// Runs `open`, raising the limit on open files as far as it goes if that is in the way.
+fn with_descriptor<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    open().or_else(|error| match getrlimit(Resource::RLIMIT_NOFILE) {
+        Ok((soft, hard)) if error.raw_os_error() == Some(libc::EMFILE) && soft < hard => {
+            setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+            open()
+        }
+        _ => Err(error),
+    })
+}
+
+fn open(address: SocketAddr) -> io::Result<Socket> {
+    let socket = with_descriptor(|| Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None))?;
+    // Accepted sockets inherit these from the listener.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 6).with_retries(3))?;
+    Ok(socket)
+}
+
+pub(super) fn listen(scope: Scope) -> io::Result<Socket> {
+    let on = |address: SocketAddr| {
+        let socket = open(address)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(i32::MAX).map(|()| socket)
+    };
+    match scope {
+        Scope::Loopback => on((Ipv4Addr::LOCALHOST, 0).into()),
+        Scope::Hosts => on((Ipv6Addr::UNSPECIFIED, 0).into()).or_else(|_| on((Ipv4Addr::UNSPECIFIED, 0).into())),
+    }
+}
+
+pub(super) fn accept(listener: &Socket) -> io::Result<Socket> {
+    with_descriptor(|| listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)).map(|(socket, _)| socket)
+}
+
+/// Starts to connect. The outcome shows in the first read.
+pub(super) fn dial(address: SocketAddr) -> io::Result<Socket> {
+    let socket = open(address)?;
+    // Four repeats of the first packet take 31 seconds.
+    let repeats: libc::c_int = 4;
+    // SAFETY: the option is an `int`, and one is passed.
+    unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_SYNCNT, (&raw const repeats).cast(), 4)
+    };
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
+fn outcome(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+fn message(pieces: &[libc::iovec]) -> libc::msghdr {
+    // SAFETY: a message header of zeros is an empty one.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (pieces.as_ptr().cast_mut(), pieces.len() as _);
+    message
+}
+
+/// # Safety
+///
+/// The pieces are readable.
+#[inline]
+pub(super) unsafe fn write(socket: &Socket, pieces: &[libc::iovec]) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the pieces.
+    outcome(unsafe {
+        match pieces {
+            [piece] => libc::send(socket.as_raw_fd(), piece.iov_base, piece.iov_len, libc::MSG_NOSIGNAL),
+            _ => libc::sendmsg(socket.as_raw_fd(), &message(pieces), libc::MSG_NOSIGNAL),
+        }
+    })
+}
+
+/// # Safety
+///
+/// The pieces are writable.
+#[inline]
+pub(super) unsafe fn read(socket: &Socket, pieces: &[libc::iovec]) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the pieces.
+    outcome(unsafe {
+        match pieces {
+            [piece] => libc::recv(socket.as_raw_fd(), piece.iov_base, piece.iov_len, 0),
+            _ => libc::recvmsg(socket.as_raw_fd(), &mut message(pieces), 0),
+        }
+    })
+}
+
+/// Whether the other host has yet to confirm something written.
+pub(super) fn is_unconfirmed(socket: &Socket) -> bool {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: the request writes one `int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) == 0 && queued > 0 }
+}
+
+/// Whether the other host has stopped answering data. Keep-alive probes watch only idle connections, and the kernel's
+/// own time limit would also end one whose reader merely computes for long.
+pub(super) fn is_silent(socket: &Socket) -> bool {
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: the structure is plain numbers, and the kernel writes at most `len` bytes of it.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len);
+        info
+    };
+    info.tcpi_retransmits.max(info.tcpi_probes) >= 3 && u128::from(info.tcpi_last_ack_recv) > SILENCE.as_millis()
+}
