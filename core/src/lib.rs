@@ -1,11 +1,43 @@
 //! MPI's semantics: matching, protocols, requests, datatypes, collectives, windows and files. Knows no ABI.
+//!
+//! Two types matter. A [`Runtime`] is one process's instance of MPI, and a [`Comm`] is where communication happens.
+//! Data is described by a [`Buffer`], whose constructor is the one unsafe step; nonblocking calls give a [`Request`].
+//! There is no global state, so a test can run a thousand ranks in one process.
 
+mod bsend;
 mod buffer;
+mod coll;
+mod comm;
 mod datatype;
+mod engine;
+mod envelope;
 mod error;
+mod group;
+mod info;
 mod op;
+mod p2p;
+mod request;
+mod runtime;
+mod settings;
+mod status;
+mod topology;
 
+pub use bsend::{Attachment, BsendBuffer};
 pub use buffer::{Buffer, Scratch};
+pub use coll::{Blocks, Collective, Reduction, Root};
+pub use comm::Comm;
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
+pub use engine::Traffic;
+pub use engine::requests::Request;
+pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
+pub use ferrule_transports::{Kind as TransportKind, Span};
+pub use group::{Comparison, Group};
+pub use info::Info;
 pub use op::{Builtin, Kernel, Op};
+pub use p2p::{Message, Mode, Outbound};
+pub use request::{Found, Generalized};
+pub use runtime::{Runtime, host_name};
+pub use settings::{Setting, Settings, Value as SettingValue};
+pub use status::{Completion, Status};
+pub use topology::{Cart, DistGraph, Edge, Graph, Neighbors, Topology, balance_dimensions};

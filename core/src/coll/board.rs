@@ -1,0 +1,182 @@
+//! Barrier and broadcast directly in a node's shared memory, for blocking calls.
+//!
+//! The members go through numbered steps. In each, a member writes its own slot and then the step's number, and reads
+//! the slots of those it depends on. A short operand shares a cache line with the number, so a step costs one transfer
+//! between cores; and since any order of arrival will do, ranks that share a core each need it only once.
+//!
+//! A member has a few slots, used in turn. Showing a number also says that it has finished reading all earlier steps.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use ferrule_transports::shm::SharedRegion;
+
+use super::Team;
+use super::bcast::mismatch;
+use crate::{Buffer, Result, Runtime};
+
+/// Reading every member's line stops paying beyond this.
+const MAX_MEMBERS: usize = 64;
+/// Boards that one process allocates. Later communicators go by messages, with the same results.
+const MAX_BOARDS: usize = 64;
+const SLOTS: u64 = 4;
+/// Bytes that fit beside the number.
+const SHORT: usize = 240;
+/// Bytes of a slot's other part, whose pages exist only once they are used.
+pub(super) const LONG: usize = 128 << 10;
+const SMALLEST_PIECE: usize = 16 << 10;
+
+#[repr(C, align(128))]
+struct Head {
+    step: AtomicU64,
+    /// A broadcast's whole length.
+    len: AtomicUsize,
+    short: std::cell::UnsafeCell<[u8; SHORT]>,
+}
+
+static BOARDS: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) struct Board {
+    runtime: Runtime,
+    region: SharedRegion,
+    /// Each rank's member number on the node.
+    members: Box<[u32]>,
+    pub(super) rank: usize,
+    /// The last step taken.
+    step: AtomicU64,
+    /// All members are known to have shown this step.
+    floor: AtomicU64,
+}
+
+impl Drop for Board {
+    fn drop(&mut self) {
+        BOARDS.fetch_sub(usize::from(self.rank == 0), Ordering::Relaxed);
+    }
+}
+
+impl Board {
+    fn heads_len(size: usize) -> usize {
+        (size * SLOTS as usize * size_of::<Head>()).next_multiple_of(4096)
+    }
+
+    /// Makes a board for the ranks of one node: for all of them, or for none.
+    pub(super) async fn open(team: Team<'_>) -> Result<Option<Self>> {
+        let runtime = team.runtime();
+        let Some(node) = runtime.node().filter(|_| (2..=MAX_MEMBERS).contains(&team.size)) else { return Ok(None) };
+        let len = Self::heads_len(team.size) + team.size * SLOTS as usize * LONG;
+        let allocates = team.rank == 0 && BOARDS.load(Ordering::Relaxed) < MAX_BOARDS;
+        let allocated = allocates.then(|| Arc::clone(node).allocate(len, team.size).ok()).flatten();
+        let member = runtime.lock().links.shm.as_ref().and_then(|shm| shm.member(runtime.me())).unwrap_or(0);
+        let rows = team.allgather_words([allocated.as_ref().map_or(0, SharedRegion::offset), member as u64]).await?;
+        let region = allocated.or_else(|| node.map(Some(rows[0][0]).filter(|&offset| offset != 0)?, len).ok());
+        let all_mapped = team.allgather_words([u32::from(region.is_some())]).await?.iter().all(|&[mapped]| mapped != 0);
+        Ok(region.filter(|_| all_mapped).map(|region| {
+            BOARDS.fetch_add(usize::from(team.rank == 0), Ordering::Relaxed);
+            let members = rows.iter().map(|row| row[1] as u32).collect();
+            Self { runtime: runtime.clone(), region, members, rank: team.rank, step: 0.into(), floor: 0.into() }
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    #[inline(always)]
+    fn slot(&self, rank: usize, step: u64) -> usize {
+        assert!(rank < self.size());
+        rank * SLOTS as usize + (step % SLOTS) as usize
+    }
+
+    #[inline(always)]
+    fn head(&self, rank: usize, step: u64) -> &Head {
+        // SAFETY: the region starts with a head for each slot. Zeroes are valid, and all its fields may be shared.
+        unsafe { &*self.region.start().cast::<Head>().add(self.slot(rank, step)) }
+    }
+
+    /// Where a member puts `len` bytes, at most [`LONG`], in a step.
+    #[inline(always)]
+    pub(super) fn data(&self, rank: usize, step: u64, len: usize) -> *mut u8 {
+        if len <= SHORT {
+            return self.head(rank, step).short.get().cast();
+        }
+        self.region.start().wrapping_add(Self::heads_len(self.size()) + self.slot(rank, step) * LONG)
+    }
+
+    #[inline(always)]
+    pub(super) fn next_step(&self) -> u64 {
+        let step = self.step.load(Ordering::Relaxed) + 1;
+        self.step.store(step, Ordering::Relaxed);
+        step
+    }
+
+    /// Takes a step in which the caller writes its slot, once nobody can still be reading that.
+    #[inline(always)]
+    pub(super) fn next_step_to_write(&self) -> u64 {
+        let step = self.next_step();
+        if self.floor.load(Ordering::Relaxed) + SLOTS <= step {
+            self.wait_for_all(step + 1 - SLOTS);
+        }
+        step
+    }
+
+    #[inline(always)]
+    pub(super) fn show(&self, step: u64) {
+        // Release: covers the writes to this step's slot, and the reads of earlier ones.
+        self.head(self.rank, step).step.store(step, Ordering::Release);
+        self.members.iter().for_each(|&member| self.region.node().nudge(member as usize));
+    }
+
+    #[inline(always)]
+    fn has_shown(&self, rank: usize, step: u64) -> bool {
+        self.head(rank, step).step.load(Ordering::Acquire) >= step
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_for_all(&self, step: u64) {
+        let mut next = 0;
+        self.runtime.watch(|| {
+            while next < self.size() && (next == self.rank || self.has_shown(next, step)) {
+                next += 1;
+            }
+            next == self.size()
+        });
+        self.floor.store(step, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn barrier(&self) {
+        let step = self.next_step();
+        self.show(step);
+        self.wait_for_all(step);
+    }
+
+    /// The root's length decides the steps, so ranks that disagree about it get an error and stay in step.
+    pub(super) fn bcast(&self, buffer: &Buffer, root: usize) -> Result<()> {
+        let piece_for = |total: usize| (total / (2 * SLOTS as usize)).next_multiple_of(64).clamp(SMALLEST_PIECE, LONG);
+        let (mut offset, mut total) = (0, buffer.len());
+        loop {
+            let step = if self.rank == root { self.next_step_to_write() } else { self.next_step() };
+            if self.rank != root {
+                self.show(step);
+                self.runtime.watch(|| self.has_shown(root, step));
+                total = self.head(root, step).len.load(Ordering::Relaxed);
+            }
+            let len = piece_for(total).min(total - offset);
+            let data = self.data(root, step, len);
+            if self.rank == root {
+                // SAFETY: the slot holds `len` bytes, and is the root's alone until it shows the step.
+                buffer.pack(offset, unsafe { std::slice::from_raw_parts_mut(data, len) });
+                self.head(root, step).len.store(total, Ordering::Relaxed);
+                self.show(step);
+            } else if offset < buffer.len() {
+                // SAFETY: the root leaves the slot alone until this rank shows a later step.
+                buffer.unpack(offset, unsafe { std::slice::from_raw_parts(data, len.min(buffer.len() - offset)) });
+            }
+            offset += len;
+            if offset == total {
+                return if total == buffer.len() { Ok(()) } else { Err(mismatch(total, buffer.len())) };
+            }
+        }
+    }
+}

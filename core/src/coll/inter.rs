@@ -1,0 +1,83 @@
+//! Collectives between the two groups of an intercommunicator. Where a group has one thing to give or get, its rank 0
+//! stands for it.
+
+use super::{Blocks, Call, Collective, Reduction, Root};
+use crate::{Buffer, Result, Scratch};
+
+impl Call<'_> {
+    pub(super) async fn perform_inter(&self, collective: &Collective) -> Result<()> {
+        let (local, remote) = (self.local(), self.targets());
+        let everyone = 0..remote.size;
+        match collective {
+            Collective::Barrier => {
+                local.barrier().await;
+                self.swap(&Buffer::empty(), &Buffer::empty()).await?;
+            }
+            Collective::Bcast { buffer, root: Root::Me } => remote.send(0, buffer).await,
+            Collective::Bcast { buffer, root: Root::Rank(root) } => {
+                if local.rank == 0 {
+                    remote.recv(root.index(), buffer).await;
+                }
+                local.bcast(buffer, 0).await?;
+            }
+            Collective::Gather { recv, root: Root::Me, .. } => {
+                remote.finish_all(everyone.map(|rank| remote.irecv(rank, &recv.get(rank))).collect()).await;
+            }
+            Collective::Gather { send: Some(send), root: Root::Rank(root), .. } => {
+                remote.send(root.index(), send).await
+            }
+            Collective::Scatter { send, root: Root::Me, .. } => {
+                remote.finish_all(everyone.map(|rank| remote.isend(rank, &send.get(rank))).collect()).await;
+            }
+            Collective::Scatter { recv: Some(recv), root: Root::Rank(root), .. } => {
+                _ = remote.recv(root.index(), recv).await
+            }
+            Collective::Allgather { send: Some(send), recv } => self.exchange_with_all(|_| send.clone(), recv).await,
+            Collective::Alltoall { send: Some(send), recv } => {
+                self.exchange_with_all(|rank| send.get(rank), recv).await
+            }
+            Collective::Reduce(reduction, Root::Me) => _ = remote.recv(0, &reduction.recv).await,
+            Collective::Reduce(reduction, Root::Rank(root)) => {
+                let ours = self.reduce_locally(reduction).await?;
+                if local.rank == 0 {
+                    remote.send(root.index(), ours.buffer()).await;
+                }
+            }
+            Collective::Allreduce(reduction) => {
+                self.swap(self.reduce_locally(reduction).await?.buffer(), &reduction.recv).await?
+            }
+            Collective::ReduceScatter(reduction, counts) => {
+                let theirs = Scratch::like(reduction.input())?;
+                self.swap(self.reduce_locally(reduction).await?.buffer(), theirs.buffer()).await?;
+                let start: usize = counts[..local.rank].iter().sum();
+                theirs.buffer().elements(start as isize, counts[local.rank]).copy_to(&reduction.recv);
+            }
+            // The checks leave only ranks beside the root, which take no part.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Gives every rank in `theirs` what the other group's rank 0 has in `ours`.
+    pub(super) async fn swap(&self, ours: &Buffer, theirs: &Buffer) -> Result<()> {
+        if self.local().rank == 0 {
+            self.targets().exchange(0, ours, 0, theirs).await;
+        }
+        self.local().bcast(theirs, 0).await
+    }
+
+    /// The result is at rank 0.
+    async fn reduce_locally(&self, reduction: &Reduction) -> Result<Scratch> {
+        let result = Scratch::like(reduction.input())?;
+        self.local().reduce(&Reduction { recv: result.buffer().clone(), ..reduction.clone() }, 0).await?;
+        Ok(result)
+    }
+
+    async fn exchange_with_all(&self, send: impl Fn(usize) -> Buffer, recv: &Blocks) {
+        let remote = self.targets();
+        let ranks = || (0..remote.size).map(|distance| remote.after(remote.rank, distance));
+        let mut transfers: Vec<_> = ranks().map(|rank| remote.irecv(rank, &recv.get(rank))).collect();
+        transfers.extend(ranks().map(|rank| remote.isend(rank, &send(rank))));
+        remote.finish_all(transfers).await;
+    }
+}

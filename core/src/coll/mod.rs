@@ -1,0 +1,155 @@
+//! Collective operations.
+//!
+//! Each algorithm is written once, as an `async` method of a [`Team`], in a file that says when it wins. This file picks
+//! the team: a whole intracommunicator, its nodes and their leaders, or the two groups of an intercommunicator.
+
+mod allgather;
+mod allreduce;
+mod alltoall;
+mod barrier;
+mod bcast;
+mod board;
+mod board_reduce;
+mod check;
+mod describe;
+mod gather;
+mod hierarchy;
+mod inter;
+mod neighbor;
+mod reduce;
+mod reduce_scatter;
+mod scan;
+mod team;
+mod tree;
+mod values;
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use self::board::Board;
+pub use self::describe::{Blocks, Collective, Reduction, Root};
+use self::hierarchy::Hierarchy;
+pub(crate) use self::team::{Call, Team};
+pub(crate) use self::values::{join_lists, split_lists};
+use crate::request::Persistent;
+use crate::{Comm, Completion, Request, Result, Status, Tag};
+
+/// Blocking calls after which a communicator has earned shared memory of its own.
+const BOARD_AFTER: u32 = 4;
+/// Keeps a persistent collective's tag, which it uses for life, apart from those of later calls.
+const PERSISTENT: u32 = 1 << 30;
+
+/// What a communicator remembers between collectives. The program orders these, so the counters need no lock.
+#[derive(Default)]
+pub(crate) struct CollectiveState {
+    calls: AtomicU32,
+    blocking_calls: AtomicU32,
+    hierarchy: OnceLock<Hierarchy>,
+    /// For the members on this node.
+    board: OnceLock<Board>,
+}
+
+fn count(counter: &AtomicU32) -> u32 {
+    let count = counter.load(Relaxed);
+    counter.store(count.wrapping_add(1), Relaxed);
+    count
+}
+
+impl CollectiveState {
+    /// All ranks make the same calls in the same order, so a count names one.
+    pub(crate) fn next_tag(&self) -> Tag {
+        Tag(count(&self.calls) & Tag::MAX.0)
+    }
+}
+
+impl Comm {
+    /// Takes part in a collective, and returns when this rank's part is done.
+    #[inline(always)]
+    pub fn run(&self, collective: &Collective) -> Result<()> {
+        self.check(collective)?;
+        if let Some(board) = self.collectives().board.get().filter(|board| board.size() == self.size()) {
+            match collective {
+                Collective::Barrier => {
+                    board.barrier();
+                    return Ok(());
+                }
+                Collective::Bcast { buffer, root: Root::Rank(root) } => return board.bcast(buffer, root.index()),
+                Collective::Allreduce(reduction) if board.reduce(reduction, None) => return Ok(()),
+                _ => {}
+            }
+        }
+        self.run_by_messages(collective)
+    }
+
+    #[inline(never)]
+    fn run_by_messages(&self, collective: &Collective) -> Result<()> {
+        let state = self.collectives();
+        let call = Call::new(self, state.next_tag())?;
+        if count(&state.blocking_calls) == BOARD_AFTER && !self.is_inter() {
+            let team = self.hierarchy().node(call.local());
+            if let Some(board) = self.runtime().block_on(Board::open(team))? {
+                state.board.get_or_init(|| board);
+            }
+        }
+        self.runtime().block_on(self.perform(&call, collective, state.board.get()))
+    }
+
+    async fn perform_unattended(&self, tag: Tag, collective: &Collective) -> Result<Status> {
+        self.perform(&Call::new(self, tag)?, collective, None).await.map(|()| Status::EMPTY)
+    }
+
+    /// Starts a collective.
+    pub fn start(&self, collective: Collective) -> Result<Request> {
+        self.check(&collective)?;
+        let (comm, tag) = (self.clone(), self.collectives().next_tag());
+        self.runtime().spawn(self.context(), async move { comm.perform_unattended(tag, &collective).await })
+    }
+
+    /// Makes a persistent collective. Ranks may start several in different orders.
+    pub fn init(&self, collective: Collective) -> Result<Request> {
+        self.check(&collective)?;
+        let (tag, shared) = (Tag(self.collectives().next_tag().0 | PERSISTENT), Arc::new((self.clone(), collective)));
+        self.runtime().persist(Persistent::Steps(Arc::new(move || {
+            let shared = Arc::clone(&shared);
+            Box::pin(async move {
+                let (comm, collective) = &*shared;
+                Completion::from_result(comm.perform_unattended(tag, collective).await, comm.context())
+            })
+        })))
+    }
+
+    fn hierarchy(&self) -> &Hierarchy {
+        self.collectives().hierarchy.get_or_init(|| Hierarchy::new(self))
+    }
+
+    async fn perform(&self, call: &Call<'_>, collective: &Collective, board: Option<&Board>) -> Result<()> {
+        if self.is_inter() {
+            Box::pin(call.perform_inter(collective)).await?;
+            return call.outcome();
+        }
+        let (team, levels) = (call.local(), self.hierarchy().levels(call.local(), board));
+        let index =
+            |root: &Root| if let Root::Rank(rank) = root { rank.index() } else { unreachable!("the root was checked") };
+        match collective {
+            Collective::Barrier => levels.barrier().await,
+            Collective::Bcast { buffer, root } => levels.bcast(buffer, index(root)).await?,
+            Collective::Reduce(reduction, root) => levels.reduce(reduction, index(root)).await?,
+            Collective::Allreduce(reduction) => levels.allreduce(reduction).await?,
+            Collective::Gather { send, recv, root } => team.gather(send.as_ref(), recv, index(root)).await?,
+            Collective::Scatter { send, recv, root } => team.scatter(send, recv.as_ref(), index(root)).await?,
+            Collective::Allgather { send, recv } => team.allgather(send.as_ref(), recv).await?,
+            Collective::Alltoall { send: Some(send), recv } => team.alltoall(send, recv).await,
+            Collective::Alltoall { send: None, recv } => team.alltoall_in_place(recv).await?,
+            Collective::ReduceScatter(reduction, counts) => team.reduce_scatter(reduction, counts).await?,
+            Collective::Scan(reduction) => team.scan(reduction, true).await?,
+            Collective::Exscan(reduction) => team.scan(reduction, false).await?,
+            Collective::NeighborAllgather { send, recv } => {
+                team.exchange_with(&self.neighbors()?, |_| send.clone(), recv).await
+            }
+            Collective::NeighborAlltoall { send, recv } => {
+                team.exchange_with(&self.neighbors()?, |at| send.get(at), recv).await
+            }
+        }
+        call.outcome()
+    }
+}

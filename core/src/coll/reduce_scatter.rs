@@ -1,0 +1,58 @@
+//! Reduce-scatter. For a short vector, an allreduce of it all takes the fewest rounds. For a long one, each rank sends
+//! each other its share, in p - 1 rounds that move every byte once.
+
+use super::tree::Combiner;
+use super::{Reduction, Team};
+use crate::{Result, Scratch};
+
+const ALLREDUCE_UP_TO_BYTES: usize = 2048;
+
+impl Team<'_> {
+    pub(super) async fn reduce_scatter(self, reduction: &Reduction, counts: &[usize]) -> Result<()> {
+        let (input, out) = (reduction.input(), reduction.recv.elements(0, counts[self.rank]));
+        let starts: Vec<usize> =
+            counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
+        let share = |whole: &crate::Buffer, rank: usize| whole.elements(starts[rank] as isize, counts[rank]);
+        if input.len() <= ALLREDUCE_UP_TO_BYTES {
+            let whole = Scratch::like(input)?;
+            self.allreduce(&Reduction {
+                send: Some(input.clone()),
+                recv: whole.buffer().clone(),
+                op: reduction.op.clone(),
+            })
+            .await?;
+            share(whole.buffer(), self.rank).copy_to(&out);
+            return Ok(());
+        }
+
+        // Shares come from the ranks below, downwards, and then from those above, downwards too. Each run is combined
+        // by itself, so that the operands stay in order.
+        let combiner = Combiner::new(&reduction.op, input);
+        let [low, high, spare] = [Scratch::like(&out)?, Scratch::like(&out)?, Scratch::like(&out)?];
+        let own = share(input, self.rank);
+        let (mut below, mut above) = (&own, None);
+        for distance in 1..self.size {
+            let (to, from) = (self.after(self.rank, distance), self.before(self.rank, distance));
+            let opens_run = from > self.rank && above.is_none();
+            let theirs = if opens_run { high.buffer() } else { spare.buffer() };
+            self.exchange(to, &share(input, to), from, theirs).await;
+            if from < self.rank {
+                combiner.combine(theirs, below, low.buffer());
+                below = low.buffer();
+            } else if let Some(above) = above.replace(high.buffer()) {
+                combiner.combine(theirs, above, above);
+            }
+        }
+        // In place, the result may overlap this rank's own share.
+        match above {
+            Some(above) if reduction.send.is_some() => combiner.combine(below, above, &out),
+            Some(above) => {
+                combiner.combine(below, above, above);
+                above.copy_to(&out);
+            }
+            None if below.base() != out.base() => below.copy_to(&out),
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! The processes that an algorithm runs among, and its messages to them.
+//!
+//! All of a call's messages have one tag. Both ends of each pair send and receive in the same order, so that is enough,
+//! also when one algorithm follows another or runs on a subset.
+
+use std::sync::OnceLock;
+
+use super::board::Board;
+use crate::comm::ContextTable;
+use crate::engine::Address;
+use crate::envelope::{Envelope, Lane};
+use crate::{Buffer, Comm, Context, Error, Group, Rank, Request, Result, Runtime, Tag, error};
+
+/// A group, and the lane and contexts that reach it.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    group: &'a Group,
+    contexts: &'a ContextTable,
+    lane: Lane,
+}
+
+/// One rank's part in one collective call.
+pub(crate) struct Call<'a> {
+    runtime: &'a Runtime,
+    local: Side<'a>,
+    targets: Side<'a>,
+    context: Context,
+    rank: Rank,
+    tag: Tag,
+    /// An algorithm goes on after an error, since the other ranks depend on it and its buffers are in use.
+    error: OnceLock<Error>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(comm: &'a Comm, tag: Tag) -> Result<Self> {
+        let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
+        let (local, targets) =
+            (side(if comm.is_inter() { Lane::Local } else { Lane::Collective })?, side(Lane::Collective)?);
+        Ok(Self {
+            runtime: comm.runtime(),
+            local,
+            targets,
+            context: comm.context(),
+            rank: comm.rank(),
+            tag,
+            error: OnceLock::new(),
+        })
+    }
+
+    /// A call among a group that this process is in, and that has no communicator.
+    pub(crate) fn among(
+        runtime: &'a Runtime,
+        group: &'a Group,
+        contexts: &'a ContextTable,
+        context: Context,
+        tag: Tag,
+    ) -> Self {
+        let (side, rank) = (Side { group, contexts, lane: Lane::Local }, group.rank().expect("the caller is a member"));
+        Self { runtime, local: side, targets: side, context, rank, tag, error: OnceLock::new() }
+    }
+
+    fn team(&self, side: Side<'a>) -> Team<'_> {
+        Team { call: self, side, members: None, rank: self.rank.index(), size: side.group.size(), board: None }
+    }
+
+    /// The caller's own group.
+    pub(crate) fn local(&self) -> Team<'_> {
+        self.team(self.local)
+    }
+
+    /// The group that ranks refer to. In an intercommunicator the caller is not in it, and can only send and receive.
+    pub(super) fn targets(&self) -> Team<'_> {
+        self.team(self.targets)
+    }
+
+    pub(super) fn fail(&self, error: Error) {
+        self.error.get_or_init(|| error);
+    }
+
+    /// The first error so far.
+    pub(super) fn outcome(&self) -> Result<()> {
+        self.error.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+/// Ranks `0..size`, of which the caller is `rank`.
+#[derive(Clone, Copy)]
+pub(crate) struct Team<'a> {
+    pub(super) call: &'a Call<'a>,
+    side: Side<'a>,
+    /// Their ranks in the group, unless they are all of it.
+    members: Option<&'a [Rank]>,
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    /// Their shared memory, if they have some and the call is a blocking one.
+    pub(super) board: Option<&'a Board>,
+}
+
+/// A message under way.
+#[must_use = "its buffer is in use until it is awaited"]
+pub(super) struct Transfer(Option<Request>);
+
+impl<'a> Team<'a> {
+    /// The team of the group's `members`, among which the caller is at `rank`.
+    pub(crate) fn subset(self, members: &'a [Rank], rank: usize) -> Self {
+        Self { members: Some(members), rank, size: members.len(), board: None, ..self }
+    }
+
+    pub(super) fn runtime(self) -> &'a Runtime {
+        self.call.runtime
+    }
+
+    fn member(self, index: usize) -> Rank {
+        self.members.map_or(Rank::at(index), |members| members[index])
+    }
+
+    pub(super) fn address(self, to: usize) -> Address {
+        let (Side { group, contexts, lane }, to) = (self.side, self.member(to));
+        let envelope = Envelope { context: contexts.of(to).lane(lane), source: self.call.rank.0, tag: self.call.tag.0 };
+        Address { peer: group.peer(to), envelope }
+    }
+
+    pub(super) fn pattern(self, from: usize) -> Envelope {
+        Envelope { context: self.call.context.lane(self.side.lane), source: self.member(from).0, tag: self.call.tag.0 }
+    }
+
+    /// The rank `distance` further round the team.
+    pub(super) fn after(self, rank: usize, distance: usize) -> usize {
+        (rank + distance) % self.size
+    }
+
+    /// The rank `distance` back, which is at most the size.
+    pub(super) fn before(self, rank: usize, distance: usize) -> usize {
+        (rank + self.size - distance) % self.size
+    }
+
+    pub(super) fn isend(self, to: usize, buffer: &Buffer) -> Transfer {
+        let (to, mut engine) = (self.address(to), self.runtime().lock());
+        if engine.send_at_once(to, buffer) {
+            engine.poll_if_due();
+            return Transfer(None);
+        }
+        let request = engine.protocol.requests.create().map_err(|error| self.call.fail(error)).ok();
+        Transfer(request.inspect(|&request| engine.queue_send(request, to, buffer, false, 0)))
+    }
+
+    pub(super) fn irecv(self, from: usize, buffer: &Buffer) -> Transfer {
+        let mut engine = self.runtime().lock();
+        let request = engine.protocol.requests.create().map_err(|error| self.call.fail(error)).ok();
+        Transfer(request.inspect(|&request| engine.receive(request, self.pattern(from), buffer)))
+    }
+
+    /// Gives the bytes received.
+    pub(super) async fn finish(self, transfer: Transfer) -> usize {
+        let Some(request) = transfer.0 else { return 0 };
+        let completion = self.runtime().completion(request).await;
+        if let Some(error) = completion.error {
+            self.call
+                .fail(Error::new(error.class(), "the ranks disagree on how much data there is: a message did not fit"));
+        }
+        completion.status.bytes
+    }
+
+    pub(super) async fn finish_all(self, transfers: Vec<Transfer>) {
+        for transfer in transfers {
+            self.finish(transfer).await;
+        }
+    }
+
+    pub(super) async fn send(self, to: usize, buffer: &Buffer) {
+        self.finish(self.isend(to, buffer)).await;
+    }
+
+    pub(super) async fn recv(self, from: usize, buffer: &Buffer) -> usize {
+        self.finish(self.irecv(from, buffer)).await
+    }
+
+    pub(super) async fn exchange(self, to: usize, send: &Buffer, from: usize, recv: &Buffer) {
+        let (sending, receiving) = (self.isend(to, send), self.irecv(from, recv));
+        self.finish(receiving).await;
+        self.finish(sending).await;
+    }
+
+    /// What a message from the caller to itself would do.
+    pub(super) fn copy(self, from: &Buffer, to: &Buffer) {
+        if from.len() > to.len() {
+            self.call.fail(error!(Truncate, "a block of {} bytes does not fit the {} for it", from.len(), to.len()));
+        }
+        from.copy_to(to);
+    }
+}

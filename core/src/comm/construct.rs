@@ -1,0 +1,150 @@
+//! Making communicators from others, and from groups.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use super::{ContextTable, OwnContext, Shared, Tables};
+use crate::coll::{Call, Team};
+use crate::envelope::Lane;
+use crate::{Attachment, Comm, Context, Group, Rank, Request, Result, Runtime, Status, Tag, Topology, ensure};
+
+/// Marks tags that stem from the program's, on lanes where the others count collectives.
+const NAMED: u32 = 1 << 31;
+const NO_COLOR: u32 = u32::MAX;
+
+fn table<const N: usize>(rows: &[[u32; N]]) -> ContextTable {
+    rows.iter().map(|row| Context(row[0])).collect()
+}
+
+impl Comm {
+    /// Everyone's `words`: those of the targets, and those of the local group if that is another.
+    pub(super) async fn survey<const N: usize>(
+        &self,
+        tag: Tag,
+        words: [u32; N],
+    ) -> Result<(Vec<[u32; N]>, Option<Vec<[u32; N]>>)> {
+        let call = Call::new(self, tag)?;
+        let local = call.local().allgather_words(words).await?;
+        if !self.is_inter() {
+            return Ok((local, None));
+        }
+        Ok((call.swap_words(&local).await?, Some(local)))
+    }
+
+    fn twin(&self, topology: Option<Arc<Topology>>) -> Self {
+        let Shared { targets, local, session, .. } = &*self.0;
+        let shared = Shared::new(OwnContext::new(self.runtime()), targets.clone(), local.clone(), session.clone());
+        Self(Arc::new(Shared { topology, ..shared }))
+    }
+
+    async fn complete_twin(&self, tag: Tag, twin: &Self) -> Result<Status> {
+        let (targets, local) = self.survey(tag, [twin.context().0]).await?;
+        twin.0.tables.get_or_init(|| Tables { targets: table(&targets), local: local.as_deref().map(table) });
+        Ok(Status::EMPTY)
+    }
+
+    /// A communicator with the same groups and topology, and default hints.
+    pub fn dup(&self) -> Result<Self> {
+        self.dup_with(self.0.topology.clone())
+    }
+
+    pub(crate) fn dup_with(&self, topology: Option<Arc<Topology>>) -> Result<Self> {
+        let twin = self.twin(topology);
+        self.runtime().block_on(self.complete_twin(self.collectives().next_tag(), &twin))?;
+        Ok(twin)
+    }
+
+    /// Starts a [`Comm::dup`]. The new communicator can be used once the request is complete.
+    pub fn idup(&self) -> Result<(Self, Request)> {
+        let (comm, twin, tag) = (self.clone(), self.twin(self.0.topology.clone()), self.collectives().next_tag());
+        Ok((twin.clone(), self.runtime().spawn(self.context(), async move { comm.complete_twin(tag, &twin).await })?))
+    }
+
+    /// One communicator for each `color` up to 2^31, ordered by `key` and then by rank.
+    pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        self.split_with(color, key, None)
+    }
+
+    pub(crate) fn split_with(
+        &self,
+        color: Option<u32>,
+        key: i32,
+        topology: Option<Arc<Topology>>,
+    ) -> Result<Option<Self>> {
+        let own = OwnContext::new(self.runtime());
+        let words = [own.context.0, color.unwrap_or(NO_COLOR), key as u32];
+        let (targets, local) = self.runtime().block_on(self.survey(self.collectives().next_tag(), words))?;
+        let Some(color) = color else { return Ok(None) };
+        let part = |group: &Group, rows: &[[u32; 3]]| {
+            let mut members: Vec<_> = group.peers().zip(rows).filter(|(_, row)| row[1] == color).collect();
+            members.sort_by_key(|(_, row)| row[2] as i32);
+            let contexts: ContextTable = members.iter().map(|(_, row)| Context(row[0])).collect();
+            (Group::of(members.iter().map(|&(peer, _)| peer), Some(self.runtime().me())), contexts)
+        };
+        let (targets, contexts) = part(self.targets(), &targets);
+        let (local, local_contexts) = local.map(|rows| part(self.group(), &rows)).unzip();
+        let make = || Shared { topology, ..Shared::new(own, targets.clone(), local, self.0.session.clone()) };
+        Ok((targets.size() > 0).then(|| make().ready(contexts, local_contexts)))
+    }
+
+    /// One communicator for each set of processes that can share memory.
+    pub fn split_by_node(&self, take_part: bool, key: i32) -> Result<Option<Self>> {
+        let runtime = self.runtime();
+        // Memory is shared within a job. An intercommunicator's groups must agree on a colour, and have only that.
+        let neighbour = |&peer: &_| runtime.node_of(peer) == runtime.node_of(runtime.me());
+        let color = match runtime.node() {
+            Some(_) if self.is_inter() => Some(runtime.node_of(runtime.me()) as usize),
+            None if self.is_inter() => None,
+            Some(_) => self.group().peers().position(|peer| neighbour(&peer)),
+            None => Some(self.rank().index()),
+        };
+        self.split(color.filter(|_| take_part).map(|color| color as u32), key)
+    }
+
+    /// The ranks here of the members of `group`.
+    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+        let ranks: Option<Vec<_>> = group.peers().map(|peer| self.group().rank_of(peer)).collect();
+        ranks.ok_or_else(|| crate::error!(Group, "the group has processes that are not in the communicator"))
+    }
+
+    /// `MPI_Comm_create`: a communicator for each of the disjoint groups that the ranks give.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        let ranks = self.ranks_of(group)?;
+        let color = group.rank().map(|_| if self.is_inter() { 0 } else { ranks[0].0 });
+        self.split(color, group.rank().map_or(0, |rank| rank.0 as i32))
+    }
+
+    /// Like [`Comm::create`], but only the members of `group` take part.
+    pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
+        let (ranks, tag) = (self.ranks_of(group)?, Tag(tag.checked()?.0 | NAMED));
+        let Some(rank) = group.rank() else { return Ok(None) };
+        let call = Call::new(self, tag)?;
+        Self::from_team(self.runtime(), call.local().subset(&ranks, rank.index()), group, self.0.session.clone())
+            .map(Some)
+    }
+
+    /// `MPI_Comm_create_from_group`, for a `group` that this process is in.
+    pub fn from_group(runtime: &Runtime, group: &Group, tag: &str, session: Option<Arc<Attachment>>) -> Result<Self> {
+        ensure!(group.rank().is_some(), Group, "the calling process is not in the group");
+        let processes: Vec<_> = {
+            let engine = runtime.lock();
+            group.peers().map(|peer| engine.protocol.peers.process(peer)).collect()
+        };
+        let contexts = ContextTable::Uniform(Context::RESERVED);
+        let call =
+            Call::among(runtime, group, &contexts, Context::RESERVED.lane(Lane::Local), hashed_tag((tag, processes)));
+        Self::from_team(runtime, call.local(), group, session)
+    }
+
+    fn from_team(runtime: &Runtime, team: Team<'_>, group: &Group, session: Option<Arc<Attachment>>) -> Result<Self> {
+        let own = OwnContext::new(runtime);
+        let contexts = runtime.block_on(team.allgather_words([own.context.0]))?;
+        Ok(Shared::new(own, group.clone(), None, session).ready(table(&contexts), None))
+    }
+}
+
+/// A tag for processes that have only `name` in common.
+pub(crate) fn hashed_tag(name: impl std::hash::Hash) -> Tag {
+    Tag(BuildHasherDefault::<DefaultHasher>::new().hash_one(name) as u32 >> 1)
+}

@@ -1,0 +1,124 @@
+//! Making and merging intercommunicators, also between the processes of different jobs.
+
+use ferrule_transports::ProcessId;
+
+use super::construct::hashed_tag;
+use super::{ContextTable, OwnContext, Shared};
+use crate::coll::Call;
+use crate::engine::Address;
+use crate::envelope::{Envelope, Lane};
+use crate::{Attachment, Comm, Context, Group, Rank, Result, Runtime, Tag, ensure, error};
+
+/// How the leader of one group talks to that of the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Bridge {
+    pub(crate) to: Address,
+    pub(crate) from: Envelope,
+}
+
+impl Bridge {
+    fn swap(self, runtime: &Runtime, ours: &[u8]) -> Result<Vec<u8>> {
+        runtime.block_on(async {
+            let sending = runtime.send_bytes(self.to, ours);
+            let theirs = runtime.receive_bytes(self.from).await;
+            sending.await.and(theirs)
+        })
+    }
+}
+
+/// A member of a group, as it is described to the other: its process and its context.
+const MEMBER: usize = 16;
+
+fn describe(process: ProcessId, context: u32) -> [u8; MEMBER] {
+    (u128::from(process.job) << 64 | u128::from(process.rank) << 32 | u128::from(context)).to_le_bytes()
+}
+
+fn recognise(member: [u8; MEMBER]) -> (ProcessId, Context) {
+    let bits = u128::from_le_bytes(member);
+    (ProcessId { job: (bits >> 64) as u64, rank: (bits >> 32) as u32 }, Context(bits as u32))
+}
+
+impl Comm {
+    /// `MPI_Intercomm_create`. Only the `leader` needs the communicator and rank that reach the other leader.
+    pub fn create_inter(&self, leader: Rank, other: Option<(&Self, Rank)>, tag: Tag) -> Result<Self> {
+        ensure!(!self.is_inter(), Comm, "the local communicator is an intercommunicator");
+        let tag = tag.checked()?;
+        let bridge = || {
+            let (comm, rank) = other.ok_or_else(|| error!(Comm, "the leader needs a peer communicator"))?;
+            let to = comm.address(comm.targets().check(rank)?, Lane::Collective, Tag(tag.0 | 3 << 30))?;
+            ensure!(to.peer != self.runtime().me(), Rank, "the remote leader is the local leader itself");
+            Ok(Bridge {
+                to,
+                from: Envelope { context: comm.context().lane(Lane::Collective), source: rank.0, ..to.envelope },
+            })
+        };
+        self.join(self.group().check(leader)?, bridge)
+    }
+
+    /// `MPI_Intercomm_create_from_groups`. Only the local leader needs the remote group and leader.
+    pub fn inter_from_groups(
+        runtime: &Runtime,
+        (local, leader): (&Group, Rank),
+        (remote, remote_leader): (&Group, Rank),
+        tag: &str,
+        session: Option<std::sync::Arc<Attachment>>,
+    ) -> Result<Self> {
+        Self::from_group(runtime, local, tag, session)?.join(local.check(leader)?, || {
+            let peer = remote.peer(remote.check(remote_leader)?);
+            let (us, them) = (runtime.process().id, runtime.lock().protocol.peers.process(peer));
+            let envelope =
+                |sender| Envelope { context: Context::RESERVED, source: 0, tag: hashed_tag((tag, sender)).0 };
+            Ok(Bridge { to: Address { peer, envelope: envelope(us) }, from: envelope(them) })
+        })
+    }
+
+    /// Joins this communicator's group to another. The `leader` makes the bridge; if it cannot, all fail.
+    pub(crate) fn join(&self, leader: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
+        let (runtime, own) = (self.runtime(), OwnContext::new(self.runtime()));
+        let call = Call::new(self, self.collectives().next_tag())?;
+        let team = call.local();
+        let bridge = (self.rank() == leader).then(bridge);
+        let swap = |ours: &[u8]| {
+            let theirs = bridge.clone().map(|bridge| bridge?.swap(runtime, ours));
+            runtime.block_on(team.bcast_outcome(theirs, leader.index()))
+        };
+
+        let contexts = runtime.block_on(team.allgather_words([own.context.0]))?;
+        let ours: Vec<_> = {
+            let engine = runtime.lock();
+            self.group().peers().map(|peer| engine.protocol.peers.process(peer)).collect()
+        };
+        let described = ours.iter().zip(&contexts).flat_map(|(&process, &[context])| describe(process, context));
+        let theirs = swap(&described.collect::<Vec<_>>())?;
+        let (theirs, remote_contexts): (Vec<_>, Vec<_>) = theirs.as_chunks().0.iter().copied().map(recognise).unzip();
+        let remote = {
+            let mut engine = runtime.lock();
+            Group::of(theirs.iter().map(|&process| engine.protocol.peers.identify(process)), None)
+        };
+        let shared = remote.peers().find(|&peer| self.group().rank_of(peer).is_some());
+        ensure!(shared.is_none(), Comm, "the two groups have a process in common");
+
+        // No launcher knows the cards of both jobs, so the processes trade them.
+        if ours.iter().chain(&theirs).any(|process| process.job != ours[0].job) {
+            let cards = runtime.block_on(team.allgather_lists(&runtime.card_for_strangers()?))?;
+            let cards = crate::coll::split_lists(&swap(&crate::coll::join_lists(&cards))?);
+            runtime.meet(remote.peers().zip(cards));
+        }
+        let local_contexts = contexts.iter().map(|&[context]| Context(context)).collect();
+        let shared = Shared::new(own, remote, Some(self.group().clone()), self.0.session.clone());
+        Ok(shared.ready(ContextTable::from_iter(remote_contexts), Some(local_contexts)))
+    }
+
+    /// `MPI_Intercomm_merge`.
+    pub fn merge(&self, high: bool) -> Result<Self> {
+        ensure!(self.is_inter(), Comm, "the communicator is not an intercommunicator");
+        let (runtime, own) = (self.runtime(), OwnContext::new(self.runtime()));
+        let (remote, local) =
+            runtime.block_on(self.survey(self.collectives().next_tag(), [own.context.0, high.into()]))?;
+        let mut halves = [(self.group(), local.unwrap_or_default()), (self.targets(), remote)];
+        halves.sort_by_key(|(group, rows)| (rows[0][1], runtime.lock().protocol.peers.process(group.peer(Rank(0)))));
+        let group = Group::of(halves.iter().flat_map(|(group, _)| group.peers()), Some(runtime.me()));
+        let contexts = halves.iter().flat_map(|(_, rows)| rows).map(|row| Context(row[0])).collect();
+        Ok(Shared::new(own, group, None, self.0.session.clone()).ready(contexts, None))
+    }
+}

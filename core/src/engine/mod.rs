@@ -1,0 +1,263 @@
+//! The protocol engine: all of a process's communication state, behind one lock.
+//!
+//! It never blocks and never calls the program. [`Protocol`] is the half without I/O, which transports deliver to;
+//! what that wants sent or registered waits in a queue until [`Engine::flush`], when the transports are free again.
+
+mod bsend;
+mod cancel;
+pub(crate) mod links;
+mod matching;
+pub(crate) mod network;
+pub(crate) mod payload;
+mod peers;
+mod queues;
+mod receive;
+pub(crate) mod registry;
+mod rendezvous;
+pub(crate) mod requests;
+mod send;
+mod stats;
+mod wire;
+
+use std::sync::Arc;
+
+use ferrule_transports::{self as transports, Peer, Transport};
+use slab::Slab;
+
+pub(crate) use self::bsend::PoolId;
+use self::links::{Links, Route};
+use self::matching::{Posted, Unexpected};
+use self::peers::Peers;
+use self::receive::Arrival;
+use self::registry::Registry;
+use self::rendezvous::Chore;
+use self::requests::{Requests, Role, State};
+pub(crate) use self::send::Address;
+pub use self::stats::Traffic;
+use crate::Request;
+use crate::envelope::Envelope;
+use crate::runtime::{Helper, Process};
+
+pub(crate) struct Engine {
+    pub(crate) links: Links,
+    pub(crate) protocol: Protocol,
+    pub(crate) helper: Helper,
+    /// Bytes that may be sent before the next poll. A sender that never polled would never hear `Throttle`.
+    until_poll: isize,
+}
+
+pub(crate) struct Protocol {
+    pub(crate) process: Arc<Process>,
+    pub(crate) requests: Requests,
+    pub(crate) peers: Peers,
+    posted: Posted,
+    unexpected: Unexpected,
+    arrivals: Slab<Arrival>,
+    /// Memory held by `arrivals`.
+    unexpected_bytes: usize,
+    /// The peers asked for offers only.
+    throttled: Vec<Peer>,
+    /// The peers whose outbox is not empty.
+    backlog: Vec<Peer>,
+    chores: Vec<Chore>,
+    /// There may be work for [`Engine::flush`].
+    untidy: bool,
+    pub(crate) registry: Registry,
+    pools: Slab<bsend::Pool>,
+    /// Grows with everything that another thread may be waiting for.
+    pub(crate) epoch: u64,
+}
+
+impl Engine {
+    pub(crate) fn new(process: Arc<Process>, links: Links, helper: Helper) -> Self {
+        let protocol = Protocol {
+            requests: Requests::default(),
+            peers: Peers::new(process.id.job, process.nodes.len()),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            arrivals: Slab::new(),
+            unexpected_bytes: 0,
+            throttled: Vec::new(),
+            backlog: Vec::new(),
+            chores: Vec::new(),
+            untidy: false,
+            registry: Registry::default(),
+            pools: Slab::new(),
+            epoch: 0,
+            process,
+        };
+        Self { links, protocol, helper, until_poll: 0 }
+    }
+
+    /// Takes in what has arrived and sends what now can be. True if anything moved.
+    #[inline(always)]
+    pub(crate) fn progress(&mut self) -> bool {
+        let mut moved = self.links.shm.as_mut().is_some_and(|shm| matches!(shm.poll(&mut self.protocol), Ok(true)));
+        if self.links.has_others_to_poll() {
+            moved |= self.poll_others();
+        }
+        moved | self.flush()
+    }
+
+    #[inline(never)]
+    fn poll_others(&mut self) -> bool {
+        let moved = self.links.poll_others(&mut self.protocol).unwrap_or_else(|error| self.protocol.fail(&error));
+        self.protocol.epoch += u64::from(moved);
+        moved
+    }
+
+    /// Does what the protocol has queued. True if anything moved.
+    #[inline(always)]
+    pub(crate) fn flush(&mut self) -> bool {
+        self.protocol.untidy && self.tidy()
+    }
+
+    #[inline(never)]
+    fn tidy(&mut self) -> bool {
+        let mut moved = !self.protocol.chores.is_empty();
+        for chore in std::mem::take(&mut self.protocol.chores) {
+            self.do_chore(chore);
+        }
+        let mut index = 0;
+        while let Some(&peer) = self.protocol.backlog.get(index) {
+            moved |= self.drain_outbox(peer);
+            if self.protocol.peers[peer].outbox.is_empty() {
+                self.protocol.backlog.swap_remove(index);
+            } else {
+                index += 1;
+            }
+        }
+        self.protocol.registry.deregister_retired(&mut self.links);
+        self.protocol.untidy = !self.protocol.backlog.is_empty();
+        self.protocol.epoch += u64::from(moved);
+        self.summon_if_held_back();
+        moved
+    }
+
+    fn summon_if_held_back(&mut self) {
+        if !self.helper.is_ticking() && self.links.holds_back() {
+            self.helper.summon_to_tick();
+        }
+    }
+
+    /// Whether something must advance even while the program computes.
+    pub(crate) fn has_background_work(&self) -> bool {
+        self.protocol.pools.iter().any(|(_, pool)| pool.is_busy())
+    }
+
+    /// Whether this process has frames for itself that no poll has seen.
+    pub(crate) fn has_own_frames(&self) -> bool {
+        self.links.local.holds_back()
+    }
+
+    /// The route to `peer`, connecting if this is the first use.
+    #[inline]
+    pub(crate) fn route(&mut self, peer: Peer) -> Route {
+        self.protocol.peers[peer].route.unwrap_or_else(|| self.connect(peer))
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: Peer) -> Route {
+        let route = self.links.nearby(peer).unwrap_or_else(|| {
+            let (process, card) = (self.protocol.peers.process(peer), self.card(peer));
+            self.links.connect(peer, process, &card).unwrap_or_else(|error| self.protocol.fail(&error))
+        });
+        self.protocol.peers[peer].route = Some(route);
+        route
+    }
+
+    /// What others need to reach `peer`.
+    pub(crate) fn card(&mut self, peer: Peer) -> Vec<u8> {
+        match self.protocol.peers.card(peer) {
+            Some(card) => card.clone(),
+            None => self.protocol.process.card(peer.0),
+        }
+    }
+
+    /// Ends a pin, and its registrations with it unless a transfer still uses them.
+    pub(crate) fn unpin(&mut self, pin: registry::Lease) {
+        self.protocol.registry.unpin(pin);
+        self.protocol.registry.deregister_retired(&mut self.links);
+    }
+}
+
+impl Protocol {
+    /// A transport's failure leaves messages lost, so it ends the job.
+    #[cold]
+    fn fail(&self, error: &transports::Error) -> ! {
+        match error {
+            transports::Error::Lost { peer, why } => self
+                .process
+                .fatal(format_args!("cannot reach {}: {why}", self.process.describe(self.peers.process(*peer)))),
+            _ => self.process.fatal(error),
+        }
+    }
+
+    /// Makes `request` one that its owner completes through [`Protocol::settle`], after `events` of them.
+    pub(crate) fn begin_other(&mut self, request: Request, envelope: Envelope, events: usize) {
+        let slot = &mut self.requests[request];
+        (slot.role, slot.envelope, slot.bytes, slot.pending) = (Role::Other, envelope, 0, events);
+        self.settle(request, 0);
+    }
+
+    /// Counts `done` of the bytes or events that a request waits for.
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, request: Request, done: usize) {
+        let slot = &mut self.requests[request];
+        slot.pending -= done;
+        if slot.pending == 0 {
+            self.complete(request);
+        }
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, request: Request) {
+        self.epoch += 1;
+        let slot = &mut self.requests[request];
+        if slot.state == State::Active && slot.waker.is_none() && slot.extra.is_none() {
+            slot.state = State::Complete;
+        } else {
+            self.complete_unusual(request);
+        }
+    }
+
+    #[inline(never)]
+    fn complete_unusual(&mut self, request: Request) {
+        let slot = &mut self.requests[request];
+        let detached = std::mem::replace(&mut slot.state, State::Complete) == State::Detached;
+        if let Some(waker) = slot.waker.take() {
+            waker.wake();
+        }
+        if let Some(extra) = &mut slot.extra {
+            extra.leases.drain(..).for_each(|(_, lease)| self.registry.release(lease));
+            self.untidy |= self.registry.has_retired();
+            let (pull, block) = (extra.pull.take(), extra.block.take());
+            if let Some(pull) = pull {
+                self.finish_pull(&pull);
+            }
+            if let Some(block) = block {
+                self.return_block(block);
+            }
+        }
+        if detached {
+            self.free(request);
+        }
+    }
+
+    /// Frees a request that is not active.
+    #[inline(always)]
+    pub(crate) fn free(&mut self, request: Request) {
+        if self.requests[request].extra.is_some() {
+            self.drop_extra(request);
+        }
+        self.requests.release(request);
+    }
+
+    #[cold]
+    fn drop_extra(&mut self, request: Request) {
+        if let Some(pin) = self.requests[request].extra.take().and_then(|extra| extra.pin) {
+            self.registry.unpin(pin);
+            self.untidy = true;
+        }
+    }
+}

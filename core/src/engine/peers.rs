@@ -1,0 +1,89 @@
+//! What this process knows of each other one. The table starts with the job's ranks and grows as jobs meet.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use ferrule_transports::{Peer, ProcessId};
+use rustc_hash::FxHashMap;
+
+use super::links::Route;
+use super::receive::Body;
+use super::send::Outgoing;
+
+#[derive(Default)]
+pub(crate) struct PeerState {
+    /// Chosen at the first send.
+    pub(super) route: Option<Route>,
+    /// A frame shorter than this may skip the outbox. It is 0 while anything waits there.
+    pub(super) direct_below: usize,
+    pub(super) outbox: VecDeque<Outgoing>,
+    /// What the peer's next frames are the rest of.
+    pub(super) body: Option<Body>,
+    pub(crate) messages_sent: u64,
+    pub(super) bytes_sent: u64,
+    pub(crate) messages_received: u64,
+    /// The peer wants offers only.
+    pub(super) throttled: bool,
+    /// We have asked that of the peer.
+    pub(super) throttling: bool,
+}
+
+pub(crate) struct Peers {
+    states: Vec<PeerState>,
+    job: u64,
+    job_size: usize,
+    /// The processes of other jobs, in the order met, with their cards once those are known.
+    strangers: Vec<(ProcessId, Vec<u8>)>,
+    numbers: FxHashMap<ProcessId, Peer>,
+}
+
+impl Peers {
+    pub(super) fn new(job: u64, job_size: usize) -> Self {
+        let states = std::iter::repeat_with(PeerState::default).take(job_size).collect();
+        Self { states, job, job_size, strangers: Vec::new(), numbers: FxHashMap::default() }
+    }
+
+    /// The peer that stands for `process`, new if need be.
+    pub(crate) fn identify(&mut self, process: ProcessId) -> Peer {
+        if process.job == self.job && (process.rank as usize) < self.job_size {
+            return Peer(process.rank);
+        }
+        *self.numbers.entry(process).or_insert_with(|| {
+            self.strangers.push((process, Vec::new()));
+            self.states.push(PeerState::default());
+            Peer(self.states.len() as u32 - 1)
+        })
+    }
+
+    pub(crate) fn process(&self, peer: Peer) -> ProcessId {
+        match peer.index().checked_sub(self.job_size) {
+            None => ProcessId { job: self.job, rank: peer.0 },
+            Some(stranger) => self.strangers[stranger].0,
+        }
+    }
+
+    /// The card of a process of another job. The launcher has those of this job.
+    pub(crate) fn card(&mut self, peer: Peer) -> Option<&mut Vec<u8>> {
+        peer.index().checked_sub(self.job_size).map(|stranger| &mut self.strangers[stranger].1)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
+        (0..).map(Peer).zip(&self.states)
+    }
+}
+
+impl Index<Peer> for Peers {
+    type Output = PeerState;
+
+    #[inline(always)]
+    fn index(&self, peer: Peer) -> &PeerState {
+        &self.states[peer.index()]
+    }
+}
+
+impl IndexMut<Peer> for Peers {
+    #[inline(always)]
+    fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
+        &mut self.states[peer.index()]
+    }
+}

@@ -1,0 +1,320 @@
+//! Receiving: what each frame means, and what becomes of messages that come before their receive.
+
+use ferrule_transports::{Flow, Peer, ProcessId, RemoteAddress, Sink, Span, Token};
+
+use super::requests::Role;
+use super::wire::{self, Header};
+use super::{Engine, Protocol};
+use crate::envelope::Envelope;
+use crate::{Buffer, Request, Status, error};
+
+/// Data up to this length is kept in the arrival itself.
+const INLINE: usize = 40;
+/// What an arrival costs besides its data, with its places in the indexes.
+const ARRIVAL_COST: usize = size_of::<Arrival>() + 64;
+
+/// A message that came before its receive.
+pub(super) struct Arrival {
+    pub(super) envelope: Envelope,
+    pub(super) peer: Peer,
+    pub(super) sequence: u32,
+    pub(super) len: usize,
+    /// The send that waits to hear of it.
+    pub(super) send: Option<Request>,
+    content: Content,
+}
+
+enum Content {
+    Inline([u8; INLINE]),
+    /// Shorter than the message while the rest is on its way.
+    Stored(Vec<u8>),
+    Offered {
+        remote: Option<RemoteAddress>,
+        exposed: usize,
+    },
+}
+
+impl Arrival {
+    fn cost(&self) -> usize {
+        ARRIVAL_COST + if matches!(self.content, Content::Stored(_)) { self.len } else { 0 }
+    }
+}
+
+/// Bytes `offset..end` of a message, which are the next to come from a peer.
+#[derive(Clone, Copy)]
+pub(super) struct Body {
+    target: Target,
+    offset: usize,
+    end: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    Receive(Request),
+    Arrival(usize),
+}
+
+impl Engine {
+    /// Starts `request` as a receive.
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, request: Request, pattern: Envelope, buffer: &Buffer) {
+        let protocol = &mut self.protocol;
+        let slot = &mut protocol.requests[request];
+        (slot.role, slot.envelope, slot.payload) = (Role::Posted, pattern, buffer.into());
+        if protocol.unexpected.is_empty() || !self.receive_unexpected(request, pattern) {
+            self.protocol.posted.post(pattern, request.index());
+        }
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, request: Request, pattern: Envelope) -> bool {
+        let Some((arrival, _)) = self.protocol.probe(pattern, true) else { return false };
+        self.protocol.deliver(arrival as usize, request);
+        self.flush();
+        true
+    }
+
+    /// Turns a request that holds a probed message into its receive.
+    pub(crate) fn receive_probed(&mut self, request: Request, buffer: &Buffer) {
+        let slot = &mut self.protocol.requests[request];
+        slot.payload = buffer.into();
+        let arrival = slot.sequence as usize;
+        self.protocol.deliver(arrival, request);
+        self.flush();
+    }
+}
+
+impl Protocol {
+    /// The oldest waiting message that `pattern` accepts. If it is `taken`, no other receive or probe sees it again.
+    pub(crate) fn probe(&mut self, pattern: Envelope, taken: bool) -> Option<(u32, Status)> {
+        let number = self.unexpected.find(pattern)?;
+        let arrival = &self.arrivals[number as usize];
+        if taken {
+            self.unexpected.remove(arrival.envelope, number);
+        }
+        Some((number, Status::of(arrival.envelope, arrival.len)))
+    }
+
+    /// Records that `receive` has met a message of `len` bytes.
+    #[inline(always)]
+    fn accept(&mut self, receive: Request, envelope: Envelope, len: usize) {
+        let slot = &mut self.requests[receive];
+        (slot.role, slot.envelope, slot.bytes, slot.pending) = (Role::Matched, envelope, len, len);
+        if len > slot.payload.len() {
+            self.truncate(receive);
+        }
+    }
+
+    #[cold]
+    fn truncate(&mut self, receive: Request) {
+        let slot = &mut self.requests[receive];
+        let (len, room, Envelope { source, tag, .. }) = (slot.bytes, slot.payload.len(), slot.envelope);
+        slot.bytes = room;
+        slot.extra().error = Some(error!(
+            Truncate,
+            "the message from rank {source} with tag {tag} has {len} bytes, but the receive buffer holds {room}"
+        ));
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, receive: Request, offset: usize, data: &[u8]) {
+        self.requests[receive].payload.write(offset, data);
+        self.settle(receive, data.len());
+    }
+
+    #[inline(always)]
+    fn on_short(&mut self, from: Peer, envelope: Envelope, data: &[u8]) -> Flow {
+        let Some(index) = self.posted.take(envelope) else {
+            self.keep_data(from, envelope, data.len(), None, data);
+            return Flow::Continue;
+        };
+        self.peers[from].messages_received += 1;
+        let receive = self.requests.at(index);
+        self.accept(receive, envelope, data.len());
+        self.fill(receive, 0, data);
+        self.flow()
+    }
+
+    /// With no receive posted, the next message could only be copied aside. In a moment it may be expected.
+    #[inline(always)]
+    fn flow(&self) -> Flow {
+        if self.posted.is_empty() { Flow::Pause } else { Flow::Continue }
+    }
+
+    #[inline(never)]
+    fn keep_data(&mut self, from: Peer, envelope: Envelope, len: usize, send: Option<Request>, first: &[u8]) -> usize {
+        let content = if len <= INLINE && first.len() == len {
+            let mut bytes = [0; INLINE];
+            bytes[..len].copy_from_slice(first);
+            Content::Inline(bytes)
+        } else {
+            let mut bytes = Vec::with_capacity(len);
+            bytes.extend_from_slice(first);
+            Content::Stored(bytes)
+        };
+        let number = self.keep(from, envelope, len, send, content);
+        let over_budget = self.unexpected_bytes > self.process.settings.unexpected_bytes;
+        if over_budget && !std::mem::replace(&mut self.peers[from].throttling, true) {
+            self.throttled.push(from);
+            self.tell(from, Header::Throttle { on: true });
+        }
+        number
+    }
+
+    fn keep(&mut self, peer: Peer, envelope: Envelope, len: usize, send: Option<Request>, content: Content) -> usize {
+        let state = &mut self.peers[peer];
+        let arrival = Arrival { envelope, peer, sequence: state.messages_received as u32, len, send, content };
+        state.messages_received += 1;
+        self.unexpected_bytes += arrival.cost();
+        self.epoch += 1;
+        let number = self.arrivals.insert(arrival);
+        self.unexpected.add(envelope, number as u32);
+        number
+    }
+
+    /// Takes an arrival that is in no index out of the table and the budget.
+    pub(super) fn discard(&mut self, number: usize) -> Arrival {
+        let arrival = self.arrivals.remove(number);
+        self.unexpected_bytes -= arrival.cost();
+        if !self.throttled.is_empty() && self.unexpected_bytes <= self.process.settings.unexpected_bytes / 2 {
+            for peer in std::mem::take(&mut self.throttled) {
+                self.peers[peer].throttling = false;
+                self.tell(peer, Header::Throttle { on: false });
+            }
+        }
+        arrival
+    }
+
+    fn deliver(&mut self, number: usize, receive: Request) {
+        let Arrival { envelope, peer, len, send, content, .. } = self.discard(number);
+        self.accept(receive, envelope, len);
+        let data = match (&content, send) {
+            (&Content::Offered { remote, exposed }, Some(send)) => {
+                return self.take_offer(peer, send, receive, remote, exposed);
+            }
+            (Content::Inline(bytes), _) => &bytes[..len],
+            (Content::Stored(bytes), _) => bytes,
+            (Content::Offered { .. }, None) => unreachable!("an offer names its send"),
+        };
+        if let Some(body) = self.peers[peer].body.as_mut().filter(|body| body.target == Target::Arrival(number)) {
+            body.target = Target::Receive(receive);
+        }
+        if let Some(send) = send {
+            self.tell(peer, Header::Done { send });
+        }
+        self.fill(receive, 0, data);
+    }
+
+    /// The posted receive for a message, which it has then accepted.
+    fn match_posted(&mut self, from: Peer, envelope: Envelope, len: usize) -> Option<Request> {
+        let index = self.posted.take(envelope)?;
+        let receive = self.requests.at(index);
+        self.peers[from].messages_received += 1;
+        self.accept(receive, envelope, len);
+        Some(receive)
+    }
+
+    #[inline(never)]
+    fn on_header(&mut self, from: Peer, mut frame: &[u8]) -> Flow {
+        let Some(header) = Header::decode(&mut frame) else {
+            let sender = self.process.describe(self.peers.process(from));
+            self.process
+                .fatal(format_args!("{sender} sent a frame that makes no sense. Do both run one version of Ferrule?"))
+        };
+        match header {
+            Header::Eager { envelope, len, send } => match self.match_posted(from, envelope, len) {
+                Some(receive) => {
+                    if let Some(send) = send {
+                        self.tell(from, Header::Done { send });
+                    }
+                    return self.on_body(from, Body { target: Target::Receive(receive), offset: 0, end: len }, frame);
+                }
+                None => {
+                    let target = Target::Arrival(self.keep_data(from, envelope, len, send, frame));
+                    self.peers[from].body =
+                        (frame.len() < len).then_some(Body { target, offset: frame.len(), end: len });
+                }
+            },
+            Header::Offer { envelope, len, send, remote, exposed } => match self.match_posted(from, envelope, len) {
+                Some(receive) => self.take_offer(from, send, receive, remote, exposed),
+                None => drop(self.keep(from, envelope, len, Some(send), Content::Offered { remote, exposed })),
+            },
+            Header::Data { receive, offset, len } => {
+                self.ask_for_more(receive);
+                return self.on_body(from, Body { target: Target::Receive(receive), offset, end: offset + len }, frame);
+            }
+            Header::Push { send, receive, offset, len, last } => {
+                self.push(from, send, receive, offset..offset + len, last)
+            }
+            Header::Expose { send, receive, offset, len } => self.expose_later(send, receive, offset, len),
+            Header::Exposed { receive, offset, len, remote } => self.fetch_later(receive, offset, len, remote),
+            Header::Fetched { send, offset } => self.release_part(send, offset),
+            Header::Done { send } => self.settle(send, 1),
+            Header::Withdraw { envelope, sequence, send } => self.on_withdraw(from, envelope, sequence, send),
+            Header::Withdrawn { send, cancelled } => self.on_withdrawn(send, cancelled),
+            Header::Throttle { on } => (self.peers[from].throttled, self.peers[from].direct_below) = (on, 0),
+        }
+        Flow::Continue
+    }
+
+    #[inline(never)]
+    fn on_body(&mut self, from: Peer, body: Body, data: &[u8]) -> Flow {
+        match body.target {
+            Target::Receive(receive) => self.requests[receive].payload.write(body.offset, data),
+            Target::Arrival(number) => match &mut self.arrivals[number].content {
+                Content::Stored(bytes) => bytes.extend_from_slice(data),
+                _ => unreachable!("only stored data comes in pieces"),
+            },
+        }
+        self.advance(from, body, data.len())
+    }
+
+    /// Counts `len` more bytes of a body as in place.
+    fn advance(&mut self, from: Peer, body: Body, len: usize) -> Flow {
+        let offset = body.offset + len;
+        assert!(offset <= body.end, "a body is longer than its header said");
+        self.peers[from].body = (offset < body.end).then_some(Body { offset, ..body });
+        let Target::Receive(receive) = body.target else { return Flow::Continue };
+        let is_last = self.requests[receive].pending == len;
+        self.settle(receive, len);
+        if is_last { self.flow() } else { Flow::Continue }
+    }
+}
+
+impl Sink for Protocol {
+    #[inline(always)]
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        if let Some(body) = self.peers[from].body {
+            return self.on_body(from, body, frame);
+        }
+        match wire::read_short(frame) {
+            Some((envelope, data)) => self.on_short(from, envelope, data),
+            None => self.on_header(from, frame),
+        }
+    }
+
+    fn landing(&mut self, from: Peer) -> Option<Span> {
+        let Body { target: Target::Receive(receive), offset, end } = self.peers[from].body? else { return None };
+        let span = self.requests[receive].payload.span().filter(|span| offset < span.len())?;
+        Some(span.part(offset, end.min(span.len()) - offset))
+    }
+
+    fn landed(&mut self, from: Peer, len: usize) {
+        if let Some(body) = self.peers[from].body {
+            self.advance(from, body, len);
+        }
+    }
+
+    /// A token holds a request, and above that which of a receive's reads it is.
+    fn completed(&mut self, token: Token) {
+        let request = Request::from_bits(token.0 as u32);
+        match self.requests[request].role {
+            Role::Matched => self.on_fetched(request, (token.0 >> 32) as u32),
+            _ => self.settle(request, 1),
+        }
+    }
+
+    fn identify(&mut self, process: ProcessId) -> Peer {
+        self.peers.identify(process)
+    }
+}

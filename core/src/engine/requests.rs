@@ -1,0 +1,233 @@
+//! The table of requests.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::task::Waker;
+
+use ferrule_transports::Peer;
+
+use super::bsend::Block;
+use super::payload::Payload;
+use super::registry::Lease;
+use super::rendezvous::Pull;
+use crate::envelope::Envelope;
+use crate::request::{Generalized, Persistent};
+use crate::{Completion, Error, Result, Status, error};
+
+const INDEX_BITS: u32 = 22;
+const ID_BITS: u32 = 26;
+/// Enough free slots that a stale handle stays stale for a thousand requests, few enough to stay in the cache.
+const FIRST_SLOTS: usize = 64;
+const NONE: u32 = u32::MAX;
+
+/// Names a pending operation, in 26 bits: a place in the table, and a generation that exposes most stale copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Request(u32);
+
+impl Request {
+    /// How many requests can exist at once.
+    pub const LIMIT: usize = 1 << INDEX_BITS;
+
+    /// The id as a number below 2^26.
+    #[inline]
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+
+    /// The inverse of [`Request::bits`]. Any number is safe: it is checked when it is used.
+    #[inline]
+    pub fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
+    #[inline(always)]
+    pub(super) fn index(self) -> u32 {
+        self.0 & ((1 << INDEX_BITS) - 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Free,
+    /// Persistent, and not started.
+    Inactive,
+    Active,
+    /// Active, and to be freed when it completes, since nobody will wait for it.
+    Detached,
+    Complete,
+}
+
+/// What an active or complete request is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A send still in the peer's outbox.
+    Queued,
+    /// A send whose header has left, as message number `sequence` to `peer`.
+    Sent,
+    /// A receive waiting for a message that fits `envelope`.
+    Posted,
+    /// A receive that has its message.
+    Matched,
+    /// A message taken by a matched probe: arrival number `sequence`.
+    Probed,
+    /// Anything that cannot be cancelled.
+    Other,
+}
+
+/// What few requests need, kept out of line.
+#[derive(Default)]
+pub(crate) struct Extra {
+    pub(crate) error: Option<Error>,
+    pub(crate) persistent: Option<Box<Persistent>>,
+    pub(crate) generalized: Option<Arc<dyn Generalized>>,
+    /// The send that does the work of this buffered one, while that is queued.
+    pub(super) proxy: Option<Request>,
+    /// Keeps a persistent request's buffer registered.
+    pub(crate) pin: Option<Lease>,
+    /// Registered parts of the payload, by offset.
+    pub(super) leases: Vec<(usize, Lease)>,
+    pub(super) pull: Option<Pull>,
+    pub(super) block: Option<Block>,
+}
+
+pub(crate) struct Slot {
+    id: Request,
+    pub(crate) state: State,
+    pub(crate) role: Role,
+    pub(crate) cancelled: bool,
+    pub(crate) envelope: Envelope,
+    pub(crate) peer: Peer,
+    pub(crate) sequence: u32,
+    next_free: u32,
+    /// What the status reports.
+    pub(crate) bytes: usize,
+    /// What must still happen: bytes to arrive for a receive, events for anything else.
+    pub(crate) pending: usize,
+    pub(crate) payload: Payload,
+    pub(crate) waker: Option<Waker>,
+    pub(crate) extra: Option<Box<Extra>>,
+}
+
+impl Slot {
+    pub(crate) fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn status(&self) -> Status {
+        let status = match self.role {
+            Role::Matched | Role::Other => Status::of(self.envelope, self.bytes),
+            _ => Status::EMPTY,
+        };
+        Status { cancelled: self.cancelled, ..status }
+    }
+
+    /// The outcome of a complete request.
+    pub(crate) fn completion(&self) -> Completion {
+        let extra = self.extra.as_deref();
+        Completion {
+            status: self.status(),
+            error: extra.and_then(|extra| extra.error.clone()),
+            context: self.envelope.context.lane(crate::envelope::Lane::PointToPoint),
+            persists: extra.is_some_and(|extra| extra.persistent.is_some()),
+        }
+    }
+}
+
+/// Slots are reused oldest first.
+pub(crate) struct Requests {
+    slots: Vec<Slot>,
+    first_free: u32,
+    last_free: u32,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self { slots: Vec::new(), first_free: NONE, last_free: NONE }
+    }
+}
+
+impl Requests {
+    /// A new active request with nothing set.
+    #[inline(always)]
+    pub(crate) fn create(&mut self) -> Result<Request> {
+        if self.first_free == NONE {
+            self.grow()?;
+        }
+        let slot = &mut self.slots[self.first_free as usize];
+        self.first_free = slot.next_free;
+        (slot.state, slot.cancelled) = (State::Active, false);
+        Ok(slot.id)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<()> {
+        let len = self.slots.len();
+        if len == Request::LIMIT {
+            return Err(error!(NoMem, "{len} requests are pending, which is the limit; complete or free some"));
+        }
+        let last = (len + FIRST_SLOTS - 1) as u32;
+        self.slots.extend((len as u32..=last).map(|index| Slot {
+            id: Request(index),
+            state: State::Free,
+            role: Role::Other,
+            cancelled: false,
+            envelope: Envelope::EMPTY,
+            peer: Peer(0),
+            sequence: 0,
+            next_free: if index == last { NONE } else { index + 1 },
+            bytes: 0,
+            pending: 0,
+            payload: Payload::default(),
+            waker: None,
+            extra: None,
+        }));
+        (self.first_free, self.last_free) = (len as u32, last);
+        Ok(())
+    }
+
+    /// Frees a slot whose `extra` has been taken.
+    #[inline(always)]
+    pub(super) fn release(&mut self, request: Request) {
+        let index = request.index();
+        let slot = &mut self.slots[index as usize];
+        slot.id.0 = (request.0 + (1 << INDEX_BITS)) & ((1 << ID_BITS) - 1);
+        (slot.state, slot.next_free) = (State::Free, NONE);
+        if matches!(slot.payload, Payload::Typed(_)) {
+            slot.payload = Payload::default();
+        }
+        if self.first_free == NONE {
+            self.first_free = index;
+        } else {
+            self.slots[self.last_free as usize].next_free = index;
+        }
+        self.last_free = index;
+    }
+
+    /// The slot of an id from outside, unless that is stale or made up.
+    #[inline(always)]
+    pub(crate) fn get(&mut self, request: Request) -> Option<&mut Slot> {
+        self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.state != State::Free)
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&self, index: u32) -> Request {
+        self.slots[index as usize].id
+    }
+}
+
+impl Index<Request> for Requests {
+    type Output = Slot;
+
+    #[inline(always)]
+    fn index(&self, request: Request) -> &Slot {
+        &self.slots[request.index() as usize]
+    }
+}
+
+impl IndexMut<Request> for Requests {
+    #[inline(always)]
+    fn index_mut(&mut self, request: Request) -> &mut Slot {
+        &mut self.slots[request.index() as usize]
+    }
+}

@@ -1,0 +1,293 @@
+//! Sending. A short message goes straight into the transport; all else waits its turn in the peer's outbox.
+
+use ferrule_transports::{Access, Bulk, Peer, Token, Transport};
+
+use super::links::{Route, on_route};
+use super::payload::pack_whole;
+use super::requests::Role;
+use super::wire::{self, Header, SHORT};
+use super::{Engine, Protocol};
+use crate::envelope::Envelope;
+use crate::{Buffer, Request};
+
+/// Bytes sent between polls, with each message counted as [`MESSAGE_COST`] more.
+const POLL_INTERVAL: isize = 256 << 10;
+const MESSAGE_COST: usize = 256;
+/// A long message is cut into bodies of this size, so that other frames can pass between them.
+const SEGMENT: usize = 1 << 20;
+/// Up to here a copy into the transport's slot costs less than a second gather entry.
+pub(super) const GATHER_ABOVE: usize = 512;
+
+/// Where a message goes, and its envelope as the receiver knows it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Address {
+    pub(crate) peer: Peer,
+    pub(crate) envelope: Envelope,
+}
+
+pub(super) enum Outgoing {
+    Control(Header),
+    /// A message whose protocol is chosen when its turn comes. It goes eagerly up to the route's limit, or up to
+    /// `eager_up_to` if that is more.
+    Message {
+        send: Request,
+        synchronous: bool,
+        eager_up_to: usize,
+    },
+    /// The part `offset..end` of a request's payload, after `head` unless that has left. It is one event of the request.
+    Body {
+        send: Request,
+        head: Option<Header>,
+        offset: usize,
+        end: usize,
+    },
+    /// A part that was asked for, yet to be cut into bodies. It too is one event.
+    Data {
+        send: Request,
+        receive: Request,
+        offset: usize,
+        end: usize,
+    },
+}
+
+impl Protocol {
+    pub(super) fn enqueue(&mut self, peer: Peer, item: Outgoing) {
+        let state = &mut self.peers[peer];
+        if state.outbox.is_empty() && !self.backlog.contains(&peer) {
+            self.backlog.push(peer);
+        }
+        state.outbox.push_back(item);
+        state.direct_below = 0;
+        self.untidy = true;
+        self.epoch += 1;
+    }
+
+    pub(super) fn tell(&mut self, peer: Peer, header: Header) {
+        self.enqueue(peer, Outgoing::Control(header));
+    }
+}
+
+impl Engine {
+    /// Sends a short message if nothing stands before it and there is room.
+    #[inline(always)]
+    pub(crate) fn send_at_once(&mut self, to: Address, buffer: &Buffer) -> bool {
+        let (state, len) = (&mut self.protocol.peers[to.peer], buffer.len());
+        if len >= state.direct_below {
+            return false;
+        }
+        let fill = |slot: &mut [u8]| {
+            let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
+            pack_whole(buffer, data);
+            wire::write_short(to.envelope, header);
+        };
+        let sent = match (state.route, &mut self.links.shm) {
+            (Some(Route::Shm), Some(shm)) => shm.try_send(to.peer, SHORT + len, fill),
+            _ => self.send_frame_beyond_shm(to.peer, SHORT + len, &mut { fill }),
+        };
+        if sent {
+            self.count_message(to.peer, len);
+        }
+        sent
+    }
+
+    #[inline(never)]
+    fn send_frame_beyond_shm(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        let route = self.route(peer);
+        let sent = self.send_frame(route, peer, len, fill);
+        self.summon_if_held_back();
+        sent
+    }
+
+    fn send_frame(&mut self, route: Route, peer: Peer, wanted: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        on_route!(self.links, route, transport => transport.try_send(peer, wanted, fill))
+    }
+
+    #[inline(always)]
+    fn count_message(&mut self, peer: Peer, len: usize) {
+        let state = &mut self.protocol.peers[peer];
+        state.messages_sent += 1;
+        state.bytes_sent += len as u64;
+        self.until_poll -= (len + MESSAGE_COST) as isize;
+    }
+
+    /// Ends every call that sends.
+    #[inline(always)]
+    pub(crate) fn poll_if_due(&mut self) {
+        if self.until_poll < 0 {
+            self.poll_now();
+        }
+    }
+
+    #[cold]
+    fn poll_now(&mut self) {
+        self.until_poll = POLL_INTERVAL;
+        self.progress();
+    }
+
+    /// Starts `request` as a send.
+    #[inline(always)]
+    pub(crate) fn send(&mut self, request: Request, to: Address, buffer: &Buffer, synchronous: bool) {
+        if !synchronous && self.send_at_once(to, buffer) {
+            self.protocol.mark_sent(request, to);
+        } else {
+            self.queue_send(request, to, buffer, synchronous, 0);
+        }
+        self.poll_if_due();
+    }
+
+    #[inline(never)]
+    pub(crate) fn queue_send(
+        &mut self,
+        send: Request,
+        to: Address,
+        buffer: &Buffer,
+        synchronous: bool,
+        eager_up_to: usize,
+    ) {
+        let slot = &mut self.protocol.requests[send];
+        (slot.role, slot.peer, slot.envelope, slot.pending) = (Role::Queued, to.peer, to.envelope, 1);
+        slot.payload = buffer.into();
+        self.protocol.enqueue(to.peer, Outgoing::Message { send, synchronous, eager_up_to });
+        self.flush();
+    }
+
+    /// Sends from the front of a peer's outbox until it is empty or the transport is full. True if anything left.
+    pub(super) fn drain_outbox(&mut self, peer: Peer) -> bool {
+        let (route, mut moved) = (self.route(peer), false);
+        while let Some(item) = self.protocol.peers[peer].outbox.pop_front() {
+            let unfinished = match item {
+                Outgoing::Control(header) => {
+                    let encoded = header.encode();
+                    let bytes = encoded.as_bytes();
+                    let sent = self.send_frame(route, peer, bytes.len(), &mut |slot| slot.copy_from_slice(bytes));
+                    moved |= sent;
+                    if sent { None } else { Some(item) }
+                }
+                Outgoing::Message { send, synchronous, eager_up_to } => {
+                    let first = self.begin_message(route, send, synchronous, eager_up_to);
+                    self.protocol.peers[peer].outbox.push_front(first);
+                    None
+                }
+                Outgoing::Data { send, receive, offset, end } => {
+                    let len = SEGMENT.min(end - offset);
+                    let (outbox, head) = (&mut self.protocol.peers[peer].outbox, Header::Data { receive, offset, len });
+                    outbox.push_front(Outgoing::Body { send, head: Some(head), offset, end: offset + len });
+                    if offset + len < end {
+                        // Only control frames may overtake it, so that long messages finish in the order asked for.
+                        let controls = outbox.iter().skip(1).take_while(|item| matches!(item, Outgoing::Control(_)));
+                        outbox
+                            .insert(1 + controls.count(), Outgoing::Data { send, receive, offset: offset + len, end });
+                        self.protocol.requests[send].pending += 1;
+                    }
+                    None
+                }
+                Outgoing::Body { send, mut head, mut offset, end } => {
+                    let before = (head.is_some(), offset);
+                    let sent = self.send_body(route, peer, send, &mut head, &mut offset, end);
+                    moved |= sent || before != (head.is_some(), offset);
+                    (!sent).then_some(Outgoing::Body { send, head, offset, end })
+                }
+            };
+            if let Some(item) = unfinished {
+                self.protocol.peers[peer].outbox.push_front(item);
+                return moved;
+            }
+        }
+        let state = &mut self.protocol.peers[peer];
+        state.direct_below = if state.throttled { 0 } else { self.links.whole_frame(route) - SHORT + 1 };
+        moved
+    }
+
+    fn begin_message(&mut self, route: Route, send: Request, synchronous: bool, eager_up_to: usize) -> Outgoing {
+        let slot = &mut self.protocol.requests[send];
+        let (peer, envelope, len) = (slot.peer, slot.envelope, slot.payload.len());
+        let state = &self.protocol.peers[peer];
+        let sequence = state.messages_sent as u32;
+        (slot.role, slot.sequence) = (Role::Sent, sequence);
+        let eager = len <= self.links.profile(route).eager_limit.max(eager_up_to) && !state.throttled;
+        slot.pending += usize::from(eager && synchronous);
+        self.count_message(peer, len);
+        self.protocol.note_departure(send, sequence);
+        if !eager {
+            return Outgoing::Control(self.offer(route, send));
+        }
+        let head = Header::Eager { envelope, len, send: synchronous.then_some(send) };
+        Outgoing::Body { send, head: Some(head), offset: 0, end: len }
+    }
+
+    /// Sends as much of a body as the transport takes. True when that is all.
+    fn send_body(
+        &mut self,
+        route: Route,
+        peer: Peer,
+        send: Request,
+        head: &mut Option<Header>,
+        offset: &mut usize,
+        end: usize,
+    ) -> bool {
+        let encoded = head.map(Header::encode);
+        let mut prefix = encoded.as_ref().map_or(&[][..], wire::Encoded::as_bytes);
+        if head.is_some()
+            && let Some(sent) = self.send_in_place(route, peer, send, prefix, *offset, end)
+        {
+            return sent;
+        }
+        let payload = &self.protocol.requests[send].payload;
+        while head.is_some() || *offset < end {
+            let wanted = prefix.len() + end - *offset;
+            let fill: &mut dyn FnMut(&mut [u8]) = &mut |slot| {
+                let (header, data) = slot.split_at_mut(prefix.len());
+                header.copy_from_slice(prefix);
+                payload.read(*offset, data);
+                *offset += data.len();
+            };
+            if !on_route!(self.links, route, transport => transport.try_send(peer, wanted, fill)) {
+                return false;
+            }
+            (*head, prefix) = (None, &[]);
+        }
+        self.protocol.settle(send, 1);
+        true
+    }
+
+    /// Sends a body with no copy if it and the route allow that, and says whether there was room.
+    fn send_in_place(
+        &mut self,
+        route: Route,
+        peer: Peer,
+        send: Request,
+        head: &[u8],
+        offset: usize,
+        end: usize,
+    ) -> Option<bool> {
+        let Protocol { requests, registry, .. } = &mut self.protocol;
+        let body = requests[send].payload.span()?.part(offset, end - offset);
+        let (lease, region) = match self.links.profile(route).bulk {
+            Bulk::From(least) if body.len() >= least.max(1) => (None, None),
+            Bulk::Registered if body.len() > GATHER_ABOVE && registry.is_pinned(body, Access::Source) => {
+                Some(registry.lease(&mut self.links, route, body, Access::Source).ok()?).unzip()
+            }
+            _ => return None,
+        };
+        let token = Token(send.bits().into());
+        let sent = on_route!(self.links, route, transport => transport.send_bulk(peer, head, body, region, token));
+        match lease {
+            Some(lease) if sent => requests[send].extra().leases.push((usize::MAX, lease)),
+            Some(lease) => registry.release(lease),
+            None => {}
+        }
+        Some(sent)
+    }
+}
+
+impl Protocol {
+    /// Completes `request` as the send of the message that has just left.
+    #[inline(always)]
+    pub(super) fn mark_sent(&mut self, request: Request, to: Address) {
+        let sequence = (self.peers[to.peer].messages_sent - 1) as u32;
+        let slot = &mut self.requests[request];
+        (slot.role, slot.peer, slot.envelope, slot.sequence, slot.pending) =
+            (Role::Sent, to.peer, to.envelope, sequence, 0);
+        self.complete(request);
+    }
+}

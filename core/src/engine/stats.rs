@@ -1,0 +1,44 @@
+//! Counts of what each transport has carried.
+
+use ferrule_transports::{Kind, Transport};
+
+use super::Engine;
+use super::links::{Route, on_route};
+
+/// What this process has sent by one transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    /// The transport.
+    pub transport: Kind,
+    /// Messages sent, those of collectives included.
+    pub messages: u64,
+    /// Their bytes of data.
+    pub bytes: u64,
+    /// Further counts, by name.
+    pub counters: Vec<(&'static str, u64)>,
+}
+
+impl Engine {
+    /// One entry for each open transport but that of a process to itself.
+    pub(crate) fn traffic(&mut self) -> Vec<Traffic> {
+        let networks = (0..self.links.networks.len() as u8).map(Route::Network);
+        let routes = self.links.shm.is_some().then_some(Route::Shm).into_iter().chain(networks);
+        routes.map(|route| self.traffic_on(route)).collect()
+    }
+
+    fn traffic_on(&mut self, route: Route) -> Traffic {
+        let peers = || self.protocol.peers.iter().map(|(_, state)| state).filter(|state| state.route == Some(route));
+        let mut counters = on_route!(self.links, route, transport => transport.counters());
+        if self.links.remote_memory(route).is_some() {
+            let registry = &self.protocol.registry;
+            counters
+                .extend([("buffers registered", registry.registered), ("buffers deregistered", registry.deregistered)]);
+        }
+        Traffic {
+            transport: self.links.kind(route),
+            messages: peers().map(|state| state.messages_sent).sum(),
+            bytes: peers().map(|state| state.bytes_sent).sum(),
+            counters,
+        }
+    }
+}

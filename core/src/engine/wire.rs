@@ -1,0 +1,183 @@
+//! The headers that start each frame, as little-endian words.
+//!
+//! A header that announces a body is followed by it: first in the rest of its own frame, then in frames with no
+//! header at all, until the body is whole.
+
+use ferrule_transports::{MIN_SLOT, RemoteAddress};
+
+use crate::envelope::Envelope;
+use crate::{Context, Request};
+
+/// The header of a message that is whole in one frame. With the ring's own word, 40 bytes of data fit in a cache line.
+pub(super) const SHORT: usize = 16;
+const SHORT_KIND: u32 = 0;
+
+#[inline(always)]
+pub(super) fn write_short(envelope: Envelope, header: &mut [u8; SHORT]) {
+    let words = [SHORT_KIND, envelope.context.0, envelope.source, envelope.tag];
+    header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+}
+
+/// The envelope and data of a frame that holds a short message.
+#[inline(always)]
+pub(super) fn read_short(frame: &[u8]) -> Option<(Envelope, &[u8])> {
+    let (header, data) = frame.split_first_chunk::<SHORT>()?;
+    let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
+    (word(0) == SHORT_KIND).then(|| (Envelope { context: Context(word(1)), source: word(2), tag: word(3) }, data))
+}
+
+/// An encoded header.
+pub(super) struct Encoded {
+    bytes: [u8; MIN_SLOT],
+    len: usize,
+}
+
+impl Encoded {
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+}
+
+trait Field: Sized {
+    fn write(self, to: &mut Encoded);
+    fn read(from: &mut &[u8]) -> Option<Self>;
+}
+
+macro_rules! integer_fields {
+    ($($integer:ty),+) => {$(
+        impl Field for $integer {
+            fn write(self, to: &mut Encoded) {
+                to.put(&self.to_le_bytes());
+            }
+
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                let (bytes, rest) = from.split_first_chunk()?;
+                *from = rest;
+                Some(Self::from_le_bytes(*bytes))
+            }
+        }
+    )+};
+}
+
+integer_fields!(u32, u64, usize);
+
+/// Fields that travel as other fields.
+macro_rules! fields {
+    ($($type:ty: |$value:ident| ($($part:expr),+) => |$($name:ident),+| $rebuild:expr;)+) => {$(
+        impl Field for $type {
+            fn write(self, to: &mut Encoded) {
+                let $value = self;
+                $($part.write(to);)+
+            }
+
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                $(let $name = Field::read(from)?;)+
+                Some($rebuild)
+            }
+        }
+    )+};
+}
+
+fields! {
+    bool: |flag| (u32::from(flag)) => |word| u32::ne(&word, &0);
+    Request: |request| (request.bits()) => |bits| Request::from_bits(bits);
+    Envelope: |it| (it.context.0, it.source, it.tag) => |id, source, tag| Envelope { context: Context(id), source, tag };
+    RemoteAddress: |it| (it.address, it.key) => |address, key| RemoteAddress { address, key };
+}
+
+impl<T: Field> Field for Option<T> {
+    fn write(self, to: &mut Encoded) {
+        self.is_some().write(to);
+        if let Some(value) = self {
+            value.write(to);
+        }
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        if bool::read(from)? { T::read(from).map(Some) } else { Some(None) }
+    }
+}
+
+macro_rules! headers {
+    ($($(#[$doc:meta])+ $kind:literal $name:ident { $($field:ident: $type:ty),* })+) => {
+        /// Every header but that of a short message. `send` and `receive` name a request of the side that has one.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Header {
+            $($(#[$doc])+ $name { $($field: $type),* },)+
+        }
+
+        impl Header {
+            pub(super) fn encode(self) -> Encoded {
+                let mut encoded = Encoded { bytes: [0; MIN_SLOT], len: 0 };
+                match self {
+                    $(Self::$name { $($field),* } => {
+                        u32::write($kind, &mut encoded);
+                        $($field.write(&mut encoded);)*
+                    })+
+                }
+                encoded
+            }
+
+            /// Takes a header off the front of a frame.
+            pub(super) fn decode(frame: &mut &[u8]) -> Option<Self> {
+                match u32::read(frame)? {
+                    $($kind => Some(Self::$name { $($field: Field::read(frame)?),* }),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+headers! {
+    /// A message, with its data as the body. A synchronous `send` wants `Done` once it is matched.
+    1 Eager { envelope: Envelope, len: usize, send: Option<Request> }
+    /// A message whose data waits to be asked for. Its first `exposed` bytes can be read at `remote`.
+    2 Offer { envelope: Envelope, len: usize, send: Request, remote: Option<RemoteAddress>, exposed: usize }
+    /// Asks for part of an offered message as `Data`. No `Done` follows the `last` such request.
+    3 Push { send: Request, receive: Request, offset: usize, len: usize, last: bool }
+    /// Asks for part of an offered message to be `Exposed`, or failing that pushed.
+    4 Expose { send: Request, receive: Request, offset: usize, len: usize }
+    /// Part of an offered message, as the body.
+    5 Data { receive: Request, offset: usize, len: usize }
+    /// Part of an offered message can be read at `remote`.
+    6 Exposed { receive: Request, offset: usize, len: usize, remote: RemoteAddress }
+    /// The part exposed at `offset` is no longer needed.
+    7 Fetched { send: Request, offset: usize }
+    /// The receiver needs nothing more of this send.
+    8 Done { send: Request }
+    /// Cancels the message numbered `sequence` between these two processes, unless it is matched.
+    9 Withdraw { envelope: Envelope, sequence: u32, send: Request }
+    /// The answer to `Withdraw`.
+    10 Withdrawn { send: Request, cancelled: bool }
+    /// While `on`, the receiver has no room for unexpected data, and wants offers only.
+    11 Throttle { on: bool }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_comes_back_and_a_cut_one_is_refused() {
+        let header = Header::Offer {
+            envelope: Envelope { context: Context(8), source: 3, tag: 9 },
+            len: 5 << 32,
+            send: Request::from_bits(77),
+            remote: Some(RemoteAddress { address: u64::MAX - 1, key: 6 }),
+            exposed: 4096,
+        };
+        let frame = [header.encode().as_bytes(), b"body"].concat();
+        let mut rest = &frame[..];
+        assert_eq!((Header::decode(&mut rest), rest), (Some(header), &b"body"[..]));
+        assert_eq!(read_short(&frame), None);
+        for len in 0..frame.len() - 4 {
+            assert_eq!(Header::decode(&mut &frame[..len]), None);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Progress without the program: a thread, started on first need, that drives the engine while the program computes.
+//!
+//! It runs no task and no callback, so the program's code only ever runs on the program's threads.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use ferrule_transports::Sleep;
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::sleep::Alarm;
+use super::{Inner, Runtime};
+
+/// Two ticks bound how long a transport holds a frame back.
+const TICK: Duration = Duration::from_micros(300);
+/// Ticks without work after which it stops ticking, and ticks between looks while the program itself is polling.
+const PATIENCE: u32 = 32;
+/// Between looks at work that is not urgent, while the program itself is polling.
+const GLANCE: Duration = Duration::from_millis(2);
+/// The longest sleep on the transports, which the program's thread may disarm.
+const WATCH: Duration = Duration::from_millis(10);
+/// Polls in one visit, which keeps the program out meanwhile.
+const POLLS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    Off,
+    /// Buffered sends or windows need answers.
+    Watching,
+    /// A transport holds frames back.
+    Ticking,
+}
+
+/// The engine's handle on the thread.
+pub(crate) struct Helper {
+    runtime: Weak<Inner>,
+    duty: Duty,
+    thread: Option<(JoinHandle<()>, Arc<Alarm>)>,
+}
+
+impl Helper {
+    /// With a dangling `runtime`, no thread is ever started.
+    pub(super) fn new(runtime: Weak<Inner>) -> Self {
+        Self { runtime, duty: Duty::Off, thread: None }
+    }
+
+    #[inline]
+    pub(crate) fn is_ticking(&self) -> bool {
+        self.duty == Duty::Ticking
+    }
+
+    pub(crate) fn summon(&mut self) {
+        if self.duty == Duty::Off {
+            self.call(Duty::Watching);
+        }
+    }
+
+    pub(crate) fn summon_to_tick(&mut self) {
+        self.call(Duty::Ticking);
+    }
+
+    #[cold]
+    fn call(&mut self, duty: Duty) {
+        self.duty = duty;
+        if let Some((_, alarm)) = &self.thread {
+            return alarm.ring();
+        }
+        let Some(runtime) = self.runtime.upgrade().map(Runtime) else { return };
+        let process = Arc::clone(&runtime.0.process);
+        let alarm = Arc::new(Alarm::new().unwrap_or_else(|error| process.fatal(error)));
+        // The thread inherits this mask, so the program's signals go to the program's threads.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        let theirs = Arc::clone(&alarm);
+        let thread = std::thread::Builder::new().name("ferrule".into()).spawn(move || serve(&runtime, &theirs));
+        let _ = mask.and_then(|mask| mask.thread_set_mask());
+        let thread =
+            thread.unwrap_or_else(|error| process.fatal(format_args!("cannot start the progress thread: {error}")));
+        self.thread = Some((thread, alarm));
+    }
+}
+
+impl Runtime {
+    pub(super) fn dismiss_helper(&self) {
+        let helper = std::mem::replace(&mut self.lock().helper, Helper::new(Weak::new()));
+        if let Some((thread, alarm)) = helper.thread {
+            alarm.ring();
+            self.0.dormitory.wake_followers();
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(runtime: &Runtime, alarm: &Alarm) {
+    let Inner { locked, pulse, dormitory, .. } = &*runtime.0;
+    let mut idle_ticks = 0;
+    loop {
+        let program_polls = pulse.swap(false, Relaxed);
+        let mut engine = locked.visit();
+        if engine.helper.thread.is_none() {
+            return;
+        }
+        if engine.sleepers.leader.is_some() && !engine.links.holds_back() {
+            // A thread that sleeps in a call is woken by everything that would wake this one.
+            let seen = dormitory.wakeups();
+            engine.helper.duty = Duty::Ticking;
+            drop(engine);
+            dormitory.follow(seen, TICK.max(WATCH * u32::from(locked.is_biased())));
+            alarm.sleep(&[], Some(TICK));
+            continue;
+        }
+        let busy = (0..POLLS).all(|_| engine.progress());
+        idle_ticks = if engine.links.holds_back() { 0 } else { idle_ticks + 1 };
+        let duty = match engine.helper.duty {
+            _ if idle_ticks == 0 => Duty::Ticking,
+            Duty::Ticking if idle_ticks < PATIENCE => Duty::Ticking,
+            _ if engine.has_background_work() => Duty::Watching,
+            _ => Duty::Off,
+        };
+        if std::mem::replace(&mut engine.helper.duty, duty) != duty {
+            idle_ticks = 0;
+        }
+        let watches = duty != Duty::Off && !program_polls && engine.sleepers.leader.is_none();
+        let wakeups = if watches { engine.links.arm(Sleep::Nap).filter(|_| !busy) } else { Some(Vec::new()) };
+        drop(engine);
+        let Some(wakeups) = wakeups else {
+            std::thread::yield_now();
+            continue;
+        };
+        let period = match duty {
+            Duty::Off => None,
+            Duty::Watching => Some(if watches { WATCH } else { GLANCE }),
+            Duty::Ticking => Some(TICK),
+        };
+        alarm.sleep(&wakeups, period);
+        // A visit interrupts the program, so leave it alone while it does the work itself.
+        for _ in 0..if duty == Duty::Ticking { PATIENCE } else { 0 } {
+            if !pulse.swap(false, Relaxed) {
+                break;
+            }
+            alarm.sleep(&[], period);
+        }
+    }
+}

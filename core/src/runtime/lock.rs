@@ -1,0 +1,181 @@
+//! A lock that costs its usual holder no atomic instruction.
+//!
+//! It is biased to the thread that made it, which only raises a flag and checks that the bias stands. Anyone else takes
+//! a mutex, revokes the bias, and has the kernel run a fence on the owner's core (`membarrier`). The helper thread
+//! hands the bias back when it leaves. Once a second thread of the program comes, it is a plain mutex for good. So every
+//! thread level is always supported, and only programs that really call from several threads pay.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const NOBODY: usize = 0;
+
+/// A value that must be told when a thread other than the owner may have changed it.
+pub(crate) trait Shared {
+    fn before_unlock(&mut self);
+}
+
+pub(crate) struct BiasedLock<T> {
+    owner: AtomicUsize,
+    /// Written by the owner alone.
+    owner_inside: AtomicBool,
+    mutex: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the lock hands the value to one thread at a time.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+
+/// A number that no other live thread has.
+#[inline(always)]
+fn this_thread() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI keeps the thread control block's own address in its first word.
+    unsafe {
+        let address;
+        std::arch::asm!("mov {}, fs:0", out(reg) address, options(nostack, pure, readonly, preserves_flags));
+        address
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::pthread_self() as usize
+    }
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+impl<T: Shared> BiasedLock<T> {
+    /// Where the kernel denies `membarrier`, the lock starts as a plain mutex.
+    pub(crate) fn new(value: T) -> Self {
+        let owner = if membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) { this_thread() } else { NOBODY };
+        Self { owner: owner.into(), owner_inside: false.into(), mutex: Mutex::new(()), value: value.into() }
+    }
+
+    /// Whether the calling thread has had the lock to itself so far.
+    #[inline]
+    pub(crate) fn is_biased(&self) -> bool {
+        self.owner.load(Ordering::Relaxed) != NOBODY
+    }
+
+    /// Must not be called by a thread that holds the lock.
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, T> {
+        let me = this_thread();
+        if self.owner.load(Ordering::Relaxed) == me {
+            debug_assert!(!self.owner_inside.load(Ordering::Relaxed), "the lock is not reentrant");
+            self.owner_inside.store(true, Ordering::Relaxed);
+            // A visitor's `membarrier` turns this into the full fence that the store and the load need between them.
+            compiler_fence(Ordering::SeqCst);
+            // Acquire: pairs with a visitor handing the bias back.
+            if self.owner.load(Ordering::Acquire) == me {
+                return Guard { lock: self, contended: None };
+            }
+            self.owner_inside.store(false, Ordering::Release);
+        }
+        Guard { lock: self, contended: Some(self.contend(false)) }
+    }
+
+    /// Locks, and leaves the bias as it was.
+    pub(crate) fn visit(&self) -> Guard<'_, T> {
+        Guard { lock: self, contended: Some(self.contend(true)) }
+    }
+
+    #[cold]
+    fn contend(&self, visiting: bool) -> Contended<'_> {
+        let mutex = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let owner = self.owner.load(Ordering::Relaxed);
+        if owner == NOBODY || owner == this_thread() {
+            return Contended { _mutex: mutex, next_owner: owner };
+        }
+        self.owner.store(NOBODY, Ordering::SeqCst);
+        assert!(membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier was denied after it had worked");
+        // Acquire: pairs with the owner's release of its guard.
+        while self.owner_inside.load(Ordering::Acquire) {
+            std::thread::yield_now();
+        }
+        Contended { _mutex: mutex, next_owner: if visiting { owner } else { NOBODY } }
+    }
+}
+
+struct Contended<'a> {
+    _mutex: MutexGuard<'a, ()>,
+    next_owner: usize,
+}
+
+pub(crate) struct Guard<'a, T: Shared> {
+    lock: &'a BiasedLock<T>,
+    contended: Option<Contended<'a>>,
+}
+
+impl<T: Shared> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard proves that this thread alone has the value.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T: Shared> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as above.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T: Shared> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        fn leave<T: Shared>(lock: &BiasedLock<T>, contended: Contended<'_>) {
+            // SAFETY: the mutex is still held, and the guard's borrows have ended.
+            unsafe { &mut *lock.value.get() }.before_unlock();
+            lock.owner.store(contended.next_owner, Ordering::Release);
+        }
+        match self.contended.take() {
+            None => self.lock.owner_inside.store(false, Ordering::Release),
+            Some(contended) => leave(self.lock, contended),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Shared for u64 {
+        fn before_unlock(&mut self) {}
+    }
+
+    fn increment(mut guard: Guard<'_, u64>) {
+        let seen = std::hint::black_box(*guard);
+        *guard = seen + 1;
+    }
+
+    #[test]
+    fn no_update_is_lost_to_a_visitor_or_a_second_thread() {
+        let lock = BiasedLock::new(0u64);
+        let was_biased = lock.is_biased();
+        let mut total = 0;
+        for visiting in [true, false] {
+            std::thread::scope(|scope| {
+                let other = scope
+                    .spawn(|| (0..5_000).for_each(|_| increment(if visiting { lock.visit() } else { lock.lock() })));
+                while !other.is_finished() {
+                    increment(lock.lock());
+                    total += 1;
+                }
+            });
+            total += 5_000;
+            assert_eq!((*lock.lock(), lock.is_biased()), (total, was_biased && visiting));
+        }
+    }
+}

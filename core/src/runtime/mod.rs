@@ -1,0 +1,220 @@
+//! One process's instance of MPI.
+
+pub(crate) mod bytes;
+mod helper;
+mod lock;
+mod process;
+mod sleep;
+mod startup;
+mod strangers;
+pub(crate) mod tasks;
+mod wait;
+
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use ferrule_transports::Peer;
+use ferrule_transports::shm::Node;
+
+pub(crate) use self::helper::Helper;
+use self::lock::{BiasedLock, Guard};
+pub(crate) use self::process::Process;
+pub use self::process::host_name;
+use self::sleep::{Dormitory, Sleepers};
+use self::tasks::Ready;
+use self::wait::Crowding;
+use crate::comm::Contexts;
+use crate::engine::Engine;
+use crate::engine::links::Links;
+use crate::{Attachment, Collective, Comm, Result, Settings, Traffic, error};
+
+/// How long finalize waits for a peer to take the last frames. It has left the same barrier, so it is gone or about to.
+const LINGER: Duration = Duration::from_secs(30);
+
+/// This process's membership of its job, and the engine that carries its messages. Cheap to clone, and safe to use from
+/// any number of threads.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+struct Inner {
+    locked: BiasedLock<Locked>,
+    /// Set by each of the program's polls, and cleared by the helper thread.
+    pulse: AtomicBool,
+    has_network: AtomicBool,
+    crowding: Crowding,
+    ready: Arc<Ready>,
+    dormitory: Arc<Dormitory>,
+    process: Arc<Process>,
+    node: Option<Arc<Node>>,
+    contexts: Contexts,
+    attachment: Attachment,
+}
+
+/// What the lock guards.
+pub(crate) struct Locked {
+    engine: Engine,
+    sleepers: Sleepers,
+}
+
+impl Deref for Locked {
+    type Target = Engine;
+
+    #[inline(always)]
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl DerefMut for Locked {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
+
+impl Runtime {
+    /// Joins the job that the process was started in. Every rank must call it, once.
+    ///
+    /// Returns `MPI_COMM_WORLD` and `MPI_COMM_SELF`, whose [`Comm::runtime`] this is.
+    pub fn start() -> Result<(Comm, Comm)> {
+        let job = ferrule_bootstrap::join().map_err(|error| error!(Other, "{error}"))?;
+        let (settings, warnings) = Settings::from_environment()?;
+        let process = Process::new(job, settings);
+        if process.id.rank == 0 {
+            warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));
+        }
+        let links = startup::connect(&process)?;
+        Self::assemble(process, links, true)
+    }
+
+    /// Like [`Runtime::start`], for a `job` that lives in this process, on a simulated network.
+    #[cfg(feature = "sim")]
+    pub fn simulate(
+        job: Box<dyn ferrule_bootstrap::Job>,
+        settings: Settings,
+        endpoint: ferrule_transports::sim::Endpoint,
+    ) -> Result<(Comm, Comm)> {
+        let links = Links::new(Peer(job.rank()), vec![crate::engine::network::Network::Simulated(Box::new(endpoint))]);
+        Self::assemble(Process::new(job, settings), links, false)
+    }
+
+    fn assemble(process: Process, links: Links, helped: bool) -> Result<(Comm, Comm)> {
+        let (process, dormitory) = (Arc::new(process), Arc::new(Dormitory::new()?));
+        let runtime = Self(Arc::new_cyclic(|inner| Inner {
+            pulse: false.into(),
+            has_network: (!links.networks.is_empty()).into(),
+            node: links.shm.as_ref().map(|shm| Arc::clone(shm.node())),
+            locked: BiasedLock::new(Locked {
+                engine: Engine::new(
+                    Arc::clone(&process),
+                    links,
+                    Helper::new(if helped { inner.clone() } else { Weak::new() }),
+                ),
+                sleepers: Sleepers { dormitory: Arc::clone(&dormitory), leader: None },
+            }),
+            crowding: Crowding::new(),
+            ready: Arc::default(),
+            dormitory,
+            process,
+            contexts: Contexts::default(),
+            attachment: Attachment::default(),
+        }));
+        Ok(Comm::predefined(&runtime))
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, Locked> {
+        self.0.locked.lock()
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.0.process
+    }
+
+    pub(crate) fn me(&self) -> Peer {
+        Peer(self.0.process.id.rank)
+    }
+
+    /// The memory shared with the job's other ranks on this node.
+    pub(crate) fn node(&self) -> Option<&Arc<Node>> {
+        self.0.node.as_ref()
+    }
+
+    /// A number that two peers have in common if they are ranks of this job on one node.
+    pub(crate) fn node_of(&self, peer: Peer) -> u32 {
+        self.0.process.nodes.get(peer.index()).copied().unwrap_or(peer.0)
+    }
+
+    pub(crate) fn contexts(&self) -> &Contexts {
+        &self.0.contexts
+    }
+
+    /// Where the process's own buffer for buffered sends is attached.
+    #[inline]
+    pub fn attachment(&self) -> &Attachment {
+        &self.0.attachment
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.0.process.settings
+    }
+
+    /// `MPI_APPNUM`.
+    pub fn app_number(&self) -> Option<u32> {
+        self.process().job().app_number()
+    }
+
+    /// `MPI_UNIVERSE_SIZE`.
+    pub fn universe_size(&self) -> Option<u32> {
+        self.process().job().universe_size()
+    }
+
+    /// What each transport has carried so far.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.lock().traffic()
+    }
+
+    /// Prints a message on stderr, after this process's rank and host.
+    pub fn say(&self, message: impl std::fmt::Display) {
+        self.process().say(message);
+    }
+
+    /// Ends the whole job with `status`, keeping what this process has printed.
+    pub fn abort(&self, status: i32) -> ! {
+        self.process().abort(status)
+    }
+
+    /// Leaves the job, together with all of `world`. No communication may follow.
+    pub fn finalize(&self, world: &Comm) -> Result<()> {
+        if self.settings().stats {
+            self.print_traffic();
+        }
+        // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
+        world.run(&Collective::Barrier)?;
+        self.dismiss_helper();
+        self.lock().links.close();
+        let start = Instant::now();
+        while self.lock().links.holds_back() && start.elapsed() < LINGER {
+            self.progress();
+        }
+        self.lock().links.networks.clear();
+        self.process().job().finalize().map_err(|error| error!(Other, "{error}"))
+    }
+
+    fn print_traffic(&self) {
+        let (rank, mut lines) = (self.me().0, String::new());
+        for Traffic { transport, messages, bytes, counters } in self.traffic().into_iter().filter(|it| it.messages > 0)
+        {
+            lines += &format!("ferrule: rank {rank} {transport}: {messages} messages, {bytes} bytes sent\n");
+            let counters: Vec<_> = counters.iter().map(|(name, count)| format!("{count} {name}")).collect();
+            if !counters.is_empty() {
+                lines += &format!("ferrule: rank {rank} {transport} counters: {}\n", counters.join(", "));
+            }
+        }
+        let _ = std::io::stderr().write_all(lines.as_bytes());
+    }
+}

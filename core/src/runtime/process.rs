@@ -1,0 +1,72 @@
+//! This process's place in its job, and its voice on stderr.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use ferrule_bootstrap::Job;
+use ferrule_transports::ProcessId;
+
+use crate::Settings;
+
+pub(crate) struct Process {
+    pub(crate) id: ProcessId,
+    /// The node of each rank of the job.
+    pub(crate) nodes: Vec<u32>,
+    pub(crate) settings: Settings,
+    job: Mutex<Box<dyn Job>>,
+    copying: Once,
+}
+
+/// The machine's name, as `MPI_Get_processor_name` gives it.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Process {
+    pub(super) fn new(job: Box<dyn Job>, settings: Settings) -> Self {
+        let id = ProcessId { job: job.id(), rank: job.rank() };
+        Self { id, nodes: job.nodes().to_vec(), settings, job: Mutex::new(job), copying: Once::new() }
+    }
+
+    pub(crate) fn job(&self) -> MutexGuard<'_, Box<dyn Job>> {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn card(&self, rank: u32) -> Vec<u8> {
+        let card = self.job().card(rank);
+        card.unwrap_or_else(|error| self.fatal(format_args!("cannot learn the address of rank {rank}: {error}")))
+    }
+
+    pub(crate) fn describe(&self, other: ProcessId) -> String {
+        format!("rank {}{}", other.rank, if other.job == self.id.job { "" } else { " of another job" })
+    }
+
+    /// Prints a line in one write, so that it stays whole among other ranks' lines.
+    pub(crate) fn say(&self, message: impl Display) {
+        let line = format!("ferrule: rank {} on {}: {message}\n", self.id.rank, host_name());
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+
+    pub(crate) fn warn_of_copying(&self, cause: &impl Display) {
+        self.copying
+            .call_once(|| self.say(format_args!("{cause}\nUntil then, long messages are copied, which is slower.")));
+    }
+
+    pub(crate) fn fatal(&self, message: impl Display) -> ! {
+        self.say(message);
+        self.abort(1)
+    }
+
+    pub(crate) fn abort(&self, status: i32) -> ! {
+        // SAFETY: a null stream means all of them. What the program has printed must not die with it.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        let _ = std::io::stdout().flush();
+        // Another thread may be waiting on the launcher, which then learns of the end from the exit.
+        if let Ok(mut job) = self.job.try_lock() {
+            job.abort(status);
+        }
+        // SAFETY: it has no preconditions. Exit handlers are skipped, since they may call MPI and wait for ever.
+        unsafe { libc::_exit(status) }
+    }
+}

@@ -1,0 +1,55 @@
+//! What a finished operation reports.
+
+use crate::envelope::Envelope;
+use crate::{Context, Error, Result, Source, Tag};
+
+/// The facts of `MPI_Status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Who sent the message.
+    pub source: Source,
+    /// Its tag, or `None` for `MPI_ANY_TAG`.
+    pub tag: Option<Tag>,
+    /// How many bytes of data arrived.
+    pub bytes: usize,
+    /// Whether the operation was cancelled instead.
+    pub cancelled: bool,
+}
+
+impl Status {
+    /// The standard's empty status.
+    pub const EMPTY: Self = Self { source: Source::Any, tag: None, bytes: 0, cancelled: false };
+    /// The status of a receive from `MPI_PROC_NULL`.
+    pub const NULL: Self = Self { source: Source::Null, ..Self::EMPTY };
+
+    #[inline]
+    pub(crate) fn of(envelope: Envelope, bytes: usize) -> Self {
+        Self { source: envelope.source(), tag: envelope.tag(), bytes, cancelled: false }
+    }
+}
+
+/// The outcome of a request. A failed operation has a status too: a truncated receive says who sent the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Completion {
+    /// What happened.
+    pub status: Status,
+    /// Why the operation failed, if it did.
+    pub error: Option<Error>,
+    /// With an error, the [`Comm::context`](crate::Comm::context) of the communicator to raise it on.
+    pub context: Context,
+    /// Whether the request lives on, as a persistent one does.
+    pub persists: bool,
+}
+
+impl Completion {
+    pub(crate) const fn of(status: Status) -> Self {
+        Self { status, error: None, context: Context::SELF, persists: false }
+    }
+
+    /// The status, unless the operation failed.
+    #[inline]
+    pub fn into_result(self) -> Result<Status> {
+        self.error.map_or(Ok(self.status), Err)
+    }
+}

@@ -1,0 +1,181 @@
+//! Each collective against its definition, at sizes on both sides of every change of algorithm.
+
+use ferrule_core::{Blocks, Buffer, Builtin, Collective, Comm, Datatype, Op, Predefined, Rank, Reduction, Root};
+
+use crate::job::{Setup, pattern, typed, words};
+
+/// Runs a check for awkward team sizes, in each layout, with short and long blocks, in place and not.
+fn each_shape(longest: usize, check: impl Fn(&Comm, usize, usize, bool) + Sync) {
+    for (seed, ranks) in [1, 2, 3, 4, 5, 7, 8, 9, 11].into_iter().enumerate() {
+        let mut setup = Setup::new(seed as u64, ranks);
+        setup.network.slot = setup.network.slot.max(4096);
+        setup.run(|world, me| {
+            for (len, in_place) in [(0, false), (1, true), (3, false), (longest, true), (longest + 1, false)] {
+                check(world, me, len, in_place);
+            }
+        });
+    }
+}
+
+/// Blocking for even lengths, and nonblocking for odd ones.
+fn perform(comm: &Comm, len: usize, collective: Collective) {
+    if len.is_multiple_of(2) {
+        comm.run(&collective).unwrap();
+    } else {
+        assert_eq!(comm.runtime().wait(comm.start(collective).unwrap()).unwrap().error, None);
+    }
+}
+
+/// Composes maps `x -> a * x + b`, kept as the two halves of a word. It is associative and does not commute.
+fn compose(first: u64, then: u64) -> u64 {
+    let [a, b, c, d] = [first >> 32, first, then >> 32, then].map(|half| half as u32);
+    u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
+}
+
+fn operand(rank: usize, len: usize) -> Vec<u64> {
+    pattern(2 * rank + 3, len).into_iter().map(|word| word + rank as u64).collect()
+}
+
+fn composed(ranks: std::ops::Range<usize>, len: usize) -> Vec<u64> {
+    let operands = ranks.map(|rank| operand(rank, len));
+    operands.reduce(|all, next| all.iter().zip(next).map(|(&first, then)| compose(first, then)).collect()).unwrap()
+}
+
+/// A composition of `mine` into `result`.
+fn composition(mine: &mut [u64], result: &mut Vec<u64>, in_place: bool) -> Reduction {
+    *result = if in_place { mine.to_vec() } else { vec![0; mine.len()] };
+    let op = Op::user(false, |input, inout, count, _| {
+        let (input, inout) = (input.cast::<u64>(), inout.cast::<u64>());
+        // SAFETY: both hold `count` words.
+        (0..count).for_each(|at| unsafe { *inout.add(at) = compose(*input.add(at), *inout.add(at)) });
+    });
+    Reduction { send: (!in_place).then(|| words(mine)), recv: words(result), op }
+}
+
+#[test]
+fn reductions_combine_in_rank_order() {
+    each_shape(8200, |world, me, len, in_place| {
+        let (size, mut mine, mut result) = (world.size(), operand(me, len), Vec::new());
+        perform(world, len, Collective::Allreduce(composition(&mut mine, &mut result, in_place)));
+        assert!(result == composed(0..size, len));
+        for root in [0, size / 2, size - 1] {
+            let reduction = composition(&mut mine, &mut result, in_place && me == root);
+            perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
+            assert!(result == if me == root { composed(0..size, len) } else { vec![0; len] });
+        }
+        perform(world, len, Collective::Scan(composition(&mut mine, &mut result, in_place)));
+        assert!(result == composed(0..me + 1, len));
+        perform(world, len, Collective::Exscan(composition(&mut mine, &mut result, in_place)));
+        assert!(me == 0 || result == composed(0..me, len));
+
+        let start = |rank: usize| len * rank * rank / (size * size);
+        let counts: Vec<_> = (0..size).map(|rank| start(rank + 1) - start(rank)).collect();
+        perform(world, len, Collective::ReduceScatter(composition(&mut mine, &mut result, in_place), counts.clone()));
+        assert!(result[..counts[me]] == composed(0..size, len)[start(me)..start(me + 1)]);
+        assert!(mine == operand(me, len));
+    });
+}
+
+#[test]
+fn a_sum_has_the_same_bits_at_every_rank_root_and_length() {
+    for (seed, ranks) in [(0, 7), (1, 8), (2, 11)] {
+        let mut setup = Setup::new(seed, ranks);
+        setup.network.slot = 8192;
+        let sums = setup.run(|world, me| {
+            let mut seen = Vec::new();
+            for (len, root) in [1, 9000].into_iter().flat_map(|len| [None, Some(0), Some(5)].map(|root| (len, root))) {
+                let (mut mine, mut sum) = (vec![(-3.3f64).powi(7 * me as i32 % 31); len], vec![0f64; len]);
+                let [send, recv] =
+                    [&mut mine, &mut sum].map(|it| typed(it, len, &Datatype::predefined(Predefined::Double)));
+                let reduction = Reduction { send: Some(send), recv, op: Op::predefined(Builtin::Sum) };
+                let collective = root.map_or(Collective::Allreduce(reduction.clone()), |root| {
+                    Collective::Reduce(reduction, Root::Rank(Rank(root)))
+                });
+                world.run(&collective).unwrap();
+                seen.extend(
+                    sum.iter().map(|sum| sum.to_bits()).filter(|_| root.is_none_or(|root| root as usize == me)),
+                );
+            }
+            seen
+        });
+        assert!(sums.concat().iter().all(|&bits| bits == sums[0][0]));
+    }
+}
+
+#[test]
+fn a_broadcast_reaches_everyone_from_any_root() {
+    each_shape(66_000, |world, me, len, _| {
+        for root in [0, world.size() - 1] {
+            let mut data = pattern(if me == root { 9 } else { 0 }, len);
+            perform(world, len, Collective::Bcast { buffer: words(&mut data), root: Root::Rank(Rank::at(root)) });
+            assert!(data == pattern(9, len));
+        }
+    });
+}
+
+fn regular(all: &mut [u64], len: usize) -> Blocks {
+    Blocks::Regular(words(all).elements(0, len))
+}
+
+#[test]
+fn gathers_and_scatters_put_each_block_in_its_place() {
+    each_shape(7000, |world, me, len, in_place| {
+        let (size, root) = (world.size(), world.size() / 2);
+        let whole: Vec<_> = (0..size).flat_map(|rank| pattern(rank + 1, len)).collect();
+        let (mut mine, mut all) = (pattern(me + 1, len), vec![0; size * len]);
+        let own = |mine: &mut [u64], in_place: bool| (!in_place).then(|| words(mine));
+        let prepare = |all: &mut [u64], in_place: bool| {
+            all.fill(0);
+            all[me * len..][..len].copy_from_slice(&pattern((me + 1) * usize::from(in_place), len));
+            regular(all, len)
+        };
+
+        perform(
+            world,
+            len,
+            Collective::Allgather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place) },
+        );
+        assert!(all == whole);
+        let (in_place, is_root, root) = (in_place && me == root, me == root, Root::Rank(Rank::at(root)));
+        perform(
+            world,
+            len,
+            Collective::Gather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place), root },
+        );
+        assert!(!is_root || all == whole);
+        mine.fill(0);
+        perform(world, len, Collective::Scatter { send: regular(&mut all, len), recv: own(&mut mine, in_place), root });
+        assert!(in_place || mine == pattern(me + 1, len));
+    });
+}
+
+#[test]
+fn an_all_to_all_of_uneven_blocks_transposes_them() {
+    each_shape(700, |world, me, len, in_place| {
+        let block = |from: usize, to: usize| pattern(from * 100 + to, len * ((from + to) % 3));
+        let mut sent: Vec<_> = (0..world.size()).map(|to| block(me, to)).collect();
+        let mut received = sent.clone();
+        let blocks = |all: &mut [Vec<u64>]| Blocks::Irregular(all.iter_mut().map(|block| words(block)).collect());
+        perform(
+            world,
+            len,
+            Collective::Alltoall { send: (!in_place).then(|| blocks(&mut sent)), recv: blocks(&mut received) },
+        );
+        assert!(received.iter().enumerate().all(|(from, received)| *received == block(from, me)));
+    });
+}
+
+#[test]
+fn persistent_collectives_replay_and_may_start_in_any_order() {
+    Setup::new(4, 5).run(|world, me| {
+        let (runtime, mut values) = (world.runtime(), [[0], [0]]);
+        let bcast = |buffer: Buffer| world.init(Collective::Bcast { buffer, root: Root::Rank(Rank(0)) }).unwrap();
+        let requests = values.each_mut().map(|value| bcast(words(value)));
+        for round in 1..4 {
+            values = if me == 0 { [[round], [round * 10]] } else { [[0], [0]] };
+            [me % 2, 1 - me % 2].into_iter().for_each(|which| runtime.start_request(requests[which]).unwrap());
+            assert!(requests.iter().all(|&request| runtime.wait(request).unwrap().persists));
+            assert_eq!(std::hint::black_box(&values), &[[round], [round * 10]]);
+        }
+    });
+}

@@ -1,0 +1,8 @@
+//! The core's protocols and algorithms, on a simulated network that delays, fills up and fails under a seed.
+
+mod bsend;
+mod collectives;
+mod communicators;
+mod job;
+mod p2p;
+mod scale;

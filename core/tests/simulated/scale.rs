@@ -1,0 +1,70 @@
+//! What a rank pays as the job grows. `docs/architecture.md` has the table that this prints.
+
+use ferrule_core::{Builtin, Collective, Op, Rank, Reduction, Root};
+use ferrule_transports::sim::Config;
+
+use crate::job::{Setup, counter, words};
+
+#[global_allocator]
+static ALLOCATOR: heap::Counting = heap::Counting;
+
+mod heap {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    use std::cell::Cell;
+
+    thread_local!(pub(super) static HELD: Cell<isize> = const { Cell::new(0) });
+
+    /// Counts the bytes that each thread holds.
+    pub(super) struct Counting;
+
+    // SAFETY: it only forwards to the system's allocator.
+    unsafe impl GlobalAlloc for Counting {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            HELD.set(HELD.get() + layout.size() as isize);
+            // SAFETY: the caller's promise.
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+            HELD.set(HELD.get() - layout.size() as isize);
+            // SAFETY: the caller's promise.
+            unsafe { System.dealloc(memory, layout) }
+        }
+    }
+}
+
+/// The most that any rank has of connections, rounds and heap bytes after one collective on a new job.
+fn cost(ranks: u32, which: &str) -> [u64; 3] {
+    let nodes = (0..ranks).map(|rank| rank / ranks.isqrt()).collect();
+    let costs = Setup { nodes, network: Config::default(), ..Setup::new(0, 0) }.run(|world, me| {
+        let (mut mine, mut result, root) = ([me as u64], [me as u64], Root::Rank(Rank(1)));
+        let sum =
+            Reduction { send: Some(words(&mut mine)), recv: words(&mut result), op: Op::predefined(Builtin::Sum) };
+        let total = u64::from(ranks * (ranks - 1) / 2);
+        let (collective, expected) = match which {
+            "start-up" => (None, me as u64),
+            "barrier" => (Some(Collective::Barrier), me as u64),
+            "broadcast" => (Some(Collective::Bcast { buffer: sum.recv, root }), 1),
+            "reduce" => (Some(Collective::Reduce(sum, root)), if me == 1 { total } else { me as u64 }),
+            _ => (Some(Collective::Allreduce(sum)), total),
+        };
+        collective.inspect(|collective| world.run(collective).unwrap());
+        assert_eq!(result[0], expected);
+        [counter(world, "connections"), counter(world, "rounds"), heap::HELD.get().max(0) as u64]
+    });
+    std::array::from_fn(|what| costs.iter().map(|cost| cost[what]).max().unwrap())
+}
+
+#[test]
+fn a_rank_s_costs_grow_with_the_logarithm_of_the_job() {
+    /// What the tables of peers and nodes may take for each rank of the job.
+    const TABLE_ENTRY: u64 = 200;
+    for which in ["start-up", "barrier", "broadcast", "reduce", "allreduce"] {
+        for ranks in [16, 64, 256, 1024u32] {
+            let ([connections, rounds, heap], log) = (cost(ranks, which), u64::from(ranks.ilog2()));
+            println!("{which} on {ranks} ranks: {connections} connections, {rounds} rounds, {} KiB", heap >> 10);
+            assert!(connections <= 3 * log && rounds <= 3 * log);
+            assert!(heap <= TABLE_ENTRY * u64::from(ranks) + (4 << 10) * log + (16 << 10));
+        }
+    }
+}
