@@ -1,0 +1,67 @@
+# make               a complete, relocatable installation in build/release
+# make run           the same, then a table of latency and bandwidth between two ranks
+# make test          the linters and every test
+# make conformance   suites written elsewhere; SUITES=, and for MPICH's TESTS=, choose among them
+# make install       copies the installation to PREFIX
+#
+# PROFILE=quick builds in seconds, with debug assertions. FEATURES= leaves out hwloc, verbs and libfabric.
+
+PROFILE ?= release
+STAGE ?= build/$(PROFILE)
+PREFIX ?= /usr/local
+FEATURES ?=
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+VERSION := $(shell sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev libudev-dev libibverbs-dev librdmacm-dev \
+    libfabric-dev
+TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv cmake iproute2
+
+.NOTPARALLEL:
+.PHONY: all run install test conformance clean build-packages test-packages lint test-rust test-loom test-programs
+
+all: libraries commands
+
+include bindings/bindings.mk
+include launcher/launcher.mk
+
+run: build-packages all
+	$(STAGE)/bin/ferrule bench
+
+install: build-packages all
+	mkdir -p '$(DESTDIR)$(PREFIX)'
+	cp -RP --remove-destination $(STAGE)/. '$(DESTDIR)$(PREFIX)/'
+
+clean:
+	rm -rf build $(CARGO_TARGET_DIR)
+
+build-packages:
+	@ci/setup $(BUILD_PACKAGES)
+
+test-packages: build-packages
+	@ci/setup $(TEST_PACKAGES)
+
+test: lint
+test: test-rust
+test: test-loom
+test: test-programs
+
+lint: test-packages
+	ci/lint --features '$(FEATURES)'
+
+test-rust: test-packages
+	$(CARGO) test --workspace --profile quick --features '$(FEATURES)'
+
+test-loom:
+	RUSTFLAGS='--cfg loom' $(CARGO) test --profile quick --target-dir $(CARGO_TARGET_DIR)/loom \
+	    -p ferrule-transports --lib loom
+
+test-programs: test-packages all
+	tests/run-programs $(STAGE)
+
+SUITES ?= netpipe osu mpich
+conformance: test-packages all
+	@failed=; for suite in $(SUITES); do \
+	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed"; false; }

@@ -1,0 +1,348 @@
+//! The agent of a node: it starts ranks, serves them, and sees that nothing of theirs outlives the job.
+
+mod door;
+mod rank;
+pub(crate) mod service;
+mod start;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use ferrule_bootstrap::pmi::Door;
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, setsid};
+
+use self::door::Doorway;
+use self::rank::Rank;
+use self::service::{Service, refusal};
+use self::start::Starter;
+use crate::channel::{Channel, Poll, earliest};
+use crate::wire::{self, Event, Exit, Fault, Launch, Order, Phase, RankId, Stream};
+use crate::{hosts, processes};
+
+/// Past this many bytes unsent to the head, ranks that print have to wait.
+const MAX_BACKLOG: usize = 1 << 20;
+
+/// How long a wrapper has to pass on the status of an MPI program that died.
+const WRAPPER_GRACE: Duration = Duration::from_millis(200);
+
+/// SIGKILL is repeated this often, for processes that were being forked, and then given up for those stuck in the kernel.
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
+const KILL_ATTEMPTS: u32 = 100;
+
+#[derive(Clone, Copy)]
+enum Source {
+    Head,
+    Signals,
+    Door,
+    Connection(RankId),
+    Output(RankId, Stream),
+}
+
+struct Agent {
+    orders: Channel,
+    events: Channel,
+    signals: SignalFd,
+    doorway: Doorway,
+    starter: Starter,
+    service: Service,
+    ranks: BTreeMap<RankId, Rank>,
+    /// Whether the head waits to hear that its input is written.
+    feeding: bool,
+    /// The period of [`Event::Alive`], and when the next is due.
+    pulse: Option<(Duration, Instant)>,
+    ending: Option<Ending>,
+}
+
+/// The next signal for whatever is left of the job.
+struct Ending {
+    at: Instant,
+    signal: Signal,
+    grace: Duration,
+    attempts: u32,
+}
+
+/// Serves a head that is at the other end of standard input and output.
+pub(crate) fn serve_standard_streams() -> u8 {
+    let streams = || Ok((io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?));
+    serve(streams(), true)
+}
+
+/// Serves the head through a pair of descriptors, for orders and for events, and gives an exit status.
+pub(crate) fn serve(link: io::Result<(OwnedFd, OwnedFd)>, remote: bool) -> u8 {
+    match link.and_then(|(orders, events)| Agent::new(orders, events, remote)) {
+        Ok(agent) => {
+            agent.run();
+            0
+        }
+        Err(error) => {
+            eprintln!("mpiexec: cannot start an agent on {}: {error}", hosts::own_name());
+            1
+        }
+    }
+}
+
+impl Agent {
+    fn new(orders: OwnedFd, events: OwnedFd, remote: bool) -> io::Result<Self> {
+        // With a session and a name of its own, the agent survives what is aimed at mpiexec, and can clean up.
+        // It fails only where the remote shell has made a session already.
+        let _ = setsid();
+        prctl::set_name(c"ferrule-agent")?;
+        prctl::set_child_subreaper(true)?;
+        // SAFETY: no handler is installed. Were SIGCHLD ignored, as a parent may leave it, no status could be had.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT]);
+        (handled | Signal::SIGUSR1 | Signal::SIGUSR2).thread_block()?;
+        let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        // SAFETY: this only takes the lowest free descriptor from there on, for good, so that the number which ranks
+        // get their socket under is not given to anything else.
+        unsafe { libc::fcntl(signals.as_raw_fd(), libc::F_DUPFD_CLOEXEC, Door::DESCRIPTOR) };
+
+        let doorway = Doorway::open()?;
+        let mut events = Channel::new(events);
+        events.send(format!("{}{}\n", wire::GREETING, wire::VERSION).as_bytes());
+        Ok(Self {
+            orders: Channel::new(orders),
+            events,
+            signals,
+            starter: Starter::new(remote, doorway.name)?,
+            doorway,
+            service: Service::default(),
+            ranks: BTreeMap::new(),
+            feeding: false,
+            pulse: None,
+            ending: None,
+        })
+    }
+
+    fn run(mut self) {
+        loop {
+            let mut knocked = false;
+            for source in self.wait() {
+                match source {
+                    Source::Head => self.hear_head(),
+                    Source::Signals => self.hear_signals(),
+                    Source::Door => knocked = true,
+                    Source::Connection(id) => self.hear_rank(id),
+                    Source::Output(id, stream) => {
+                        self.service.events.extend(self.ranks.get_mut(&id).and_then(|rank| rank.read(id, stream)))
+                    }
+                }
+            }
+            if knocked {
+                self.open_door();
+            }
+            self.keep_time();
+            if self.ending.is_some() && (!self.reap() || self.ending.as_ref().is_some_and(|e| e.attempts == 0)) {
+                return self.leave();
+            }
+        }
+    }
+
+    /// Sends what there is to send, and waits for something to do.
+    fn wait(&mut self) -> impl Iterator<Item = Source> + use<> {
+        for (id, reply) in self.service.replies.drain(..) {
+            if let Some(connection) = self.ranks.get_mut(&id).and_then(|rank| rank.connection.as_mut()) {
+                connection.send(&reply.to_bytes());
+            }
+        }
+        self.forget_spent_ranks();
+        let mut poll = Poll::new();
+        poll.receive(&self.orders, Source::Head);
+        for (&id, rank) in &mut self.ranks {
+            if let Some(connection) = &mut rank.connection {
+                poll.flush(connection);
+                poll.receive(connection, Source::Connection(id));
+            }
+            if let Some(input) = &mut rank.input {
+                poll.flush(input);
+                if input.backlog() == 0 && std::mem::take(&mut self.feeding) {
+                    self.service.events.push(Event::InputTaken);
+                }
+            }
+        }
+        self.send_events(&mut poll);
+        for (&id, rank) in self.ranks.iter().filter(|_| self.events.backlog() < MAX_BACKLOG) {
+            for (pipe, stream) in rank.output.iter().zip([Stream::Out, Stream::Err]) {
+                pipe.iter().for_each(|pipe| poll.receive(pipe, Source::Output(id, stream)));
+            }
+        }
+        poll.readable(&self.signals, Source::Signals);
+        self.doorway.watch(&mut poll, Source::Door);
+        let timers = [self.pulse.map(|(_, due)| due), self.ending.as_ref().map(|ending| ending.at)];
+        poll.wait(earliest(self.ranks.values().map(|rank| rank.missed).chain(timers)))
+    }
+
+    fn send_events(&mut self, poll: &mut Poll<Source>) {
+        self.service.events.drain(..).for_each(|event| self.events.send(&wire::encode(&event)));
+        poll.flush(&mut self.events);
+    }
+
+    fn forget_spent_ranks(&mut self) {
+        let spent: Vec<_> = self.ranks.iter().filter(|(_, rank)| rank.is_spent()).map(|(&id, _)| id).collect();
+        for id @ RankId { job, .. } in spent {
+            self.ranks.remove(&id);
+            if self.ranks.range(RankId { job, rank: 0 }..=RankId { job, rank: u32::MAX }).next().is_none() {
+                self.service.remove(job);
+            }
+        }
+    }
+
+    fn hear_head(&mut self) {
+        self.orders.receive();
+        loop {
+            match self.orders.next(wire::decode) {
+                Ok(Some(order)) => self.obey(order),
+                Ok(None) if !self.orders.has_ended() => return,
+                _ => return self.end(Duration::ZERO, Signal::SIGKILL, Duration::ZERO),
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let known = |number| Signal::try_from(number).unwrap_or(Signal::SIGKILL);
+        match order {
+            Order::Pulse(period) => self.pulse = Some((period, Instant::now() + period)),
+            Order::Start(launch) => self.start(&launch),
+            Order::Cancel { job } => {
+                self.ranks.iter().filter(|(id, _)| id.job == job).for_each(|(_, rank)| rank.signal(Signal::SIGKILL));
+            }
+            Order::Release { job, pairs } => self.service.release(job, pairs),
+            Order::Answer { to, answer } => self.service.answer(to, answer),
+            Order::Input(bytes) => match self.ranks.get_mut(&RankId { job: 0, rank: 0 }) {
+                Some(Rank { input: Some(input), .. }) if !bytes.is_empty() => {
+                    input.send(&bytes);
+                    self.feeding = true;
+                }
+                Some(rank) => rank.input = None,
+                None => {}
+            },
+            Order::Signal(number) => self.ranks.values().for_each(|rank| rank.signal(known(number))),
+            Order::End { delay, signal, grace } => self.end(delay, known(signal), grace),
+        }
+    }
+
+    fn start(&mut self, launch: &Launch) {
+        self.service.add(launch);
+        let outcome = launch.ranks.iter().enumerate().try_for_each(|(index, &(rank, _))| {
+            let started = match launch.programs.is_empty() {
+                true => Rank::new(None, Channel::new(io::stdin().as_fd().try_clone_to_owned().expect("stdin is open"))),
+                false => self.starter.start(launch, index)?,
+            };
+            self.ranks.insert(RankId { job: launch.job, rank }, started);
+            Ok(())
+        });
+        self.service.events.push(Event::Started { job: launch.job, outcome });
+    }
+
+    fn open_door(&mut self) {
+        for mut visitor in self.doorway.visitors(self.ranks.len() + 16) {
+            let Some((&id, rank)) = self.ranks.iter_mut().find(|(_, rank)| rank.key == Some(visitor.key)) else {
+                continue;
+            };
+            if rank.admits(visitor.process) && self.service.phase(id) != Phase::Initialized {
+                rank.admit(visitor.process, visitor.connection);
+                self.hear_rank(id);
+            } else {
+                visitor.connection.send(&refusal("response_to_init", "this rank is taken").to_bytes());
+                visitor.connection.flush();
+                rank.turn_away(visitor.connection);
+            }
+        }
+    }
+
+    fn hear_rank(&mut self, id: RankId) {
+        let Some(rank) = self.ranks.get_mut(&id) else { return };
+        if !rank.serve(id, &mut self.service) || rank.exited {
+            return;
+        }
+        match (rank.process, self.service.phase(id)) {
+            (None, _) => self.exited(id, Exit::Status(0)),
+            (Some(_), Phase::Initialized) => rank.missed = Some(Instant::now() + WRAPPER_GRACE),
+            _ => {}
+        }
+    }
+
+    fn hear_signals(&mut self) {
+        while let Ok(Some(received)) = self.signals.read_signal() {
+            if received.ssi_signo != Signal::SIGCHLD as u32 {
+                self.end(Duration::ZERO, Signal::SIGTERM, Duration::from_secs(1));
+            }
+        }
+        self.reap();
+    }
+
+    /// Reports the ranks that have exited, and says whether any process is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            let mut status = 0;
+            // SAFETY: the status is writable. The wrapper in `nix` cannot express death by a real-time signal.
+            let process = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+                process @ 1.. => Some(Pid::from_raw(process)),
+                left => return left == 0,
+            };
+            if let Some((&id, _)) = self.ranks.iter().find(|(_, rank)| rank.process == process && !rank.exited) {
+                let code = Exit::Status(libc::WEXITSTATUS(status) as u8);
+                self.exited(id, if libc::WIFSIGNALED(status) { Exit::Signal(libc::WTERMSIG(status)) } else { code });
+            }
+        }
+    }
+
+    /// Reports an exit, after the rank's last words.
+    fn exited(&mut self, id: RankId, exit: Exit) {
+        let rank = self.ranks.get_mut(&id).expect("the caller has found it");
+        rank.serve(id, &mut self.service);
+        self.service.events.extend([Stream::Out, Stream::Err].into_iter().filter_map(|stream| rank.read(id, stream)));
+        (rank.exited, rank.missed, rank.input) = (true, None, None);
+        self.service.events.push(Event::Exited { rank: id, exit, phase: self.service.phase(id) });
+    }
+
+    fn end(&mut self, delay: Duration, signal: Signal, grace: Duration) {
+        if self.ending.is_none() || signal == Signal::SIGKILL {
+            self.ending = Some(Ending { at: Instant::now() + delay, signal, grace, attempts: KILL_ATTEMPTS });
+        }
+    }
+
+    fn keep_time(&mut self) {
+        let now = Instant::now();
+        if let Some((period, due)) = self.pulse.as_mut().filter(|(_, due)| *due <= now) {
+            *due = now + *period;
+            self.service.events.push(Event::Alive);
+        }
+        for (&id, rank) in &mut self.ranks {
+            if rank.missed.take_if(|at| *at <= now).is_some() {
+                self.service.events.push(Event::Failed { rank: id, fault: Fault::Vanished });
+            }
+        }
+        if let Some(ending) = self.ending.as_mut().filter(|ending| ending.at <= now) {
+            let left = processes::descendants();
+            if left.is_empty() {
+                self.ranks.values().for_each(|rank| rank.signal(ending.signal));
+            }
+            processes::signal(left, ending.signal);
+            let (at, attempts) = (now + ending.grace.max(KILL_INTERVAL), ending.attempts.saturating_sub(1));
+            *ending = Ending { at, signal: Signal::SIGKILL, grace: Duration::ZERO, attempts };
+        }
+    }
+
+    /// Hands the head the last output.
+    fn leave(mut self) {
+        for (&id, rank) in &mut self.ranks {
+            for stream in [Stream::Out, Stream::Err] {
+                self.service.events.extend(std::iter::from_fn(|| rank.read(id, stream)).take(32));
+            }
+        }
+        loop {
+            let mut poll = Poll::new();
+            self.send_events(&mut poll);
+            if self.events.backlog() == 0 {
+                return;
+            }
+            poll.wait(None).for_each(drop);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The launcher's end of PMI-1, without I/O: requests go in; replies and events for the head come out.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, card_key, escape, unescape};
+
+use crate::Result;
+use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
+
+#[derive(Default)]
+pub(crate) struct Service {
+    jobs: HashMap<u32, Job>,
+    pub(crate) replies: Vec<(RankId, Message)>,
+    pub(crate) events: Vec<Event>,
+}
+
+/// This node's part of a job.
+struct Job {
+    name: u64,
+    size: u32,
+    universe: u32,
+    mapping: String,
+    store: HashMap<String, String>,
+    /// Put since the last barrier.
+    fresh: Pairs,
+    members: BTreeMap<u32, Member>,
+    /// How many members are in the barrier.
+    waiting: usize,
+}
+
+#[derive(Default)]
+struct Member {
+    program: u32,
+    phase: Phase,
+    /// How often it has joined. A wrapper may run several programs in turn, and each is a job with its own name.
+    runs: u32,
+    /// The command of the reply that it waits for.
+    awaits: Option<&'static str>,
+    spawn: Spawn,
+}
+
+impl Service {
+    pub(crate) fn add(&mut self, launch: &Launch) {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        let member = |&(rank, program): &(u32, u32)| (rank, Member { program, ..Member::default() });
+        let job = Job {
+            name: launch.name,
+            size: launch.size,
+            universe: launch.universe.unwrap_or_else(|| cores().max(launch.size)),
+            mapping: launch.mapping.clone(),
+            store: launch.pairs.iter().cloned().chain([(MAPPING_KEY.into(), launch.mapping.clone())]).collect(),
+            fresh: Vec::new(),
+            members: launch.ranks.iter().map(member).collect(),
+            waiting: 0,
+        };
+        self.jobs.insert(launch.job, job);
+    }
+
+    pub(crate) fn phase(&self, id: RankId) -> Phase {
+        self.jobs[&id.job].members[&id.rank].phase
+    }
+
+    /// Forgets a job whose ranks here have all gone.
+    pub(crate) fn remove(&mut self, job: u32) {
+        self.jobs.remove(&job);
+    }
+
+    /// Serves a request, or says what is wrong with it.
+    pub(crate) fn serve(&mut self, from: RankId, request: &Message) -> Result<()> {
+        let job = self.jobs.get_mut(&from.job).expect("a rank's job outlives it");
+        let member = job.members.get_mut(&from.rank).expect("only members have connections");
+        let command = request.command();
+        if let Some(reply) = member.awaits.filter(|_| command != "abort") {
+            return Err(format!("it sent {command} while waiting for {reply}"));
+        }
+        let field = |key| request.get(key).ok_or_else(|| format!("its {command} has no {key}"));
+        let service = || field("service").map(unescape);
+        let mut ask = |member: &mut Member, reply, request| {
+            member.awaits = Some(reply);
+            self.events.push(Event::Request { from, request });
+            Ok(())
+        };
+        let reply = match command {
+            "init" if request.get("pmi_version") != Some("1") => {
+                refusal("response_to_init", "only PMI-1 is served").with("pmi_version", 1).with("pmi_subversion", 1)
+            }
+            "init" => {
+                member.phase = Phase::Initialized;
+                member.runs += 1;
+                let welcome = Message::new("response_to_init")
+                    .with("pmi_version", 1)
+                    .with("pmi_subversion", 1)
+                    .with("rc", 0)
+                    .with("job", format_args!("{:x}-{}", job.name, member.runs))
+                    .with("rank", from.rank)
+                    .with("size", job.size)
+                    .with("mapping", &job.mapping)
+                    .with("appnum", member.program)
+                    .with("universe", job.universe);
+                if from.job == 0 { welcome } else { welcome.with("spawned", 1) }
+            }
+            "get_maxes" => {
+                Message::new("maxes").with("kvsname_max", 256).with("keylen_max", 64).with("vallen_max", 1024)
+            }
+            "get_appnum" => Message::new("appnum").with("appnum", member.program),
+            "get_universe_size" => Message::new("universe_size").with("size", job.universe),
+            "get_my_kvsname" => {
+                Message::new("my_kvsname").with("kvsname", format_args!("{:x}-{}", job.name, member.runs))
+            }
+            "put" => {
+                job.fresh.push((field("key")?.into(), field("value")?.into()));
+                Message::new("put_result").with("rc", 0)
+            }
+            "get" => match job.store.get(field("key")?) {
+                Some(value) => Message::new("get_result").with("rc", 0).with("value", value),
+                None => refusal("get_result", &format!("nothing was put as {}", field("key")?)),
+            },
+            "barrier_in" | "exchange" => {
+                if command == "exchange" {
+                    job.fresh.push((card_key(from.rank, 0), field("card")?.into()));
+                }
+                member.awaits = Some(if command == "exchange" { "cards" } else { "barrier_out" });
+                job.waiting += 1;
+                self.events.extend((job.waiting == 1).then_some(Event::Waiting { job: from.job }));
+                if job.waiting == job.members.len() {
+                    self.events.push(Event::Arrived { job: from.job, pairs: std::mem::take(&mut job.fresh) });
+                }
+                return Ok(());
+            }
+            "spawn" => {
+                let Some(Spawn { commands, pairs }) = member.spawn.add(request)? else { return Ok(()) };
+                let commands = commands.into_iter().map(|command| Command {
+                    words: [command.program].into_iter().chain(command.arguments).collect(),
+                    ranks: command.ranks,
+                    info: command.info,
+                });
+                return ask(member, "spawn_result", Request::Spawn { commands: commands.collect(), pairs });
+            }
+            "publish_name" => {
+                let request = Request::Publish { service: service()?, port: field("port")?.into() };
+                return ask(member, "publish_result", request);
+            }
+            "lookup_name" => return ask(member, "lookup_result", Request::Lookup { service: service()? }),
+            "unpublish_name" => return ask(member, "unpublish_result", Request::Unpublish { service: service()? }),
+            "finalize" => {
+                member.phase = Phase::Finalized;
+                Message::new("finalize_ack")
+            }
+            "abort" => {
+                member.phase = Phase::Aborted;
+                let fault = Fault::Aborted(request.number("exitcode").unwrap_or(1));
+                self.events.push(Event::Failed { rank: from, fault });
+                return Ok(());
+            }
+            _ => return Err(format!("{command:.60?} is not a PMI-1.1 request")),
+        };
+        self.replies.push((from, reply));
+        Ok(())
+    }
+
+    /// Ends a barrier.
+    pub(crate) fn release(&mut self, index: u32, pairs: Pairs) {
+        let Some(job) = self.jobs.get_mut(&index) else { return };
+        job.store.extend(pairs);
+        job.waiting = 0;
+        let cards = job.members.keys().filter_map(|&rank| Some((rank, job.store.get(&card_key(rank, 0))?)));
+        let cards = cards.fold(Message::new("cards"), |message, (rank, card)| message.with(rank, card));
+        for (&rank, member) in &mut job.members {
+            let reply = match member.awaits.take_if(|reply| ["cards", "barrier_out"].contains(reply)) {
+                Some("cards") => cards.clone(),
+                Some(reply) => Message::new(reply),
+                None => continue,
+            };
+            self.replies.push((RankId { job: index, rank }, reply));
+        }
+    }
+
+    /// Passes on the head's answer to a request.
+    pub(crate) fn answer(&mut self, to: RankId, answer: Result<Option<String>>) {
+        let member = self.jobs.get_mut(&to.job).and_then(|job| job.members.get_mut(&to.rank));
+        let Some(command) = member.and_then(|member| member.awaits.take()) else { return };
+        let reply = match answer {
+            Ok(Some(port)) => Message::new(command).with("rc", 0).with("port", port),
+            Ok(None) => Message::new(command).with("rc", 0),
+            Err(reason) => refusal(command, &reason),
+        };
+        self.replies.push((to, reply));
+    }
+}
+
+pub(crate) fn refusal(command: &str, reason: &str) -> Message {
+    Message::new(command).with("rc", -1).with("msg", escape(reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn two_ranks() -> Service {
+        let mut service = Service::default();
+        service.add(&Launch { size: 3, ranks: vec![(0, 0), (1, 0)], ..Launch::default() });
+        service
+    }
+
+    fn serve(service: &mut Service, rank: u32, line: &str) -> Result<()> {
+        service.serve(RankId { job: 0, rank }, &Message::parse(format!("{line}\n").as_bytes())?.unwrap().0)
+    }
+
+    #[test]
+    fn an_exchange_gives_the_nodes_cards_and_keeps_the_others() {
+        let mut service = two_ranks();
+        serve(&mut service, 1, "cmd=exchange card=bb").unwrap();
+        assert_eq!(service.events, [Event::Waiting { job: 0 }]);
+        serve(&mut service, 0, "cmd=exchange card=aa").unwrap();
+        let Some(Event::Arrived { mut pairs, .. }) = service.events.pop() else { panic!("the node has not arrived") };
+        assert!(service.replies.is_empty());
+
+        pairs.push((card_key(2, 0), "cc".into()));
+        service.release(0, pairs);
+        serve(&mut service, 0, &format!("cmd=get key={}", card_key(2, 0))).unwrap();
+        let replies: Vec<_> = service.replies.iter().map(|(_, reply)| reply.to_bytes()).collect();
+        assert_eq!(replies.concat(), b"cmd=cards 0=aa 1=bb\ncmd=cards 0=aa 1=bb\ncmd=get_result rc=0 value=cc\n");
+    }
+
+    #[test]
+    fn a_rank_counts_once_in_a_barrier() {
+        let mut service = two_ranks();
+        serve(&mut service, 0, "cmd=barrier_in").unwrap();
+        assert!(serve(&mut service, 0, "cmd=barrier_in").unwrap_err().contains("while waiting"));
+        assert_eq!(service.events, [Event::Waiting { job: 0 }]);
+    }
+}

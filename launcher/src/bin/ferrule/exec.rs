@@ -1,0 +1,51 @@
+//! `ferrule exec`: runs a program on Ferrule's libraries, whatever its RPATH says.
+//!
+//! The loader does not search for a library whose soname it has loaded already, so preloading one for each name that
+//! MPICH's ABI goes by keeps the program's own MPI out of the process altogether.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::IntoRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, io};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+
+use crate::{Result, prefix};
+
+const LIBRARIES: [&str; 3] = ["libmpi.so.12", "libmpifort.so.12", "libmpicxx.so.12"];
+
+pub(crate) fn run(command: &[OsString]) -> Result<ExitCode> {
+    let lib = prefix()?.join("lib");
+    let unreadable = |error: io::Error| format!("cannot read {}: {error}", lib.display());
+    let lib = listable(&lib).map_err(unreadable)?;
+    let aliases = lib.join("ferrule").read_dir().map_err(unreadable)?.flatten().map(|entry| entry.path());
+    let preload = LIBRARIES.iter().map(|name| lib.join(name)).filter(|library| library.exists()).chain(aliases);
+
+    // What the user preloads comes first, since a profiler must see the calls before the library does.
+    let list = |paths: Vec<PathBuf>| env::join_paths(paths).expect("no path has a colon");
+    let error = Command::new(&command[0])
+        .args(&command[1..])
+        .env("LD_PRELOAD", list(paths_in("LD_PRELOAD").into_iter().chain(preload).collect()))
+        .env("LD_LIBRARY_PATH", list([lib].into_iter().chain(paths_in("LD_LIBRARY_PATH")).collect()))
+        .exec();
+    eprintln!("ferrule: cannot run {}: {error}", command[0].display());
+    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }.into())
+}
+
+fn paths_in(variable: &str) -> Vec<PathBuf> {
+    env::var_os(variable).filter(|list| !list.is_empty()).iter().flat_map(env::split_paths).collect()
+}
+
+/// A name for `directory` without the characters at which the loader splits its lists.
+fn listable(directory: &Path) -> io::Result<PathBuf> {
+    if !directory.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;".contains(byte)) {
+        return Ok(directory.into());
+    }
+    let directory = File::open(directory)?;
+    fcntl(&directory, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    Ok(format!("/proc/{}/fd/{}", std::process::id(), directory.into_raw_fd()).into())
+}

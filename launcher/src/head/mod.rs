@@ -1,0 +1,301 @@
+//! The head: the process that the user starts, from the first rank's start to the job's exit status.
+
+mod console;
+mod jobs;
+mod node;
+mod plan;
+mod terminal;
+mod verdict;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, raise};
+use nix::unistd::getppid;
+
+use self::jobs::Job;
+use self::node::{Heard, Node};
+use self::plan::{Plan, Planner};
+use self::terminal::Terminal;
+use self::verdict::{Verdict, signal_status};
+use crate::channel::{CHUNK, Poll, earliest};
+use crate::options::Options;
+use crate::wire::{Order, RankId};
+use crate::{Result, processes};
+
+/// After a failure, how long the other ranks have to explain it or to turn out to be its cause.
+const INQUEST: Duration = Duration::from_millis(100);
+
+/// How long ranks have between SIGTERM and SIGKILL after a failure, and after a signal to `mpiexec`.
+const FAILURE_GRACE: Duration = Duration::from_millis(400);
+const SIGNAL_GRACE: Duration = Duration::from_secs(1);
+
+/// How long the ranks' leftover children, such as a `tee`, have to finish after the last rank.
+const LEFTOVER_DELAY: Duration = Duration::from_millis(500);
+
+/// How long an ending job waits for a silent agent or a stalled reader.
+const FAREWELL: Duration = Duration::from_secs(4);
+
+const DEFAULT_HOST_TIMEOUT: Duration = Duration::from_secs(60);
+const PULSES_PER_TIMEOUT: u32 = 6;
+
+/// The status of timeout(1).
+const TIMEOUT_STATUS: u8 = 124;
+
+const FIRST_RANK: RankId = RankId { job: 0, rank: 0 };
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Running,
+    /// Something has failed, and the ranks will be ended at this time.
+    Failing(Instant),
+    /// The agents have been told to end, and were last heard at this time.
+    Ending(Instant),
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Signals,
+    Input,
+    Node(usize),
+}
+
+struct Head {
+    options: Options,
+    planner: Planner,
+    terminal: Terminal,
+    nodes: Vec<Node>,
+    /// By name in lower case, or `None` for this machine.
+    node_of_host: HashMap<Option<String>, usize>,
+    jobs: Vec<Job>,
+    /// The ranks that have neither exited nor failed, with their nodes.
+    live: BTreeMap<RankId, usize>,
+    /// Published ports, by service.
+    names: HashMap<String, String>,
+    /// Whether rank 0 is on another host, and ready for more input.
+    wants_input: bool,
+    stage: Stage,
+    verdict: Option<Verdict>,
+    /// The first status other than 0 of a rank that had finalized.
+    status: u8,
+    /// When the user's time is up. After that, or an interrupt, output that nobody reads is not waited for.
+    deadline: Option<Instant>,
+    next_pulse: Instant,
+}
+
+/// Runs a job and gives its exit status. An error means that nothing was started.
+pub(crate) fn run(options: Options) -> Result<u8> {
+    let adopter = options.programs.is_empty().then(getppid);
+    let mut planner = Planner::new(&options)?;
+    let plan = if adopter.is_some() { Plan::adopted() } else { planner.plan(&options.programs, &options, true)? };
+    let now = Instant::now();
+    let mut head = Head {
+        terminal: Terminal::new(options.label).map_err(|error| format!("cannot handle signals: {error}"))?,
+        wants_input: plan.hosts[0].is_some(),
+        deadline: options.timeout.map(|timeout| now + timeout),
+        options,
+        planner,
+        nodes: Vec::new(),
+        node_of_host: HashMap::new(),
+        jobs: Vec::new(),
+        live: BTreeMap::new(),
+        names: HashMap::new(),
+        stage: Stage::Running,
+        verdict: None,
+        status: 0,
+        next_pulse: now,
+    };
+    if let Err(reason) = head.launch(plan, None, &Vec::new()) {
+        head.fail(Verdict::outside(1, reason));
+    }
+    while head.nodes.iter().any(|node| !node.closed) {
+        head.step();
+    }
+    // An adopted rank is no agent's child, but it must not wait for spawned ranks that have failed.
+    let stranded = adopter.filter(|&parent| head.live.contains_key(&FIRST_RANK) && getppid() == parent);
+    let status = head.conclude();
+    processes::signal(stranded, Signal::SIGTERM);
+    Ok(status)
+}
+
+impl Head {
+    /// Waits once, and deals with what happened.
+    fn step(&mut self) {
+        let held_until = self.terminal.advance(false);
+        let flushed = self.flush();
+        let mut poll = Poll::new();
+        poll.readable(&self.terminal.signals, Source::Signals);
+        if self.wants_input {
+            poll.readable(&io::stdin(), Source::Input);
+        }
+        // While output is stalled nothing more is taken, so the ranks wait instead of filling memory.
+        for (index, node) in self.nodes.iter_mut().enumerate().filter(|_| flushed) {
+            node.watch(&mut poll, Source::Node(index));
+        }
+        let stage_ends = match self.stage {
+            Stage::Running => self.deadline,
+            Stage::Failing(until) => Some(until),
+            Stage::Ending(heard) => Some(heard + FAREWELL),
+        };
+        let pulse = self.nodes.iter().any(|node| !node.is_local).then_some(self.next_pulse);
+        for source in poll.wait(earliest([held_until, stage_ends, pulse])) {
+            match source {
+                Source::Signals => self.hear_signals(),
+                Source::Input => self.forward_input(),
+                Source::Node(index) => self.hear_node(index),
+            }
+        }
+        self.keep_time();
+    }
+
+    /// Writes the output that is ready, and says whether none is left.
+    fn flush(&mut self) -> bool {
+        match self.terminal.flush(self.deadline) {
+            Ok(true) => {}
+            Ok(false) if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => self.terminal.discard(),
+            Ok(false) => return false,
+            Err(Errno::EPIPE) => self.fail(Verdict::outside(signal_status(libc::SIGPIPE), String::new())),
+            Err(errno) => self.fail(Verdict::outside(1, format!("cannot write the job's output: {}", errno.desc()))),
+        }
+        true
+    }
+
+    fn hear_node(&mut self, index: usize) {
+        if self.nodes[index].closed {
+            return;
+        }
+        let (heard, ended) = self.nodes[index].hear();
+        for heard in heard {
+            match heard {
+                Heard::Event(event) => self.handle(index, event),
+                Heard::Remark(text) => self.terminal.say(&format!("{}: {text}", self.nodes[index].name)),
+            }
+        }
+        match (&mut self.stage, ended) {
+            (Stage::Ending(heard), ended) => (*heard, self.nodes[index].closed) = (Instant::now(), ended.is_some()),
+            (_, Some(reason)) => self.lose(index, &reason),
+            (_, None) => {}
+        }
+    }
+
+    fn lose(&mut self, index: usize, reason: &str) {
+        let node = &mut self.nodes[index];
+        node.abandon();
+        let message = format!("{} {}: {reason}", if node.greeted { "lost" } else { "cannot reach" }, node.name);
+        self.fail(Verdict::outside(1, message));
+    }
+
+    fn hear_signals(&mut self) {
+        while let Ok(Some(received)) = self.terminal.signals.read_signal() {
+            match Signal::try_from(received.ssi_signo as i32).expect("only named signals are asked for") {
+                Signal::SIGTSTP => {
+                    self.order_all(&Order::Signal(libc::SIGSTOP));
+                    raise(Signal::SIGSTOP).expect("a process may stop itself");
+                }
+                signal @ (Signal::SIGCONT | Signal::SIGUSR1 | Signal::SIGUSR2) => {
+                    self.order_all(&Order::Signal(signal as i32));
+                }
+                signal => {
+                    let status = signal_status(signal as i32);
+                    self.verdict.get_or_insert(Verdict::outside(status, format!("ended the job on {signal}")));
+                    self.deadline = Some(Instant::now());
+                    let again = matches!(self.stage, Stage::Ending(_)) && signal == Signal::SIGINT;
+                    self.end(Duration::ZERO, if again { Signal::SIGKILL } else { signal }, SIGNAL_GRACE);
+                }
+            }
+        }
+    }
+
+    fn forward_input(&mut self) {
+        let mut bytes = vec![0; CHUNK];
+        let length = match nix::unistd::read(io::stdin(), &mut bytes) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return,
+            outcome => outcome.unwrap_or(0),
+        };
+        bytes.truncate(length);
+        self.wants_input = false;
+        if let Some(&node) = self.live.get(&FIRST_RANK) {
+            self.nodes[node].order(&Order::Input(bytes));
+        }
+    }
+
+    fn pulse(&self) -> Duration {
+        self.options.host_timeout.unwrap_or(DEFAULT_HOST_TIMEOUT) / PULSES_PER_TIMEOUT
+    }
+
+    fn keep_time(&mut self) {
+        let now = Instant::now();
+        // Silence is counted in pulses, so that time for which the head itself was stopped does not count.
+        if self.next_pulse <= now {
+            self.next_pulse = now + self.pulse();
+            for index in 0..self.nodes.len() {
+                let node = &mut self.nodes[index];
+                node.silence += u32::from(!node.is_local && !node.closed);
+                if node.silence > PULSES_PER_TIMEOUT && !node.closed {
+                    let seconds = self.options.host_timeout.unwrap_or(DEFAULT_HOST_TIMEOUT).as_secs_f64();
+                    self.lose(index, &format!("it has not answered for {seconds} s (see --host-timeout)"));
+                }
+            }
+        }
+        match self.stage {
+            Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
+            Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
+                let seconds = self.options.timeout.unwrap_or_default().as_secs_f64();
+                self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, format!("the time limit of {seconds} s is up")));
+                self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE);
+            }
+            Stage::Failing(until) if until <= now || self.live.is_empty() => {
+                self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);
+            }
+            Stage::Ending(heard) if heard + FAREWELL <= now => {
+                self.nodes.iter_mut().filter(|node| !node.closed).for_each(Node::abandon);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a failure, which ends the job. Once the ranks are being ended, their deaths are no news.
+    fn fail(&mut self, verdict: Verdict) {
+        match self.stage {
+            Stage::Running => self.stage = Stage::Failing(Instant::now() + INQUEST),
+            Stage::Failing(_) => {}
+            Stage::Ending(_) if self.verdict.is_none() => {}
+            Stage::Ending(_) => return,
+        }
+        if self.verdict.as_ref().is_none_or(|earlier| verdict.blame < earlier.blame) {
+            self.verdict = Some(verdict);
+        }
+    }
+
+    fn end(&mut self, delay: Duration, signal: Signal, grace: Duration) {
+        self.order_all(&Order::End { delay, signal: signal as i32, grace });
+        // A host that is still being reached has started nothing yet.
+        self.nodes.iter_mut().filter(|node| !node.is_local && !node.greeted && !node.closed).for_each(Node::abandon);
+        (self.stage, self.wants_input) = (Stage::Ending(Instant::now()), false);
+    }
+
+    fn order_all(&mut self, order: &Order) {
+        self.nodes.iter_mut().filter(|node| !node.closed).for_each(|node| node.order(order));
+    }
+
+    /// Prints the rest of the output and the verdict, and gives the exit status.
+    fn conclude(mut self) -> u8 {
+        self.stage = Stage::Ending(Instant::now());
+        self.terminal.advance(true);
+        self.drain();
+        if let Some(verdict) = self.verdict.as_ref().filter(|verdict| !verdict.message.is_empty()) {
+            self.terminal.say(&verdict.message);
+            self.drain();
+        }
+        self.nodes.into_iter().for_each(Node::finish);
+        self.verdict.map_or(self.status, |verdict| verdict.status)
+    }
+
+    fn drain(&mut self) {
+        while !self.flush() {
+            self.hear_signals();
+        }
+    }
+}

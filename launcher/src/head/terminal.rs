@@ -1,0 +1,108 @@
+//! The user's side of the head: standard output and error, and signals.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::fstat;
+
+use super::console::Console;
+use crate::channel::{Poll, earliest};
+use crate::wire::{RankId, Stream};
+
+pub(super) struct Terminal {
+    consoles: [Console; 2],
+    /// Whether a write to each stream may have to wait for a reader.
+    may_stall: [bool; 2],
+    pub(super) signals: SignalFd,
+}
+
+impl Terminal {
+    pub(super) fn new(label: bool) -> io::Result<Self> {
+        use Signal::*;
+        let mut handled = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT]);
+        // With SIGTTIN blocked, reading the terminal from the background fails instead of stopping the job.
+        (handled | SIGTTIN).thread_block()?;
+        // SAFETY: no handler is installed. This only learns whether nohup has asked for SIGHUP to be ignored.
+        unsafe {
+            if signal(SIGHUP, SigHandler::SigIgn)? == SigHandler::SigIgn {
+                handled.remove(SIGHUP);
+            } else {
+                signal(SIGHUP, SigHandler::SigDfl)?;
+            }
+        }
+        let may_stall =
+            |stream: BorrowedFd| fstat(stream).is_ok_and(|stat| stat.st_mode & libc::S_IFMT != libc::S_IFREG);
+        Ok(Self {
+            consoles: [Console::new(label), Console::new(label)],
+            may_stall: [may_stall(io::stdout().as_fd()), may_stall(io::stderr().as_fd())],
+            signals: SignalFd::with_flags(&handled, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+        })
+    }
+
+    pub(super) fn add(&mut self, from: RankId, stream: Stream, bytes: &[u8]) {
+        self.consoles[stream as usize].add(from, bytes, Instant::now());
+    }
+
+    pub(super) fn release(&mut self, rank: RankId) {
+        self.consoles.iter_mut().for_each(|console| console.release(rank));
+    }
+
+    /// Prints a message of the launcher's own.
+    pub(super) fn say(&mut self, message: &str) {
+        self.consoles[Stream::Err as usize].say(&format!("mpiexec: {message}"));
+    }
+
+    /// Lets go of what is held back by now, or of everything, and says when to call again.
+    pub(super) fn advance(&mut self, everything: bool) -> Option<Instant> {
+        let now = Instant::now();
+        self.consoles.iter_mut().filter(|_| everything).for_each(|console| console.finish(now));
+        earliest(self.consoles.iter_mut().map(|console| console.advance(now)))
+    }
+
+    /// Writes what is ready, and says whether that was all. A stalled reader is waited for until a signal comes or the
+    /// `deadline` passes.
+    pub(super) fn flush(&mut self, deadline: Option<Instant>) -> Result<bool, Errno> {
+        let (out, err) = (io::stdout(), io::stderr());
+        for (index, stream) in [out.as_fd(), err.as_fd()].into_iter().enumerate() {
+            let (ready, mut written) = (&mut self.consoles[index].ready, 0);
+            let outcome = loop {
+                let mut rest = &ready[written..];
+                if rest.is_empty() {
+                    break Ok(true);
+                }
+                if self.may_stall[index] {
+                    let mut poll = Poll::new();
+                    poll.writable(&stream, true);
+                    poll.readable(&self.signals, false);
+                    if poll.wait(deadline).next() != Some(true) {
+                        break Ok(false);
+                    }
+                    // A pipe that is ready takes this much without blocking.
+                    rest = &rest[..rest.len().min(libc::PIPE_BUF)];
+                }
+                match nix::unistd::write(stream, rest) {
+                    Ok(length) => written += length,
+                    Err(Errno::EAGAIN | Errno::EINTR) => {}
+                    Err(errno) => {
+                        written = ready.len();
+                        break Err(errno);
+                    }
+                }
+            };
+            ready.drain(..written);
+            if outcome != Ok(true) {
+                return outcome;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Drops the standard output that its reader has not taken.
+    pub(super) fn discard(&mut self) {
+        self.consoles[Stream::Out as usize].ready.clear();
+    }
+}

@@ -1,0 +1,88 @@
+//! Deals ranks out to hosts.
+
+use std::collections::HashMap;
+
+use super::Host;
+use crate::Result;
+
+/// A list of hosts that fills in order, and starts again when every slot is taken.
+pub(crate) struct Slots {
+    hosts: Vec<Host>,
+    /// Ranks given to each entry.
+    given: Vec<u32>,
+    current: usize,
+    /// Ranks given to the current entry in this turn.
+    turn: u32,
+    /// Whether a turn is one rank, whatever the slots.
+    in_turn: bool,
+}
+
+impl Slots {
+    /// With `each`, every host has that many slots, however often it is listed.
+    pub(crate) fn new(mut hosts: Vec<Host>, each: Option<u32>, in_turn: bool) -> Self {
+        if let Some(slots) = each {
+            let mut seen = HashMap::new();
+            hosts.retain(|host| seen.insert(host.name.to_ascii_lowercase(), ()).is_none());
+            hosts.iter_mut().for_each(|host| host.slots = slots);
+        }
+        Self { given: vec![0; hosts.len()], hosts, current: 0, turn: 0, in_turn }
+    }
+
+    pub(crate) fn total(&self) -> u32 {
+        self.hosts.iter().fold(0, |total, host| total.saturating_add(host.slots))
+    }
+
+    /// The host of the next rank.
+    pub(crate) fn take(&mut self) -> Result<&str> {
+        // Slots that are still free go before any is shared.
+        let found = self.advance(|host, given| given < host.slots) || self.advance(|_, _| true);
+        if !found {
+            return Err(format!("max_slots allows only {} ranks on these hosts", self.given.iter().sum::<u32>()));
+        }
+        self.turn += 1;
+        self.given[self.current] += 1;
+        Ok(&self.hosts[self.current].name)
+    }
+
+    /// Moves to the first entry that may take a rank now and is `wanted`, if there is one.
+    fn advance(&mut self, wanted: impl Fn(&Host, u32) -> bool) -> bool {
+        let found = (0..=self.hosts.len()).find(|&step| {
+            let index = (self.current + step) % self.hosts.len();
+            let (host, given) = (&self.hosts[index], self.given[index]);
+            let has_turn = step > 0 || self.turn < if self.in_turn { 1 } else { host.slots };
+            has_turn && host.max_slots.is_none_or(|max| given < max) && wanted(host, given)
+        });
+        if let Some(step @ 1..) = found {
+            (self.current, self.turn) = ((self.current + step) % self.hosts.len(), 0);
+        }
+        found.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hosts::parse_list;
+
+    fn deal(list: &str, each: Option<u32>, in_turn: bool, ranks: usize) -> Result<String> {
+        let mut slots = Slots::new(parse_list(list)?, each, in_turn);
+        (0..ranks).map(|_| slots.take().map(str::to_owned)).collect()
+    }
+
+    #[test]
+    fn hosts_fill_in_order_and_start_again() {
+        assert_eq!(deal("a:2,b", None, false, 7).unwrap(), "aabaaba");
+        assert_eq!(deal("a,a,b:9", Some(2), false, 6).unwrap(), "aabbaa");
+    }
+
+    #[test]
+    fn in_turn_fills_every_slot_before_sharing_one() {
+        assert_eq!(deal("a,b:3", None, true, 6).unwrap(), "abbbab");
+    }
+
+    #[test]
+    fn max_slots_is_a_limit() {
+        assert_eq!(deal("a max_slots=1,b", None, false, 4).unwrap(), "abbb");
+        assert!(deal("a slots=1 max_slots=2", None, false, 3).unwrap_err().contains("only 2 ranks"));
+    }
+}

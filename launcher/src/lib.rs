@@ -1,0 +1,42 @@
+//! Ferrule's `mpiexec`.
+//!
+//! The *head* is the process that the user starts. It decides where ranks go, prints their output and judges how the
+//! job ended. On each node an *agent* starts the ranks, serves them PMI-1 and ends them. The head forks the agent of
+//! its own node, so that a process is left to clean up even when the head is killed. It reaches the others through
+//! the standard input and output of ssh or srun, so it listens on no port. Each is one thread around `poll`.
+
+mod agent;
+mod channel;
+mod head;
+mod hosts;
+mod options;
+mod processes;
+mod wire;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use options::Invocation;
+
+/// The status for a command line that cannot be obeyed.
+const USAGE_STATUS: u8 = 2;
+
+/// A failure, worded for the user.
+type Result<T> = std::result::Result<T, String>;
+
+/// Does what `mpiexec` does with `arguments`, and gives its exit status.
+///
+/// This takes the process over: it blocks signals and forks, so no other thread may be at work.
+pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
+    let print = |text: &str| std::io::stdout().write_all(text.as_bytes()).is_err().into();
+    let outcome = Invocation::parse(arguments).and_then(|invocation| match invocation {
+        Invocation::Help => Ok(print(include_str!("help.txt"))),
+        Invocation::Version => Ok(print(concat!("mpiexec (Ferrule) ", env!("CARGO_PKG_VERSION"), "\n"))),
+        Invocation::Agent => Ok(agent::serve_standard_streams()),
+        Invocation::Run(options) => head::run(*options),
+    });
+    outcome.unwrap_or_else(|message| {
+        eprintln!("mpiexec: {message}");
+        USAGE_STATUS
+    })
+}

@@ -1,0 +1,258 @@
+//! The command line of `mpiexec`: the standard's, with the spellings that MPICH's and Open MPI's users type.
+//!
+//! Long options with one dash, and programs separated by `:`, are beyond the usual parsers.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::Result;
+use crate::hosts::{self, Host, MAX_RANKS};
+
+/// The argument that makes `mpiexec` a node's agent.
+pub(crate) const AGENT: &str = "--agent";
+
+pub(crate) enum Invocation {
+    Help,
+    Version,
+    Agent,
+    Run(Box<Options>),
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// Empty only when the job is the process that started `mpiexec`.
+    pub(crate) programs: Vec<Program>,
+    pub(crate) environment: Environment,
+    pub(crate) ranks_per_host: Option<u32>,
+    pub(crate) rsh: Option<Vec<String>>,
+    pub(crate) host_timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) label: bool,
+    pub(crate) universe: Option<u32>,
+}
+
+#[derive(Default)]
+pub(crate) struct Program {
+    /// The executable, then its arguments.
+    pub(crate) words: Vec<OsString>,
+    pub(crate) ranks: Option<u32>,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) path: Option<OsString>,
+    pub(crate) environment: Environment,
+}
+
+/// What ranks are to find in their environment.
+#[derive(Default)]
+pub(crate) struct Environment {
+    /// The variables of `mpiexec` that are passed on, if not all.
+    only: Option<Vec<OsString>>,
+    set: Vec<(OsString, OsString)>,
+}
+
+impl Environment {
+    /// The variables of a program that has these options, in a job that has `global`.
+    pub(crate) fn resolve(&self, global: &Self) -> BTreeMap<OsString, OsString> {
+        let only = self.only.as_ref().or(global.only.as_ref());
+        let inherited = std::env::vars_os().filter(|(name, _)| only.is_none_or(|only| only.contains(name)));
+        inherited.chain(global.set.iter().chain(&self.set).cloned()).collect()
+    }
+}
+
+impl Invocation {
+    pub(crate) fn parse(arguments: Vec<OsString>) -> Result<Self> {
+        match &arguments[..] {
+            [only] if only == AGENT => return Ok(Self::Agent),
+            [only] if only == ferrule_bootstrap::pmi::ADOPT => return Ok(Self::Run(Box::default())),
+            _ => {}
+        }
+        let mut words = Words { rest: arguments.into(), option: String::new(), files: 0 };
+        let mut options = Options::default();
+        loop {
+            let mut program = Program::default();
+            while let Some(name) = words.next_option() {
+                match name.as_str() {
+                    "" => break,
+                    "h" | "help" => return Ok(Self::Help),
+                    "V" | "version" => return Ok(Self::Version),
+                    name => apply(name, &mut words, &mut options, &mut program)?,
+                }
+            }
+            program.words.extend(std::iter::from_fn(|| words.rest.pop_front()).take_while(|word| word != ":"));
+            if program.words.is_empty() {
+                return Err("no program to run. Try `mpiexec -n 2 ./program`, or `mpiexec --help`.".into());
+            }
+            options.programs.push(program);
+            if words.rest.is_empty() {
+                return Ok(Self::Run(Box::new(options)));
+            }
+        }
+    }
+}
+
+fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Program) -> Result<()> {
+    let environment = if name.starts_with("env") { &mut program.environment } else { &mut options.environment };
+    match name {
+        "n" | "np" | "c" => program.ranks = Some(words.count()?),
+        "host" | "hosts" | "H" => program.hosts.extend(hosts::parse_list(&words.text()?)?),
+        "f" | "hostfile" | "machinefile" => program.hosts.extend(hosts::read_file(words.value()?.as_ref())?),
+        "wdir" | "wd" => program.directory = Some(words.value()?.into()),
+        "path" => program.path = Some(words.value()?),
+        "env" | "genv" => {
+            let word = words.value()?;
+            environment.set.push(assignment(&word).map_or_else(|| words.value().map(|value| (word, value)), Ok)?);
+        }
+        "x" => {
+            let word = words.value()?;
+            environment.set.extend(assignment(&word).or_else(|| std::env::var_os(&word).map(|value| (word, value))));
+        }
+        "envlist" | "genvlist" => environment.only = Some(words.text()?.split(',').map(Into::into).collect()),
+        "envnone" | "genvnone" => environment.only = Some(Vec::new()),
+        "envall" | "genvall" => environment.only = None,
+        "ppn" | "N" | "npernode" | "perhost" => options.ranks_per_host = Some(words.count()?),
+        "rsh" | "launcher-exec" => {
+            let command = shlex::split(&words.text()?).filter(|command| !command.is_empty());
+            options.rsh =
+                Some(command.ok_or_else(|| format!("{} needs a command, with its quotes closed", words.option))?);
+        }
+        "host-timeout" => options.host_timeout = Some(words.seconds()?),
+        "timeout" => options.timeout = Some(words.seconds()?),
+        "l" | "prepend-rank" | "tag-output" => options.label = true,
+        "usize" => options.universe = Some(words.count()?),
+        "configfile" => words.include()?,
+        // Other launchers need these for what Ferrule does anyway.
+        "oversubscribe" | "allow-run-as-root" | "use-hwthread-cpus" => {}
+        "mca" => eprintln!("mpiexec: ignoring Open MPI's setting {} = {}", words.text()?, words.text()?),
+        _ => return Err(unknown(&words.option, name)),
+    }
+    Ok(())
+}
+
+fn unknown(option: &str, name: &str) -> String {
+    let documented = include_str!("help.txt").split([' ', ',', '\n']).filter(|word| word.starts_with('-'));
+    let distance = |known: &&str| strsim::damerau_levenshtein(known.trim_start_matches('-'), name);
+    match documented.min_by_key(distance).filter(|known| distance(known) <= name.len() / 3) {
+        Some(known) => format!("unknown option {option}. Did you mean {known}?"),
+        None => format!("unknown option {option}. `mpiexec --help` lists the options."),
+    }
+}
+
+/// Splits `NAME=VALUE`.
+fn assignment(word: &OsStr) -> Option<(OsString, OsString)> {
+    let (name, value) = word.as_bytes().split_at(word.as_bytes().iter().position(|&byte| byte == b'=')?);
+    Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+}
+
+/// The words not yet read.
+struct Words {
+    rest: VecDeque<OsString>,
+    /// The option being read, as it was typed.
+    option: String,
+    /// How many configuration files have been read.
+    files: u32,
+}
+
+impl Words {
+    /// The name of the next option, if one comes next. It is empty for `--`.
+    fn next_option(&mut self) -> Option<String> {
+        self.rest.front().filter(|word| word.as_bytes().starts_with(b"-"))?;
+        let mut word = self.rest.pop_front()?;
+        if let Some((name, value)) = assignment(&word) {
+            self.rest.push_front(value);
+            word = name;
+        }
+        self.option = word.to_string_lossy().into_owned();
+        Some(self.option.trim_start_matches('-').to_owned())
+    }
+
+    fn value(&mut self) -> Result<OsString> {
+        self.rest.pop_front().ok_or_else(|| format!("{} needs a value", self.option))
+    }
+
+    fn text(&mut self) -> Result<String> {
+        self.value()?.into_string().map_err(|word| format!("{} needs text, not {word:?}", self.option))
+    }
+
+    fn count(&mut self) -> Result<u32> {
+        let text = self.text()?;
+        let count = text.trim().parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
+        count.ok_or_else(|| format!("{} needs a number from 1 to {MAX_RANKS}, not {text:?}", self.option))
+    }
+
+    fn seconds(&mut self) -> Result<Duration> {
+        let text = self.text()?;
+        let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0 && seconds < 1e9);
+        seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("{} needs seconds, not {text:?}", self.option))
+    }
+
+    /// Reads on from the file that the next word names.
+    fn include(&mut self) -> Result<()> {
+        let path = PathBuf::from(self.value()?);
+        self.files += 1;
+        if self.files > 1 {
+            return Err(format!("{} may be given only once", self.option));
+        }
+        let words = configuration(&path, &hosts::read_text(&path)?)?;
+        self.rest = words.into_iter().chain(self.rest.drain(..)).collect();
+        Ok(())
+    }
+}
+
+/// The command line that a configuration file stands for.
+fn configuration(path: &Path, text: &str) -> Result<Vec<OsString>> {
+    let mut words = Vec::new();
+    for line in text.replace("\r\n", "\n").replace("\\\n", " ").lines() {
+        let line =
+            shlex::split(line).ok_or_else(|| format!("{}: a quote is not closed in {line:?}", path.display()))?;
+        words.extend((!words.is_empty() && !line.is_empty()).then(|| ":".into()));
+        words.extend(line.into_iter().map(OsString::from));
+    }
+    Ok(words)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Options> {
+        match Invocation::parse(line.split(' ').map(Into::into).collect())? {
+            Invocation::Run(options) => Ok(*options),
+            _ => panic!("{line} runs nothing"),
+        }
+    }
+
+    #[test]
+    fn options_end_at_the_program_and_start_again_after_a_colon() {
+        let options = parse("-np 2 a -n 5 : --n=3 -- -b").unwrap();
+        assert_eq!(options.programs[0].words, ["a", "-n", "5"]);
+        assert_eq!(options.programs[1].words, ["-b"]);
+        assert_eq!([options.programs[0].ranks, options.programs[1].ranks], [Some(2), Some(3)]);
+    }
+
+    #[test]
+    fn a_programs_variable_beats_the_jobs() {
+        let options = parse("-genvnone -env A 1 -genv A 2 -x B=x=y -genv C=3 a : b").unwrap();
+        let of = |i: usize| options.programs[i].environment.resolve(&options.environment).into_values();
+        assert_eq!(of(0).collect::<Vec<_>>(), ["1", "x=y", "3"]);
+        assert_eq!(of(1).collect::<Vec<_>>(), ["2", "x=y", "3"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        let error = |line| parse(line).err().unwrap();
+        assert!(error("-n two a").contains("\"two\""));
+        assert!(error("-n 0 a").contains("from 1"));
+        assert!(error("-n").contains("-n needs a value"));
+        assert!(error("-n 2").contains("no program"));
+        assert!(error("--hostfiel h a").contains("Did you mean -hostfile?"));
+    }
+
+    #[test]
+    fn a_configuration_file_has_a_program_a_line() {
+        let words = configuration("f".as_ref(), "# job\r\n-n 1 a 'x y'\r\n\r\n-n 2 \\\r\n b\r\n").unwrap();
+        assert_eq!(words, ["-n", "1", "a", "x y", ":", "-n", "2", "b"]);
+    }
+}
