@@ -9,7 +9,7 @@
 PROFILE ?= release
 STAGE ?= build/$(PROFILE)
 PREFIX ?= /usr/local
-FEATURES ?=
+FEATURES ?= hwloc
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 VERSION := $(shell sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml)

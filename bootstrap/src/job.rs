@@ -53,6 +53,14 @@ impl Command {
     }
 }
 
+/// What a launcher knows of its node, in the notation of `ferrule-hwloc-topo`.
+pub struct Hardware {
+    /// The machine.
+    pub machine: String,
+    /// This rank's CPUs, if the machine is imaginary and so the kernel cannot tell.
+    pub cpus: Option<String>,
+}
+
 /// This process's membership of a job.
 pub trait Job: Send {
     /// A number that all ranks of the job agree on, and that no job it may meet has.
@@ -90,6 +98,11 @@ pub trait Job: Send {
 
     /// Withdraws the name `service`.
     fn unpublish(&mut self, service: &str) -> Result<()>;
+
+    /// The node's hardware, if the launcher tells.
+    fn hardware(&mut self, _with_adapters: bool) -> Option<Hardware> {
+        None
+    }
 
     /// Tells the launcher that this rank may now exit without harm.
     fn finalize(&mut self) -> Result<()>;

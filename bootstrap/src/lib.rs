@@ -9,4 +9,4 @@ mod pmix;
 mod singleton;
 
 pub use detect::join;
-pub use job::{Command, Error, Job, Result};
+pub use job::{Command, Error, Hardware, Job, Result};

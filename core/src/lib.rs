@@ -37,7 +37,7 @@ pub use info::Info;
 pub use op::{Builtin, Kernel, Op};
 pub use p2p::{Message, Mode, Outbound};
 pub use request::{Found, Generalized};
-pub use runtime::{Runtime, host_name};
+pub use runtime::{Runtime, host_name, probe_transport};
 pub use settings::{Setting, Settings, Value as SettingValue};
 pub use status::{Completion, Status};
 pub use topology::{Cart, DistGraph, Edge, Graph, Neighbors, Topology, balance_dimensions};

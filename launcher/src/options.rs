@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::hosts::{self, Host, MAX_RANKS};
+use crate::wire::Placement;
 
 /// The argument that makes `mpiexec` a node's agent.
 pub(crate) const AGENT: &str = "--agent";
@@ -27,6 +28,7 @@ pub(crate) struct Options {
     pub(crate) programs: Vec<Program>,
     pub(crate) environment: Environment,
     pub(crate) ranks_per_host: Option<u32>,
+    pub(crate) placement: Placement,
     pub(crate) rsh: Option<Vec<String>>,
     pub(crate) host_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
@@ -113,6 +115,9 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         "envnone" | "genvnone" => environment.only = Some(Vec::new()),
         "envall" | "genvall" => environment.only = None,
         "ppn" | "N" | "npernode" | "perhost" => options.ranks_per_host = Some(words.count()?),
+        "map-by" => options.placement.map_by = Some(words.text()?),
+        "bind-to" => options.placement.bind_to = Some(words.text()?),
+        "report-bindings" => options.placement.report = true,
         "rsh" | "launcher-exec" => {
             let command = shlex::split(&words.text()?).filter(|command| !command.is_empty());
             options.rsh =

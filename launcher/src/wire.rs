@@ -77,10 +77,19 @@ pub(crate) struct Launch {
     pub(crate) mapping: String,
     pub(crate) universe: Option<u32>,
     pub(crate) pairs: Pairs,
+    pub(crate) placement: Placement,
     /// Empty if the only rank is the process that started `mpiexec`.
     pub(crate) programs: Vec<Program>,
     /// Each rank on this node, with the index of its program.
     pub(crate) ranks: Vec<(u32, u32)>,
+}
+
+/// The options that place ranks within a node, as they were typed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub(crate) map_by: Option<String>,
+    pub(crate) bind_to: Option<String>,
+    pub(crate) report: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +115,11 @@ pub(crate) enum Event {
         from: RankId,
         stream: Stream,
         bytes: Vec<u8>,
+    },
+    /// Where a rank runs, for `--report-bindings`.
+    Seated {
+        rank: RankId,
+        seat: String,
     },
     /// The last [`Order::Input`] is written.
     InputTaken,

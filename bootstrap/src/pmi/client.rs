@@ -14,7 +14,7 @@ use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
 
 use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, card_key, escape, mapping, unescape};
 use crate::job::id_from_name;
-use crate::{Command, Error, Job, Result};
+use crate::{Command, Error, Hardware, Job, Result};
 
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
 const PART: usize = 640;
@@ -256,6 +256,13 @@ impl Job for Client {
 
     fn unpublish(&mut self, service: &str) -> Result<()> {
         self.ask(Message::new("unpublish_name").with("service", escape(service)), "unpublish_result").map(drop)
+    }
+
+    fn hardware(&mut self, with_adapters: bool) -> Option<Hardware> {
+        self.welcome.as_ref()?;
+        let reply =
+            self.ask(Message::new("get_hardware").with("adapters", u8::from(with_adapters)), "hardware").ok()?;
+        Some(Hardware { machine: unescape(reply.get("machine")?), cpus: reply.get("cpus").map(Into::into) })
     }
 
     fn finalize(&mut self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod construct;
 mod contexts;
+mod hardware;
 mod inter;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};

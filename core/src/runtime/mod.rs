@@ -1,6 +1,7 @@
 //! One process's instance of MPI.
 
 pub(crate) mod bytes;
+mod hardware;
 mod helper;
 mod lock;
 mod process;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use ferrule_transports::Peer;
 use ferrule_transports::shm::Node;
 
+pub use self::hardware::probe_transport;
 pub(crate) use self::helper::Helper;
 use self::lock::{BiasedLock, Guard};
 pub(crate) use self::process::Process;

@@ -1,6 +1,7 @@
 //! The agent of a node: it starts ranks, serves them, and sees that nothing of theirs outlives the job.
 
 mod door;
+mod hardware;
 mod rank;
 pub(crate) mod service;
 mod start;
@@ -21,7 +22,7 @@ use self::rank::Rank;
 use self::service::{Service, refusal};
 use self::start::Starter;
 use crate::channel::{Channel, Poll, earliest};
-use crate::wire::{self, Event, Exit, Fault, Launch, Order, Phase, RankId, Stream};
+use crate::wire::{self, Event, Exit, Fault, Launch, NotStarted, Order, Phase, RankId, Stream};
 use crate::{hosts, processes};
 
 /// Past this many bytes unsent to the head, ranks that print have to wait.
@@ -207,7 +208,10 @@ impl Agent {
         let known = |number| Signal::try_from(number).unwrap_or(Signal::SIGKILL);
         match order {
             Order::Pulse(period) => self.pulse = Some((period, Instant::now() + period)),
-            Order::Start(launch) => self.start(&launch),
+            Order::Start(launch) => {
+                let outcome = self.start(&launch);
+                self.service.events.push(Event::Started { job: launch.job, outcome });
+            }
             Order::Cancel { job } => {
                 self.ranks.iter().filter(|(id, _)| id.job == job).for_each(|(_, rank)| rank.signal(Signal::SIGKILL));
             }
@@ -226,17 +230,27 @@ impl Agent {
         }
     }
 
-    fn start(&mut self, launch: &Launch) {
+    fn start(&mut self, launch: &Launch) -> Result<(), NotStarted> {
         self.service.add(launch);
-        let outcome = launch.ranks.iter().enumerate().try_for_each(|(index, &(rank, _))| {
-            let started = match launch.programs.is_empty() {
-                true => Rank::new(None, Channel::new(io::stdin().as_fd().try_clone_to_owned().expect("stdin is open"))),
-                false => self.starter.start(launch, index)?,
-            };
-            self.ranks.insert(RankId { job: launch.job, rank }, started);
-            Ok(())
-        });
-        self.service.events.push(Event::Started { job: launch.job, outcome });
+        if launch.programs.is_empty() {
+            let socket = io::stdin().as_fd().try_clone_to_owned().expect("standard input is open");
+            self.ranks.insert(RankId { job: launch.job, rank: 0 }, Rank::new(None, Channel::new(socket)));
+            return Ok(());
+        }
+        let (ranks, placement) = (launch.ranks.len(), &launch.placement);
+        let seats = self.service.hardware.seats(placement, ranks, ranks < launch.size as usize);
+        let seats = seats.map_err(|reason| NotStarted { reason, status: 1 })?;
+        for (index, &(rank, _)) in launch.ranks.iter().enumerate() {
+            let (id, seat) = (RankId { job: launch.job, rank }, seats.get(index));
+            if let Some(seat) = seat {
+                self.service.seat(id, seat);
+                let report = || Event::Seated { rank: id, seat: self.service.hardware.describe(seat, index) };
+                self.service.events.extend(placement.report.then(report));
+            }
+            let mask = seat.filter(|seat| !seat.is_imaginary).and_then(|seat| seat.cpus.to_mask());
+            self.ranks.insert(id, self.starter.start(launch, index, mask)?);
+        }
+        Ok(())
     }
 
     fn open_door(&mut self) {

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, card_key, escape, unescape};
 
+use super::hardware::{Hardware, Seat};
 use crate::Result;
 use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 
 #[derive(Default)]
 pub(crate) struct Service {
     jobs: HashMap<u32, Job>,
+    pub(super) hardware: Hardware,
     pub(crate) replies: Vec<(RankId, Message)>,
     pub(crate) events: Vec<Event>,
 }
@@ -37,6 +39,8 @@ struct Member {
     /// The command of the reply that it waits for.
     awaits: Option<&'static str>,
     spawn: Spawn,
+    /// Its CPUs, if they are imaginary.
+    cpus: Option<String>,
 }
 
 impl Service {
@@ -54,6 +58,12 @@ impl Service {
             waiting: 0,
         };
         self.jobs.insert(launch.job, job);
+    }
+
+    pub(super) fn seat(&mut self, id: RankId, seat: &Seat) {
+        if let Some(member) = self.jobs.get_mut(&id.job).and_then(|job| job.members.get_mut(&id.rank)) {
+            member.cpus = seat.is_imaginary.then(|| seat.cpus.to_string());
+        }
     }
 
     pub(crate) fn phase(&self, id: RankId) -> Phase {
@@ -107,6 +117,13 @@ impl Service {
             "get_my_kvsname" => {
                 Message::new("my_kvsname").with("kvsname", format_args!("{:x}-{}", job.name, member.runs))
             }
+            "get_hardware" => match self.hardware.machine(field("adapters")? == "1") {
+                Ok(machine) => {
+                    let reply = Message::new("hardware").with("machine", escape(machine.to_string()));
+                    member.cpus.iter().fold(reply, |reply, cpus| reply.with("cpus", cpus))
+                }
+                Err(reason) => refusal("hardware", &reason),
+            },
             "put" => {
                 job.fresh.push((field("key")?.into(), field("value")?.into()));
                 Message::new("put_result").with("rc", 0)

@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 
 use ferrule_bootstrap::pmi::Door;
 use nix::errno::Errno;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
@@ -53,7 +54,7 @@ impl Starter {
     }
 
     /// Starts the `index`th of the node's ranks.
-    pub(super) fn start(&self, launch: &Launch, index: usize) -> Result<Rank, NotStarted> {
+    pub(super) fn start(&self, launch: &Launch, index: usize, cpus: Option<CpuSet>) -> Result<Rank, NotStarted> {
         let (rank, program) = launch.ranks[index];
         let program = &launch.programs[program as usize];
         let failed = |status, reason: &dyn std::fmt::Display| NotStarted {
@@ -81,7 +82,7 @@ impl Starter {
             (0, 0) => Stdio::inherit(),
             _ => Stdio::null(),
         });
-        self.spawn(command).map_err(|error| match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
+        self.spawn(command, cpus).map_err(|error| match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
             Errno::ENOENT => failed(127, &"its interpreter does not exist"),
             Errno::EMFILE => failed(126, &"too many ranks for the limit on open files. Raise it with `ulimit -Hn`."),
             Errno::UnknownErrno => failed(126, &error),
@@ -102,7 +103,7 @@ impl Starter {
         command.env_clear().envs(all.filter(|(name, _)| !among(&LAUNCHERS, name))).env("PWD", &program.directory);
     }
 
-    fn spawn(&self, mut command: Command) -> io::Result<Rank> {
+    fn spawn(&self, mut command: Command, cpus: Option<CpuSet>) -> io::Result<Rank> {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
         let door = Door { name: self.door, key: u128::from_ne_bytes(key) };
@@ -116,6 +117,7 @@ impl Starter {
                 prctl::set_pdeathsig(Signal::SIGKILL)?;
                 signal(Signal::SIGINT, SigHandler::SigDfl)?;
                 SigSet::empty().thread_set_mask()?;
+                cpus.map_or(Ok(()), |cpus| sched_setaffinity(Pid::from_raw(0), &cpus))?;
                 Errno::result(libc::dup2(descriptor, Door::DESCRIPTOR))?;
                 Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
             })

@@ -9,7 +9,7 @@ use super::node::Node;
 use super::plan::{self, Plan};
 use super::verdict::Verdict;
 use super::{Head, Stage};
-use crate::wire::{Event, Exit, Launch, NotStarted, Order, Pairs, Phase, RankId, Request};
+use crate::wire::{Event, Exit, Launch, NotStarted, Order, Pairs, Phase, Placement, RankId, Request};
 use crate::{Result, hosts};
 
 /// The job of the command line, or a spawned one.
@@ -40,6 +40,11 @@ impl Head {
         let size = plan.ranks.len() as u32;
         let mapping = mapping::format(&plan.ranks.iter().map(|&(host, _)| host).collect::<Vec<_>>());
         let universe = self.options.universe.or(self.planner.total.map(|total| total.max(size)));
+        // Bound as the command line says, spawned ranks would sit on their parents' cores.
+        let placement = match parent {
+            Some(_) => Placement { report: self.options.placement.report, ..Placement::default() },
+            None => self.options.placement.clone(),
+        };
         let mut shares = vec![Vec::new(); nodes.len()];
         for (rank, &(host, program)) in (0..).zip(&plan.ranks) {
             shares[host as usize].push((rank, program));
@@ -47,7 +52,8 @@ impl Head {
         }
         for (&node, ranks) in nodes.iter().zip(shares) {
             let (mapping, pairs, programs) = (mapping.clone(), pairs.clone(), plan.programs.clone());
-            let launch = Launch { job, name, size, mapping, universe, pairs, programs, ranks };
+            let launch =
+                Launch { job, name, size, mapping, universe, pairs, placement: placement.clone(), programs, ranks };
             self.nodes[node].order(&Order::Start(Box::new(launch)));
         }
         self.jobs.push(Job { parent, starting: nodes.len(), nodes, ..Job::default() });
@@ -73,6 +79,7 @@ impl Head {
         match event {
             Event::Alive => {}
             Event::Output { from, stream, bytes } => self.terminal.add(from, stream, &bytes),
+            Event::Seated { rank, seat } => self.terminal.say(&format!("{rank} on {}: {seat}", self.nodes[node].name)),
             Event::InputTaken => self.wants_input = true,
             Event::Started { job, outcome } => self.started(node, job, outcome),
             Event::Waiting { job } => {

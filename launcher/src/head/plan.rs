@@ -5,6 +5,8 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use ferrule_hwloc_topo::{Machine, Policy};
+
 use crate::Result;
 use crate::hosts::{self, Host, MAX_RANKS, MAX_RANKS_PER_HOST, Slots, slurm};
 use crate::options::{self, Options};
@@ -26,6 +28,8 @@ pub(super) struct Planner {
     /// The number of slots, unless the hosts are just this machine by default.
     pub(super) total: Option<u32>,
     directory: PathBuf,
+    ranks_per_host: Option<u32>,
+    across_hosts: bool,
 }
 
 impl Planner {
@@ -36,9 +40,13 @@ impl Planner {
         }
         let is_given = !hosts.is_empty();
         hosts.extend((!is_given).then(|| Host { name: "localhost".into(), slots: 1, max_slots: None }));
-        let slots = slots(hosts, options);
+        let policy = Policy::new(options.placement.map_by.as_deref(), options.placement.bind_to.as_deref())?;
+        let by_policy = policy.ranks_per_host(|| Ok(Machine::discover(false)?.usable()))?;
+        let ranks_per_host = options.ranks_per_host.or(by_policy.map(|ranks| ranks.min(MAX_RANKS as usize) as u32));
+        let across_hosts = policy.is_across_hosts();
+        let slots = Slots::new(hosts, ranks_per_host, across_hosts);
         let directory = env::current_dir().map_err(|error| format!("cannot tell the current directory: {error}"))?;
-        Ok(Self { total: is_given.then(|| slots.total()), slots, directory })
+        Ok(Self { total: is_given.then(|| slots.total()), slots, directory, ranks_per_host, across_hosts })
     }
 
     pub(super) fn plan(&mut self, programs: &[options::Program], options: &Options, first: bool) -> Result<Plan> {
@@ -46,7 +54,8 @@ impl Planner {
         let mut indices = HashMap::new();
         for (index, program) in programs.iter().enumerate() {
             let has_own_hosts = !(program.hosts.is_empty() || first && index == 0);
-            let mut own = has_own_hosts.then(|| slots(program.hosts.clone(), options));
+            let mut own =
+                has_own_hosts.then(|| Slots::new(program.hosts.clone(), self.ranks_per_host, self.across_hosts));
             let slots = own.as_mut().unwrap_or(&mut self.slots);
             let ranks = program.ranks.unwrap_or(if programs.len() == 1 || has_own_hosts { slots.total() } else { 1 });
             if plan.ranks.len() + ranks as usize > MAX_RANKS as usize {
@@ -103,10 +112,6 @@ impl Plan {
             },
         )
     }
-}
-
-fn slots(hosts: Vec<Host>, options: &Options) -> Slots {
-    Slots::new(hosts, options.ranks_per_host, false)
 }
 
 /// The options that a spawned command's info keys stand for.

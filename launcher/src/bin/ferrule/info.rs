@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::{Result, prefix, print};
+use ferrule_core::{Settings, probe_transport};
+
+use crate::{Result, prefix, print, settings};
 
 pub(crate) fn missing() -> Result<ExitCode> {
     let path = prefix()?.join("share/ferrule/missing.txt");
@@ -10,9 +12,24 @@ pub(crate) fn missing() -> Result<ExitCode> {
 }
 
 pub(crate) fn describe() -> Result<ExitCode> {
+    let settings = settings()?;
     let mut report = format!("Ferrule {}, MPI 5.0\n", env!("CARGO_PKG_VERSION"));
-    if let Ok(prefix) = prefix() {
-        report += &format!("Installed in {}\n", prefix.display());
+    report.extend(prefix().map(|prefix| format!("Installed in {}\n", prefix.display())));
+    report += &format!("Topology from {}\n", if cfg!(feature = "hwloc") { "hwloc" } else { "sysfs" });
+
+    report += "\nTransports\n";
+    for kind in Settings::default().transports {
+        let state = match probe_transport(kind) {
+            Ok(()) if settings.transports.contains(&kind) => "available".into(),
+            Ok(()) => "available, but not in FERRULE_TRANSPORTS".into(),
+            Err(error) => format!("not available: {error}").replace('\n', &format!("\n{:13}", "")),
+        };
+        report += &format!("  {:<10} {state}\n", kind.name());
+    }
+
+    report += "\nSettings\n";
+    for setting in Settings::ALL {
+        report += &format!("  {}={}\n      {}\n", setting.name, (setting.get)(&settings), setting.help);
     }
     print(&report)
 }

@@ -1,13 +1,17 @@
 //! The `ferrule` command. See `ferrule --help`.
 
+mod bench;
 mod exec;
 mod info;
+mod measure;
+mod topo;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ferrule_core::Settings;
 
 /// A failure, worded for the user.
 type Result<T> = std::result::Result<T, String>;
@@ -22,6 +26,15 @@ enum Command {
         #[arg(long)]
         missing: bool,
     },
+    /// Show the machine as a tree, where ranks would go, and the paths between them
+    #[command(after_help = "Example: ferrule topo -n 4 --bind-to core")]
+    Topo(topo::Arguments),
+    /// Measure latency, bandwidth and message rate between two ranks on each transport
+    #[command(after_help = "Example: ferrule bench -host node0,node1")]
+    Bench(bench::Arguments),
+    /// One rank of `bench`
+    #[command(hide = true)]
+    Measure,
     /// Run a program built for MPICH, MVAPICH or Intel MPI on Ferrule
     #[command(after_help = "Example: mpiexec -n 4 ferrule exec lmp -in melt.in")]
     Exec {
@@ -35,6 +48,9 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Info { missing: true } => info::missing(),
         Command::Info { missing: false } => info::describe(),
+        Command::Topo(arguments) => topo::run(&arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+        Command::Measure => measure::run(),
         Command::Exec { command } => exec::run(&command),
     };
     outcome.unwrap_or_else(|message| {
@@ -50,6 +66,12 @@ fn prefix() -> Result<PathBuf> {
     prefix.map(Into::into).ok_or_else(|| {
         format!("{} has no C libraries beside it. `make install` installs them; `cargo install` cannot.", own.display())
     })
+}
+
+fn settings() -> Result<Settings> {
+    let (settings, warnings) = Settings::from_environment().map_err(|error| error.to_string())?;
+    warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));
+    Ok(settings)
 }
 
 /// Prints a report. A reader that has had enough, such as `head`, is no error.

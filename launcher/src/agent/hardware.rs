@@ -1,0 +1,45 @@
+//! The node's hardware, which is looked at once, and only if placement or a rank asks.
+
+use ferrule_hwloc_topo::{Cpus, Machine, Policy};
+
+use crate::Result;
+use crate::wire::Placement;
+
+#[derive(Default)]
+pub(super) struct Hardware {
+    /// The machine, and whether its adapters were looked for.
+    found: Option<(Machine, bool)>,
+}
+
+/// Where a rank goes.
+pub(super) struct Seat {
+    pub(super) cpus: Cpus,
+    /// Whether the CPUs are those of a machine that hwloc was told to imagine.
+    pub(super) is_imaginary: bool,
+}
+
+impl Hardware {
+    pub(super) fn machine(&mut self, with_adapters: bool) -> Result<&Machine> {
+        let found = self.found.take().filter(|&(_, has_adapters)| has_adapters || !with_adapters);
+        let found = found.map_or_else(|| Machine::discover(with_adapters).map(|it| (it, with_adapters)), Ok)?;
+        Ok(&self.found.insert(found).0)
+    }
+
+    /// A seat for each rank, or none if they simply inherit the agent's CPUs.
+    pub(super) fn seats(&mut self, placement: &Placement, ranks: usize, spans_nodes: bool) -> Result<Vec<Seat>> {
+        let policy = Policy::new(placement.map_by.as_deref(), placement.bind_to.as_deref())?;
+        if policy.is_default() && !placement.report && Machine::is_uniform() {
+            return Ok(Vec::new());
+        }
+        let machine = self.machine(spans_nodes)?.usable();
+        let seats = policy.place(&machine, ranks)?;
+        Ok(seats.into_iter().map(|cpus| Seat { cpus, is_imaginary: machine.is_imaginary }).collect())
+    }
+
+    /// Says where the `index`th rank of the node sits.
+    pub(super) fn describe(&self, seat: &Seat, index: usize) -> String {
+        let adapters = self.found.iter().flat_map(|(machine, _)| machine.nearest_adapters(&seat.cpus, index));
+        let adapter: String = adapters.take(1).map(|name| format!(", nearest adapter {name}")).collect();
+        format!("CPUs {}{adapter}", seat.cpus)
+    }
+}

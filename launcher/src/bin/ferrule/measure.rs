@@ -1,0 +1,115 @@
+//! The two ranks of `ferrule bench`.
+//!
+//! Latency is half a round trip. Bandwidth and message rate come from windows of nonblocking sends, each window
+//! acknowledged. A figure is the median of several batches, whose length adapts to the link.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use ferrule_core::{Buffer, Comm, Mode, Rank, Runtime, Source, Span, Tag, TransportKind, probe_transport};
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, print, settings};
+
+const SIZES: [usize; 5] = [8, 1 << 10, 16 << 10, 256 << 10, 4 << 20];
+const BATCH: Duration = Duration::from_millis(10);
+const BATCHES: usize = 5;
+const MAX_WINDOW: usize = 64;
+const WINDOW_BYTES: usize = 4 << 20;
+const TAG: Tag = Tag(0);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Outcome {
+    Results(Vec<Row>),
+    Unavailable(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub(crate) bytes: usize,
+    pub(crate) latency_us: f64,
+    pub(crate) bandwidth_mb_per_s: f64,
+    pub(crate) messages_per_s: f64,
+}
+
+pub(crate) fn run() -> Result<ExitCode> {
+    let kind = *settings()?.transports.first().ok_or("FERRULE_TRANSPORTS is empty")?;
+    let report = |outcome: Outcome| print(&(serde_json::to_string(&outcome).expect("it is plain data") + "\n"));
+    let world = match probe_transport(kind).map(|()| Runtime::start()) {
+        Ok(Ok((world, _))) => world,
+        Ok(Err(_)) if kind == TransportKind::Shm => return report(Outcome::Unavailable("it needs one host".into())),
+        Ok(Err(error)) | Err(error) => return report(Outcome::Unavailable(error.to_string().replace('\n', " "))),
+    };
+    let pair = Pair { leads: world.rank() == Rank(0), other: Rank(world.rank().0 ^ 1), world };
+    let rows = SIZES.into_iter().map(|bytes| pair.measure(bytes)).collect::<ferrule_core::Result<_>>();
+    let rows = rows.and_then(|rows| pair.world.runtime().finalize(&pair.world).map(|()| rows));
+    let rows = rows.map_err(|error| error.to_string())?;
+    if pair.leads { report(Outcome::Results(rows)) } else { Ok(ExitCode::SUCCESS) }
+}
+
+struct Pair {
+    world: Comm,
+    leads: bool,
+    other: Rank,
+}
+
+impl Pair {
+    fn measure(&self, bytes: usize) -> ferrule_core::Result<Row> {
+        let window = (WINDOW_BYTES / bytes).min(MAX_WINDOW);
+        let mut memory = vec![1; bytes * window];
+        // SAFETY: every transfer is complete before `memory` is dropped, or else the process is about to exit.
+        let buffers: Vec<_> = memory.chunks_mut(bytes).map(|chunk| unsafe { buffer(chunk) }).collect();
+        let round_trip = self.time(|| {
+            self.pass(&buffers[0], self.leads)?;
+            self.pass(&buffers[0], !self.leads)
+        })?;
+        let (acknowledgement, mut requests) = (buffers[0].elements(0, 0), Vec::with_capacity(window));
+        let per_window = self.time(|| {
+            for buffer in &buffers {
+                requests.push(match self.leads {
+                    true => self.world.isend(buffer, Some(self.other), TAG, Mode::Standard)?,
+                    false => self.world.irecv(buffer, Source::Rank(self.other), Some(TAG))?,
+                });
+            }
+            requests.drain(..).try_for_each(|request| self.world.runtime().wait(request).map(drop))?;
+            self.pass(&acknowledgement, !self.leads)
+        })?;
+        let messages_per_s = window as f64 / per_window;
+        let bandwidth_mb_per_s = messages_per_s * bytes as f64 / 1e6;
+        Ok(Row { bytes, latency_us: round_trip / 2.0 * 1e6, bandwidth_mb_per_s, messages_per_s })
+    }
+
+    /// The seconds that `step` takes. The first batches, which are too short, warm up.
+    fn time(&self, mut step: impl FnMut() -> ferrule_core::Result<()>) -> ferrule_core::Result<f64> {
+        let (mut steps, mut samples) = (1, Vec::new());
+        while samples.len() < BATCHES {
+            let start = Instant::now();
+            (0..steps).try_for_each(|_| step())?;
+            let took = start.elapsed();
+            let mut long_enough = [u8::from(took >= BATCH)];
+            // SAFETY: the transfer blocks.
+            self.pass(&unsafe { buffer(&mut long_enough) }, self.leads)?;
+            match long_enough {
+                [0] => steps *= 2,
+                _ => samples.push(took.as_secs_f64() / f64::from(steps)),
+            }
+        }
+        samples.sort_by(f64::total_cmp);
+        Ok(samples[BATCHES / 2])
+    }
+
+    fn pass(&self, buffer: &Buffer, sends: bool) -> ferrule_core::Result<()> {
+        match sends {
+            true => self.world.send(buffer, Some(self.other), TAG, Mode::Standard),
+            false => self.world.recv(buffer, Source::Rank(self.other), Some(TAG)).map(drop),
+        }
+    }
+}
+
+/// # Safety
+/// `bytes` must outlive every transfer of the buffer, and not be used during one.
+unsafe fn buffer(bytes: &mut [u8]) -> Buffer {
+    // SAFETY: as the caller promises.
+    Buffer::bytes(unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) })
+}
