@@ -1,0 +1,185 @@
+//! The program's data: an address, with counts and datatypes.
+
+use ferrule_core::{Blocks, Buffer, Datatype, ensure};
+
+use super::{Count, Decode, Integer, Integers, Name, Variables, resolve};
+use crate::abi::mpi;
+use crate::failure::Result;
+use crate::handle::{Object, RawHandle};
+
+/// An address, a count and a datatype that have not been checked yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Data {
+    address: *mut u8,
+    count: Count,
+    datatype: RawHandle,
+    /// The name of the address. Those of the count and the datatype are `steps` and one more after it.
+    name: Name,
+    steps: u8,
+}
+
+impl Data {
+    /// The same data, with another count that the standard gives it.
+    pub(crate) fn with_count(self, count: usize) -> Self {
+        Self { count: Count(count as i64), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn checked(self) -> Result<Buffer> {
+        // Null, and `MPI_IN_PLACE` in either ABI, are within one of zero.
+        let is_ordinary = self.address.addr().wrapping_add(1) > 2 && self.count.0 >= 0;
+        match Datatype::slab().get(self.datatype) {
+            // SAFETY: it was decoded from the program's arguments.
+            Some(datatype) if is_ordinary => Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?),
+            _ => self.checked_slowly(),
+        }
+    }
+
+    #[cold]
+    fn checked_slowly(self) -> Result<Buffer> {
+        let Self { address, name, steps, .. } = self;
+        let count = self.count.checked(name.after(steps))?;
+        if count == 0 && self.datatype.is(mpi::DATATYPE_NULL) {
+            return Ok(Buffer::empty());
+        }
+        let datatype = resolve::<Datatype>(self.datatype, name.after(steps + 1))?;
+        // SAFETY: it was decoded from the program's arguments.
+        let buffer = unsafe { Buffer::new(address, count, datatype) }?;
+        ensure!(buffer.is_empty() || !self.is_in_place(), Buffer, "{name} may not be MPI_IN_PLACE");
+        // From `MPI_BOTTOM`, a datatype's displacements are addresses.
+        ensure!(buffer.is_empty() || !address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
+        Ok(buffer)
+    }
+
+    #[inline]
+    fn is_in_place(self) -> bool {
+        mpi::IN_PLACE.is_at(self.address)
+    }
+
+    /// The data, or none for `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub(crate) fn or_in_place(self) -> Result<Option<Buffer>> {
+        if self.is_in_place() { Ok(None) } else { self.checked().map(Some) }
+    }
+}
+
+type RawData = (*mut u8, Count, RawHandle);
+
+impl Decode<RawData> for Data {
+    #[inline(always)]
+    unsafe fn decode((address, count, datatype): RawData, name: Name) -> Result<Self> {
+        Ok(Self { address, count, datatype, name, steps: 1 })
+    }
+}
+
+impl Decode<RawData> for Buffer {
+    #[inline(always)]
+    unsafe fn decode(raw: RawData, name: Name) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Data::decode(raw, name) }?.checked()
+    }
+}
+
+/// The two sides of a reduction, and its operation.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands {
+    pub(crate) send: Data,
+    pub(crate) recv: Data,
+    pub(crate) datatype: RawHandle,
+    pub(crate) op: RawHandle,
+}
+
+impl Decode<(*mut u8, *mut u8, Count, RawHandle, RawHandle)> for Operands {
+    #[inline(always)]
+    unsafe fn decode(
+        (send, recv, count, datatype, op): (*mut u8, *mut u8, Count, RawHandle, RawHandle),
+        name: Name,
+    ) -> Result<Self> {
+        let send = Data { address: send, count, datatype, name, steps: 2 };
+        Ok(Self { send, recv: Data { address: recv, name: name.after(1), steps: 1, ..send }, datatype, op })
+    }
+}
+
+/// Operands with a count for each rank.
+impl<I: Integer> Decode<(*mut u8, *mut u8, *mut I, RawHandle, RawHandle)> for (Operands, Integers) {
+    unsafe fn decode(
+        (send, recv, counts, datatype, op): (*mut u8, *mut u8, *mut I, RawHandle, RawHandle),
+        name: Name,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let operands = unsafe { Operands::decode((send, recv, Count(0), datatype, op), name) }?;
+        Ok((operands, Integers::new(counts, name.after(2))))
+    }
+}
+
+impl Operands {
+    /// The count that both sides were given.
+    pub(crate) fn count(self) -> Result<usize> {
+        self.recv.count.checked(self.recv.name.after(1))
+    }
+}
+
+/// A block of data for each rank, not checked yet: as the plain, the `v` or the `w` form of a collective has them.
+pub(crate) struct Parts {
+    data: Data,
+    /// The counts and the displacements.
+    places: Option<(Integers, Integers)>,
+    datatypes: Option<*mut RawHandle>,
+}
+
+impl Parts {
+    /// The blocks of `ranks` ranks.
+    pub(crate) fn checked(&self, ranks: usize) -> Result<Blocks> {
+        let Self { data, places, datatypes } = *self;
+        let Some((counts, displacements)) = places else { return Ok(Blocks::Regular(data.checked()?)) };
+        let (counts, displacements) = (counts.read_counts(ranks)?, displacements.read::<isize>(ranks)?);
+        let datatypes =
+            datatypes.map(|first| Variables::<Datatype>::new(first, ranks, data.name.after(3))).transpose()?;
+        let block = |rank: usize| {
+            let (data, count, displacement) = (data.with_count(counts[rank]), counts[rank], displacements[rank]);
+            let Some(datatypes) = &datatypes else { return Ok(data.checked()?.elements(displacement, count)) };
+            let address = if data.is_in_place() { data.address } else { data.address.wrapping_offset(displacement) };
+            Data { address, datatype: datatypes.at(rank).raw(), ..data }.checked()
+        };
+        Ok(Blocks::Irregular((0..ranks).map(block).collect::<Result<_>>()?))
+    }
+
+    /// The blocks, or none for `MPI_IN_PLACE`.
+    pub(crate) fn or_in_place(&self, ranks: usize) -> Result<Option<Blocks>> {
+        if self.data.is_in_place() { Ok(None) } else { self.checked(ranks).map(Some) }
+    }
+
+    /// What stands for the blocks at a rank where they do not count.
+    pub(crate) fn ignored(&self) -> Blocks {
+        if self.places.is_some() { Blocks::Irregular(Vec::new()) } else { Blocks::Regular(Buffer::empty()) }
+    }
+}
+
+impl Decode<RawData> for Parts {
+    #[inline]
+    unsafe fn decode(raw: RawData, name: Name) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Ok(Self { data: unsafe { Data::decode(raw, name) }?, places: None, datatypes: None })
+    }
+}
+
+impl<I: Integer, J: Integer> Decode<(*mut u8, *mut I, *mut J, RawHandle)> for Parts {
+    unsafe fn decode(
+        (address, counts, displacements, datatype): (*mut u8, *mut I, *mut J, RawHandle),
+        name: Name,
+    ) -> Result<Self> {
+        let places = Some((Integers::new(counts, name.after(1)), Integers::new(displacements, name.after(2))));
+        Ok(Self { data: Data { address, count: Count(0), datatype, name, steps: 2 }, places, datatypes: None })
+    }
+}
+
+impl<I: Integer, J: Integer> Decode<(*mut u8, *mut I, *mut J, *mut RawHandle)> for Parts {
+    unsafe fn decode(
+        (address, counts, displacements, datatypes): (*mut u8, *mut I, *mut J, *mut RawHandle),
+        name: Name,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let parts = unsafe { Self::decode((address, counts, displacements, RawHandle(0)), name) }?;
+        Ok(Self { datatypes: Some(datatypes), ..parts })
+    }
+}

@@ -1,0 +1,147 @@
+//! From what C passes to what a procedure asks for.
+//!
+//! | A procedure asks for | and gets |
+//! |---|---|
+//! | `i32`, `i64`, `isize`, `bool`; `usize` | A number; one that is not negative |
+//! | `Rank`, `Option<Rank>`, `Source`, `Tag`, `Option<Tag>` | A rank or a tag, with the sentinels that the type can hold |
+//! | `Vec<T>`, [`Integers`] | An array of those; one whose length only the procedure knows |
+//! | [`Output`], [`Outputs`] | An integer, or an array of them, to write |
+//! | `&T`, `Handle<T>`, `Option<&T>` | The object of a handle; with its notes; or none for the null handle |
+//! | [`Variable<T>`] | A handle to write, or to read and write |
+//! | `Buffer`, [`Data`] | Checked data; data that may be in place, or matter only at the root |
+//! | `&[u8]`, `&str`, [`TextOutput`] | A string; one to write |
+//! | [`StatusOutput`], [`StatusVariable`] | A status that may be ignored; one that may not |
+//! | [`Raw<T>`] | The argument as it came |
+//!
+//! Decoding is the unsafe step: it takes the program's word that its pointers are good for the length of the call.
+
+mod buffers;
+mod handles;
+mod integers;
+mod ranks;
+mod requests;
+mod status;
+mod text;
+
+use std::fmt;
+
+pub(crate) use buffers::*;
+use ferrule_core::{Error, error};
+pub(crate) use handles::*;
+pub(crate) use integers::*;
+pub(crate) use status::*;
+pub(crate) use text::*;
+
+use crate::failure::{Failure, Result};
+
+/// Something that a procedure can ask for in place of the raw argument `R`.
+pub(crate) trait Decode<R>: Sized {
+    /// # Safety
+    /// `raw` is what the standard says it is, and the result is used only as long as the standard allows.
+    unsafe fn decode(raw: R, name: Name) -> Result<Self>;
+}
+
+/// Decodes the parameter, or the group of parameters, with these `names`.
+///
+/// # Safety
+/// As for [`Decode::decode`].
+#[inline(always)]
+pub(crate) unsafe fn decode<R, T: Decode<R>>(raw: R, names: &'static str) -> Result<T> {
+    // SAFETY: the caller's promise.
+    unsafe { T::decode(raw, Name { names, index: 0 }) }
+}
+
+/// The name of a parameter, for messages.
+#[derive(Clone, Copy)]
+pub(crate) struct Name {
+    names: &'static str,
+    index: u8,
+}
+
+impl Name {
+    /// The name of a later parameter of the same group.
+    #[inline]
+    pub(crate) fn after(self, steps: u8) -> Self {
+        Self { index: self.index + steps, ..self }
+    }
+
+    /// `pointer`, unless it is null.
+    #[inline]
+    pub(crate) fn non_null<T>(self, pointer: *mut T) -> Result<*mut T> {
+        if pointer.is_null() { Err(self.null()) } else { Ok(pointer) }
+    }
+
+    #[cold]
+    fn null(self) -> Failure {
+        error!(Arg, "{self} is a null pointer").into()
+    }
+}
+
+impl From<&'static str> for Name {
+    fn from(names: &'static str) -> Self {
+        Self { names, index: 0 }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.names.split(' ').nth(self.index.into()).unwrap_or(self.names))
+    }
+}
+
+/// A raw array and its raw length.
+#[derive(Clone, Copy)]
+pub(crate) struct Array<T, N>(pub(crate) *mut T, pub(crate) N);
+
+impl<T, N: Length> Array<T, N> {
+    /// The address and the length, checked.
+    #[inline]
+    fn checked(self, name: Name) -> Result<(*mut T, usize)> {
+        match self.1.get() {
+            0 => Ok((std::ptr::dangling_mut(), 0)),
+            length @ 1.. => Ok((name.non_null(self.0)?, length as usize)),
+            length => Err(Error::new(N::CLASS, format_args!("the length of {name} is {length}")).into()),
+        }
+    }
+}
+
+/// An argument that needs no decoding, or that the procedure decodes itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Raw<T>(pub(crate) T);
+
+impl<T> Decode<*mut T> for Raw<*mut T> {
+    #[inline]
+    unsafe fn decode(raw: *mut T, _: Name) -> Result<Self> {
+        Ok(Self(raw))
+    }
+}
+
+/// The address of one of the program's functions, or a sentinel such as null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Function(usize);
+
+impl Function {
+    pub(crate) fn address(self) -> usize {
+        self.0
+    }
+
+    /// The function, unless it is null.
+    pub(crate) fn required(self, name: &'static str) -> Result<Self> {
+        if self.0 == 0 { Err(Name::from(name).null()) } else { Ok(self) }
+    }
+
+    /// # Safety
+    /// This is a function, and `F` is the type of a pointer to it.
+    pub(crate) unsafe fn cast<F: Copy>(self) -> F {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: the caller's promise.
+        unsafe { std::mem::transmute_copy(&self.0) }
+    }
+}
+
+impl Decode<Self> for Function {
+    unsafe fn decode(raw: Self, _: Name) -> Result<Self> {
+        Ok(raw)
+    }
+}

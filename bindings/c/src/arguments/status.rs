@@ -1,0 +1,132 @@
+//! `MPI_Status`. Both ABIs have its three public fields in a row; MPICH's has the private ones before them.
+
+use ferrule_core::{Rank, Source, Status, Tag, ensure};
+
+use super::{Array, Decode, FromInteger, Length, Name, ToInteger};
+use crate::abi::{self, mpi};
+use crate::failure::Result;
+
+/// The start of a status.
+#[repr(transparent)]
+pub(crate) struct RawStatus(i32);
+
+#[repr(C)]
+pub(crate) struct PublicFields {
+    pub(crate) source: i32,
+    pub(crate) tag: i32,
+    pub(crate) error: i32,
+}
+
+/// The low 32 bits of the number of bytes; then the rest, shifted over a bit that says "cancelled".
+type PrivateFields = [u32; 2];
+
+/// Room for a status of either ABI.
+#[derive(Default)]
+pub(crate) struct OwnStatus([i32; 8]);
+
+impl OwnStatus {
+    pub(crate) fn variable(&mut self) -> StatusVariable {
+        StatusVariable(self.0.as_mut_ptr().cast())
+    }
+}
+
+/// A status of the program's.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct StatusVariable(*mut RawStatus);
+
+impl StatusVariable {
+    /// Runs `access` on the fields.
+    #[inline]
+    fn fields<T>(self, access: impl FnOnce(&mut PublicFields, &mut PrivateFields) -> T) -> T {
+        let (public, private) = if abi::is_standard() { (0, 3) } else { (2, 0) };
+        // SAFETY: it was decoded from an argument, and the two parts do not overlap.
+        unsafe { access(&mut *self.0.add(public).cast(), &mut *self.0.add(private).cast()) }
+    }
+
+    /// Runs `access` on the public fields.
+    #[inline]
+    pub(crate) fn public<T>(self, access: impl FnOnce(&mut PublicFields) -> T) -> T {
+        self.fields(|public, _| access(public))
+    }
+
+    pub(crate) fn get(self) -> Status {
+        self.fields(|&mut PublicFields { source, tag, .. }, &mut [low, high]| Status {
+            // The program may have put any number there.
+            source: Source::from_integer(source.into(), "".into()).unwrap_or(Source::Rank(Rank(source as u32))),
+            tag: (tag != mpi::ANY_TAG.get()).then_some(Tag(tag as u32)),
+            bytes: (high as usize >> 1) << 32 | low as usize,
+            cancelled: high & 1 != 0,
+        })
+    }
+
+    /// Writes every field but the error.
+    #[inline]
+    pub(crate) fn set(self, status: Status) {
+        self.fields(|public, private| {
+            public.source = status.source.to_integer() as i32;
+            public.tag = status.tag.map_or_else(|| mpi::ANY_TAG.get(), |tag| tag.0 as i32);
+            *private = [status.bytes as u32, (status.bytes >> 32 << 1) as u32 | u32::from(status.cancelled)];
+        });
+    }
+}
+
+impl Decode<*mut RawStatus> for StatusVariable {
+    unsafe fn decode(raw: *mut RawStatus, name: Name) -> Result<Self> {
+        ensure!(!mpi::STATUS_IGNORE.is_at(raw), Arg, "{name} may not be MPI_STATUS_IGNORE");
+        Ok(Self(name.non_null(raw)?))
+    }
+}
+
+/// A status to write, or the first of an array, unless the program ignores it.
+#[derive(Clone, Copy)]
+pub(crate) struct StatusOutput(*mut RawStatus);
+
+impl StatusOutput {
+    #[inline]
+    fn variable(self) -> Option<StatusVariable> {
+        // It is 0 in one ABI and 1 in the other.
+        (self.0.addr() > 1).then_some(StatusVariable(self.0))
+    }
+
+    #[inline]
+    pub(crate) fn set(self, status: Status) {
+        if let Some(variable) = self.variable() {
+            variable.set(status);
+        }
+    }
+
+    pub(crate) fn set_error(self, code: i32) {
+        if let Some(variable) = self.variable() {
+            variable.public(|fields| fields.error = code);
+        }
+    }
+
+    /// Writes the standard's empty status.
+    pub(crate) fn set_empty(self) {
+        self.set(Status::EMPTY);
+        self.set_error(0);
+    }
+
+    /// An element of the array that this starts.
+    #[inline]
+    pub(crate) fn at(self, index: usize) -> Self {
+        let ints = || if abi::is_standard() { 8 } else { 5 };
+        self.variable().map_or(self, |first| Self(first.0.wrapping_add(index * ints())))
+    }
+}
+
+impl Decode<*mut RawStatus> for StatusOutput {
+    #[inline]
+    unsafe fn decode(raw: *mut RawStatus, name: Name) -> Result<Self> {
+        Ok(Self(if raw.is_null() && abi::is_standard() { raw } else { name.non_null(raw)? }))
+    }
+}
+
+impl<N: Length> Decode<Array<RawStatus, N>> for StatusOutput {
+    #[inline]
+    unsafe fn decode(Array(first, length): Array<RawStatus, N>, name: Name) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        if length.get() == 0 { Ok(Self(first)) } else { unsafe { Self::decode(first, name) } }
+    }
+}

@@ -1,0 +1,162 @@
+//! Attributes: the program's own values, cached on communicators, datatypes and windows.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::arguments::Function;
+use crate::dialect::Dialect;
+use crate::failure::{Failure, Result};
+use crate::handle::{Entry, Held, Object, RawHandle, object};
+
+/// An attribute's key, and what copies and deletes its values.
+pub(crate) struct Keyval {
+    /// The kind of object that it is for.
+    pub(crate) kind: u32,
+    pub(crate) copy: Function,
+    pub(crate) delete: Function,
+    pub(crate) extra_state: isize,
+    pub(crate) dialect: Dialect,
+}
+
+object!(Keyval, 9, KEYVAL_INVALID, Keyval, "attribute key");
+
+/// An attribute's value. C sees one that Fortran set through a pointer, which must last as long as the attribute.
+#[derive(Clone)]
+pub(crate) enum Value {
+    Pointer(isize),
+    Int(Arc<i32>),
+    Aint(Arc<isize>),
+    /// A predefined attribute that changes.
+    Live(&'static AtomicI32),
+}
+
+impl Value {
+    pub(crate) fn new(value: isize, dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::C => Self::Pointer(value),
+            Dialect::Fortran1 => Self::Int(Arc::new(value as i32)),
+            Dialect::Fortran => Self::Aint(Arc::new(value)),
+        }
+    }
+
+    /// What a call in `dialect` gets.
+    pub(crate) fn seen_from(&self, dialect: Dialect) -> isize {
+        match (self, dialect) {
+            (Self::Pointer(address), _) => *address,
+            (Self::Int(value), Dialect::C) => Arc::as_ptr(value) as isize,
+            (Self::Aint(value), Dialect::C) => Arc::as_ptr(value) as isize,
+            (Self::Live(value), Dialect::C) => value.as_ptr() as isize,
+            (Self::Live(value), _) => value.load(Relaxed) as isize,
+            (Self::Int(value), _) => **value as isize,
+            (Self::Aint(value), _) => **value,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Attribute {
+    key: Held<Keyval>,
+    value: Value,
+}
+
+// Fortran's callbacks take everything by address. Each variable here is as wide as an address; one that the callback
+// takes for a default integer is its first four bytes.
+impl Attribute {
+    /// What a duplicate of `object` gets.
+    fn copy(&self, object: RawHandle) -> Result<Option<Self>> {
+        let Keyval { copy, extra_state, dialect, .. } = **self.key;
+        let (key, old) = (self.key.raw().0, self.value.seen_from(dialect));
+        let (mut new, mut flag, mut code) = (0, 0, 0);
+        match (copy.address(), dialect) {
+            (0, _) => {}
+            // The standard ABI's `MPI_COMM_DUP_FN` and its like.
+            (1, _) => (new, flag) = (old, 1),
+            (_, Dialect::C) => {
+                type Signature = unsafe extern "C" fn(isize, i32, isize, isize, &mut isize, &mut i32) -> i32;
+                // SAFETY: the program gave this function to copy attributes.
+                code =
+                    unsafe { copy.cast::<Signature>()(object.0 as isize, key, extra_state, old, &mut new, &mut flag) };
+            }
+            _ => {
+                type Signature = unsafe extern "C" fn(&i32, &i32, &isize, &isize, &mut isize, &mut i32, &mut i32);
+                // SAFETY: likewise, in Fortran.
+                unsafe {
+                    copy.cast::<Signature>()(&object.0, &key, &extra_state, &old, &mut new, &mut flag, &mut code)
+                };
+            }
+        }
+        Failure::check(code)?;
+        let value = if new == old { self.value.clone() } else { Value::new(new, dialect) };
+        Ok((flag != 0).then(|| Self { key: self.key.clone(), value }))
+    }
+
+    fn delete(&self, object: RawHandle) -> Result<()> {
+        let Keyval { delete, mut extra_state, dialect, .. } = **self.key;
+        let (key, mut value) = (self.key.raw().0, self.value.seen_from(dialect));
+        let mut code = 0;
+        match (delete.address(), dialect) {
+            (0, _) => {}
+            (_, Dialect::C) => {
+                type Signature = unsafe extern "C" fn(isize, i32, isize, isize) -> i32;
+                // SAFETY: the program gave this function to delete attributes.
+                code = unsafe { delete.cast::<Signature>()(object.0 as isize, key, value, extra_state) };
+            }
+            _ => {
+                type Signature = unsafe extern "C" fn(&i32, &i32, &mut isize, &mut isize, &mut i32);
+                // SAFETY: likewise, in Fortran.
+                unsafe { delete.cast::<Signature>()(&object.0, &key, &mut value, &mut extra_state, &mut code) };
+            }
+        }
+        Failure::check(code)
+    }
+}
+
+// Callbacks may use the object's attributes too, so they run with its notes unlocked.
+impl<T: Object> Entry<T> {
+    fn find_attribute(&self, key: &Entry<Keyval>) -> Option<Attribute> {
+        self.notes().attributes.iter().find(|attribute| ptr::eq(&*attribute.key, key)).cloned()
+    }
+
+    pub(crate) fn attribute(&self, key: &Entry<Keyval>) -> Option<Value> {
+        self.find_attribute(key).map(|attribute| attribute.value)
+    }
+
+    pub(crate) fn set_attribute(&self, key: &Entry<Keyval>, value: Value) -> Result<()> {
+        let key = key.hold();
+        self.delete_attribute(&key)?;
+        self.notes().attributes.push(Attribute { key, value });
+        Ok(())
+    }
+
+    /// Deletes the attribute, if there is one. It stays if its callback fails.
+    pub(crate) fn delete_attribute(&self, key: &Entry<Keyval>) -> Result<()> {
+        let Some(attribute) = self.find_attribute(key) else { return Ok(()) };
+        attribute.delete(self.raw())?;
+        self.notes().attributes.retain(|other| !Arc::ptr_eq(&other.key, &attribute.key));
+        Ok(())
+    }
+
+    /// Deletes every attribute, the newest first.
+    pub(crate) fn delete_attributes(&self) -> Result<()> {
+        let newest = || self.notes().attributes.last().map(|attribute| attribute.key.clone());
+        while let Some(key) = newest() {
+            self.delete_attribute(&key)?;
+        }
+        Ok(())
+    }
+
+    /// The attributes that a duplicate gets.
+    pub(crate) fn copy_attributes(&self) -> Result<Vec<Attribute>> {
+        let attributes = self.notes().attributes.clone();
+        attributes.iter().filter_map(|attribute| attribute.copy(self.raw()).transpose()).collect()
+    }
+}
+
+/// `MPI_COMM_DUP_FN` and its like, in MPICH's ABI.
+#[unsafe(no_mangle)]
+extern "C" fn MPIR_Dup_fn(_: RawHandle, _: i32, _: isize, old: isize, new: &mut isize, flag: &mut i32) -> i32 {
+    (*new, *flag) = (old, 1);
+    0
+}

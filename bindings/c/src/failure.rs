@@ -1,0 +1,83 @@
+//! Why a call failed, on its way to an error handler.
+
+use std::cell::Cell;
+
+use ferrule_core::{Class, Error, ensure};
+
+use crate::code;
+use crate::handle::RawHandle;
+
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// One pointer wide, so that success costs a single register.
+pub(crate) struct Failure(Box<Details>);
+
+struct Details {
+    cause: Cause,
+    /// The communicator whose handler hears of it, where the call's arguments do not show that.
+    comm: Option<RawHandle>,
+}
+
+pub(crate) enum Cause {
+    Error(Error),
+    /// An error code that is returned as it is: a callback's, or one of the tool interface.
+    Code(i32),
+}
+
+thread_local! {
+    /// The code behind the error that is on its way through the core.
+    static CARRIED: Cell<Option<i32>> = const { Cell::new(None) };
+}
+
+impl Failure {
+    #[cold]
+    pub(crate) fn code(code: i32) -> Self {
+        Self(Box::new(Details { cause: Cause::Code(code), comm: None }))
+    }
+
+    /// Fails with what a callback returned, unless that is `MPI_SUCCESS`.
+    pub(crate) fn check(code: i32) -> Result<()> {
+        if code == 0 { Ok(()) } else { Err(Self::code(code)) }
+    }
+
+    /// The same failure, for the handler of `comm`.
+    pub(crate) fn on(mut self, comm: Option<RawHandle>) -> Self {
+        self.0.comm = comm;
+        self
+    }
+
+    /// An error that carries what a callback returned through the core, unless that is `MPI_SUCCESS`.
+    pub(crate) fn for_core(code: i32) -> Result<(), Error> {
+        CARRIED.set(Some(code).filter(|&code| code != 0).or(CARRIED.get()));
+        ensure!(code == 0, Other, "a callback returned error code {code}");
+        Ok(())
+    }
+
+    /// The error code that stands for it, as a failure of `call`.
+    pub(crate) fn to_code(&self, call: &str) -> i32 {
+        match self.cause() {
+            Cause::Code(code) => *code,
+            Cause::Error(error) => code::record(call, error),
+        }
+    }
+
+    /// Whether it is about a request's handle, and not about its operation.
+    pub(crate) fn is_bad_request(&self) -> bool {
+        matches!(self.cause(), Cause::Error(error) if error.class() == Class::Request)
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.0.cause
+    }
+
+    pub(crate) fn comm(&self) -> Option<RawHandle> {
+        self.0.comm
+    }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self(Box::new(Details { cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code), comm: None }))
+    }
+}

@@ -1,0 +1,142 @@
+//! Error handlers, and the way from a failed call to the right one.
+
+use std::ffi::c_void;
+
+use ferrule_core::Comm;
+
+use crate::abi::{Constant, mpi};
+use crate::arguments::Function;
+use crate::failure::{Cause, Failure, Result};
+use crate::handle::{Held, Object, RawHandle, object};
+use crate::procedures::sessions::Session;
+use crate::{code, life};
+
+/// What happens when a call fails.
+pub(crate) enum Errhandler {
+    /// The job ends. `MPI_ERRORS_ABORT` does the same, since a job does not outlive any of its ranks.
+    Fatal,
+    Return,
+    /// The program's function is called. It serves the kind of object whose null handle is `serves`.
+    Call {
+        function: Function,
+        serves: Constant,
+        kind: u32,
+    },
+}
+
+object!(Errhandler, 5, ERRHANDLER_NULL, Errhandler, "error handler";
+    fn predefined(handle: RawHandle) -> Option<Self> {
+        let all =
+            [(mpi::ERRORS_ARE_FATAL, Self::Fatal), (mpi::ERRORS_ABORT, Self::Fatal), (mpi::ERRORS_RETURN, Self::Return)];
+        Constant::select(handle.0, all)
+    }
+);
+
+impl Errhandler {
+    /// `MPI_ERRORS_ARE_FATAL`.
+    pub(crate) fn fatal() -> Held<Self> {
+        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).expect("it is predefined").hold()
+    }
+}
+
+/// The argument of a call that decides whose handler hears of its failure.
+#[derive(Clone, Copy)]
+#[allow(dead_code)]
+pub(crate) enum Site {
+    Comm(RawHandle),
+    Win(RawHandle),
+    Session(RawHandle),
+    File(RawHandle),
+    /// A call about files that has no file: the handler is that of `MPI_FILE_NULL`.
+    Files,
+    /// A call that makes an object, and is given the handler for it.
+    Errhandler(RawHandle),
+    /// A call of the tool interface, which has no handlers.
+    Tool,
+    Nowhere,
+}
+
+/// A handler, and the handle to give it.
+type Target = (Held<Errhandler>, RawHandle);
+
+impl Site {
+    fn target(self) -> Option<Target> {
+        fn of<T: Object>(handle: RawHandle) -> Option<Target> {
+            Some((T::slab().get(handle)?.notes().handler.clone()?, handle))
+        }
+        let own = match self {
+            Self::Comm(comm) if comm.is(mpi::COMM_SELF) => return of::<Comm>(comm),
+            Self::Comm(comm) => of::<Comm>(comm),
+            Self::Session(session) => of::<Session>(session),
+            Self::Errhandler(handler) => Errhandler::slab().get_or_make(handler).map(|handler| {
+                let object = if let Errhandler::Call { serves, .. } = **handler { serves } else { mpi::COMM_NULL };
+                (handler.hold(), object.into())
+            }),
+            _ => None,
+        };
+        // MPI 4.0 moved errors that have no object from MPI_COMM_WORLD to MPI_COMM_SELF. Older programs set only the
+        // former's handler, so that still applies until the program sets the latter's.
+        own.or_else(|| of::<Comm>(mpi::COMM_SELF.into())).or_else(|| of::<Comm>(mpi::COMM_WORLD.into()))
+    }
+
+    /// Runs the handler on `code`, and returns the code if the handler returns.
+    pub(crate) fn handle(self, code: i32) -> i32 {
+        let target = self.target();
+        match target.as_ref().map(|(handler, object)| (&***handler, object)) {
+            None | Some((Errhandler::Fatal, _)) => {
+                let text = code::text_of(code).ok().filter(|text| !text.is_empty());
+                let text =
+                    text.map_or_else(|| format!("error code {code}"), |text| String::from_utf8_lossy(&text).into());
+                // The class tells most, if the exit status can hold it.
+                life::abort(&text, code::class_of(code).ok().filter(|class| (1..128).contains(class)).unwrap_or(1))
+            }
+            Some((Errhandler::Return, _)) => {}
+            Some((Errhandler::Call { function, .. }, object)) => {
+                type Signature = unsafe extern "C-unwind" fn(*mut isize, *mut i32, ...);
+                // A variable as wide as any handle, whose first bytes are the `int` that some are.
+                let (mut object, mut code) = (object.0 as isize, code);
+                // SAFETY: the program gave this function as an error handler.
+                unsafe { function.cast::<Signature>()(&raw mut object, &raw mut code, std::ptr::null::<c_void>()) };
+            }
+        }
+        code
+    }
+}
+
+/// Runs the `body` of the exported function `call`, and gives what that returns.
+///
+/// Nothing unwinds out of `body`: a panic ends the process. An error handler runs after it, so a C++ program may throw
+/// from there.
+#[inline(always)]
+pub(crate) fn enter(call: &'static str, body: impl FnOnce() -> Result<()>, site: impl FnOnce() -> Site) -> i32 {
+    struct AbortOnUnwind;
+    impl Drop for AbortOnUnwind {
+        fn drop(&mut self) {
+            std::process::abort();
+        }
+    }
+    let guard = AbortOnUnwind;
+    let result = body();
+    std::mem::forget(guard);
+    match result {
+        Ok(()) => 0,
+        Err(failure) => raise(call, failure, site()),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn raise(call: &str, failure: Failure, site: Site) -> i32 {
+    match (site, failure.cause()) {
+        (Site::Tool, Cause::Code(code)) => *code,
+        (Site::Tool, Cause::Error(_)) => mpi::T_ERR_INVALID.get(),
+        _ => failure.comm().map_or(site, Site::Comm).handle(failure.to_code(call)),
+    }
+}
+
+/// The body of a procedure that has no implementation.
+#[cold]
+#[allow(dead_code)]
+pub(crate) fn unsupported(call: &str, site: Site) -> i32 {
+    raise(call, ferrule_core::error!(UnsupportedOperation, "this version of Ferrule does not have it").into(), site)
+}

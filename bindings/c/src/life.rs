@@ -1,0 +1,167 @@
+//! Starting and ending: the one runtime that `MPI_Init` and all sessions share.
+//!
+//! A process joins its job once and leaves it once. It leaves in `MPI_Finalize`, unless it has used sessions: another
+//! may then follow at any time, so it leaves at exit.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, ThreadId};
+
+use ferrule_core::{Comm, Runtime, Tag, ensure, error};
+
+use crate::abi::{Constant, mpi};
+use crate::attribute::Value;
+use crate::failure::{Failure, Result};
+use crate::handle::{Object, RawHandle, lock};
+use crate::handler::Errhandler;
+
+/// This process's membership of its job.
+pub(crate) struct Membership {
+    pub(crate) world: Comm,
+    pub(crate) alone: Comm,
+    /// The predefined attributes.
+    pub(crate) attributes: [(Constant, Option<Value>); 6],
+    process: u32,
+}
+
+/// What `MPI_Init` settled.
+pub(crate) struct Initialization {
+    pub(crate) thread_level: i32,
+    pub(crate) main_thread: ThreadId,
+}
+
+static MEMBERSHIP: OnceLock<Membership> = OnceLock::new();
+/// The runtime, from when the process has joined until it has left.
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
+static INITIALIZATION: OnceLock<Initialization> = OnceLock::new();
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+/// How many sessions are open, once there has been one. Joining and leaving hold this lock.
+static SESSIONS: Mutex<Option<usize>> = Mutex::new(None);
+
+#[inline]
+pub(crate) fn runtime() -> Result<&'static Runtime> {
+    // SAFETY: it is null, or points into `MEMBERSHIP`.
+    unsafe { RUNTIME.load(Acquire).as_ref() }.ok_or_else(absence)
+}
+
+pub(crate) fn membership() -> Result<&'static Membership> {
+    runtime().and_then(|_| MEMBERSHIP.get().ok_or_else(absence))
+}
+
+pub(crate) fn initialization() -> Result<&'static Initialization> {
+    INITIALIZATION.get().ok_or_else(absence)
+}
+
+pub(crate) fn is_finalized() -> bool {
+    FINALIZED.load(Acquire)
+}
+
+#[cold]
+fn absence() -> Failure {
+    let when = if is_finalized() { "after MPI_Finalize" } else { "before MPI_Init" };
+    error!(Other, "it was called {when}").into()
+}
+
+/// Why `handle` names nothing, if it is one of the communicators that only `MPI_Init` makes.
+pub(crate) fn explain_absence(handle: RawHandle) -> Option<Failure> {
+    let is_running = INITIALIZATION.get().is_some() && !is_finalized();
+    ((handle.is(mpi::COMM_WORLD) || handle.is(mpi::COMM_SELF)) && !is_running).then(absence)
+}
+
+/// Joins the job unless the process has. The caller holds the lock.
+fn join() -> Result<&'static Membership> {
+    if MEMBERSHIP.get().is_some() {
+        return membership();
+    }
+    let (world, alone) = Runtime::start()?;
+    let value = |value: i32| Some(Value::Int(Arc::new(value)));
+    let attributes = [
+        (mpi::TAG_UB, value(Tag::MAX.0 as i32)),
+        (mpi::HOST, value(mpi::PROC_NULL.get())),
+        (mpi::IO, value(mpi::ANY_SOURCE.get())),
+        (mpi::WTIME_IS_GLOBAL, value(0)),
+        (mpi::APPNUM, world.runtime().app_number().and_then(|number| value(number as i32))),
+        (mpi::UNIVERSE_SIZE, world.runtime().universe_size().and_then(|size| value(size as i32))),
+    ];
+    let membership = MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, process: std::process::id() });
+    RUNTIME.store(std::ptr::from_ref(membership.world.runtime()).cast_mut(), Release);
+    Ok(membership)
+}
+
+fn leave() -> Result<()> {
+    let (runtime, Membership { world, .. }) = (runtime()?, membership()?);
+    let result = runtime.finalize(world);
+    RUNTIME.store(std::ptr::null_mut(), Release);
+    Ok(result?)
+}
+
+pub(crate) fn initialize(thread_level: i32) -> Result<()> {
+    let _joining = lock(&SESSIONS);
+    ensure!(INITIALIZATION.get().is_none(), Other, "MPI can be initialized only once");
+    let Membership { world, alone, .. } = join()?;
+    let mut notes = Comm::slab().place(mpi::COMM_WORLD.into(), world.clone()).notes();
+    notes.name = Some(b"MPI_COMM_WORLD".into());
+    notes.handler = Some(Errhandler::fatal());
+    Comm::slab().place(mpi::COMM_SELF.into(), alone.clone()).notes().name = Some(b"MPI_COMM_SELF".into());
+    INITIALIZATION.get_or_init(|| Initialization { thread_level, main_thread: thread::current().id() });
+    Ok(())
+}
+
+pub(crate) fn finalize() -> Result<()> {
+    let comms = [mpi::COMM_SELF, mpi::COMM_WORLD].map(|comm| Comm::slab().get(comm.into()));
+    let [Some(alone), Some(world)] = comms else { return Err(absence()) };
+    // Libraries hang their own last calls on these attributes, so MPI must still work.
+    alone.delete_attributes()?;
+    world.delete_attributes()?;
+    let runtime = runtime()?;
+    for attachment in [alone.attachment(), world.attachment(), runtime.attachment()] {
+        runtime.detach_buffer(attachment);
+    }
+    if lock(&SESSIONS).is_none() {
+        leave()?;
+    }
+    FINALIZED.store(true, Release);
+    alone.release().and(world.release()).map(drop)
+}
+
+pub(crate) fn open_session() -> Result<()> {
+    extern "C" fn leave_at_exit() {
+        let is_done = *lock(&SESSIONS) == Some(0) && (INITIALIZATION.get().is_none() || is_finalized());
+        // A forked child inherits this handler, but is no member.
+        if is_done && membership().is_ok_and(|membership| membership.process == std::process::id()) {
+            let _ = leave();
+        }
+    }
+    let mut sessions = lock(&SESSIONS);
+    let has_left = MEMBERSHIP.get().is_some() && runtime().is_err();
+    ensure!(!has_left, Other, "the process left its job in MPI_Finalize; start a first session before that");
+    join()?;
+    if sessions.is_none() {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::atexit(leave_at_exit) };
+    }
+    *sessions.get_or_insert(0) += 1;
+    Ok(())
+}
+
+pub(crate) fn close_session() {
+    *lock(&SESSIONS).get_or_insert(1) -= 1;
+}
+
+/// Prints `message` and ends the job.
+pub(crate) fn abort(message: &str, status: i32) -> ! {
+    if let Some(membership) = MEMBERSHIP.get() {
+        membership.world.runtime().say(message);
+    } else {
+        eprintln!("ferrule: {message}");
+    }
+    if let Ok(runtime) = runtime() {
+        runtime.abort(status);
+    }
+    // SAFETY: neither has preconditions. Exit handlers are skipped, since they may call MPI.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(status)
+    }
+}

@@ -1,0 +1,136 @@
+//! Starting and ending, and what a program may ask about its surroundings.
+
+use std::ffi::c_char;
+
+use ferrule_core::{Info, Request, ensure, error, host_name};
+
+use super::info::{Hints, THREAD_LEVELS, info_of, refresh_environment};
+use crate::abi::{Constant, mpi};
+use crate::arguments::{Data, Output, Raw, StatusOutput, TextOutput, Variable, Variables};
+use crate::failure::Result;
+use crate::handle::RawHandle;
+use crate::life;
+
+/// The alignment of a cache line, which `MPI_Alloc_mem` gives unless it is asked for more.
+const ALIGNMENT: usize = 64;
+
+type Argc = Raw<*mut i32>;
+type Argv = Raw<*mut *mut *mut c_char>;
+
+pub(crate) fn init(_: Argc, _: Argv) -> Result<()> {
+    life::initialize(mpi::THREAD_SINGLE.get()).map(|()| refresh_environment())
+}
+
+/// The core is always safe for threads, so the program gets the level that it asks for.
+pub(crate) fn init_thread(_: Argc, _: Argv, required: i32, provided: Option<Output>) -> Result<()> {
+    ensure!(
+        Constant::select(required, THREAD_LEVELS).is_some(),
+        Arg,
+        "required is {required}, which is no thread level"
+    );
+    life::initialize(required)?;
+    refresh_environment();
+    provided.map_or(Ok(()), query_thread)
+}
+
+pub(crate) fn finalize() -> Result<()> {
+    life::finalize()
+}
+
+pub(crate) fn initialized(flag: Output) -> Result<()> {
+    flag.set_exactly(life::initialization().is_ok())
+}
+
+pub(crate) fn finalized(flag: Output) -> Result<()> {
+    flag.set_exactly(life::is_finalized())
+}
+
+pub(crate) fn query_thread(provided: Output) -> Result<()> {
+    provided.set_exactly(life::initialization()?.thread_level)
+}
+
+pub(crate) fn is_thread_main(flag: Output) -> Result<()> {
+    flag.set_exactly(life::initialization()?.main_thread == std::thread::current().id())
+}
+
+/// The whole job ends, whatever the communicator.
+pub(crate) fn abort(_comm: RawHandle, code: i32) -> Result<()> {
+    life::abort(&format!("the program called MPI_Abort with error code {code}"), code)
+}
+
+pub(crate) fn get_version(version: Output, subversion: Output) -> Result<()> {
+    version.set(mpi::VERSION);
+    subversion.set_exactly(mpi::SUBVERSION)
+}
+
+pub(crate) fn get_library_version(text: TextOutput, length: Output) -> Result<()> {
+    length
+        .set_exactly(text.set_within(concat!("Ferrule ", env!("CARGO_PKG_VERSION")), mpi::MAX_LIBRARY_VERSION_STRING)?)
+}
+
+pub(crate) fn get_processor_name(text: TextOutput, length: Output) -> Result<()> {
+    length.set_exactly(text.set_within(host_name(), mpi::MAX_PROCESSOR_NAME)?)
+}
+
+/// The resources that `MPI_Comm_split_type` knows, and that the process is confined to one of each.
+pub(crate) fn get_hw_resource_info(info: Variable<Hints>) -> Result<()> {
+    info.set(info_of([("mpi_shared_memory", "true")]).into())
+}
+
+/// What `clock` says of the monotonic clock, in seconds.
+fn seconds(clock: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both callers pass a function that fills in a `timespec`.
+    unsafe { clock(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub(crate) fn wtime() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub(crate) fn wtick() -> f64 {
+    seconds(libc::clock_getres)
+}
+
+pub(crate) fn alloc_mem(size: usize, info: Info, address: Output) -> Result<()> {
+    let wanted = info.get("mpi_minimum_memory_alignment").and_then(|text| text.trim().parse::<usize>().ok());
+    let alignment = wanted.filter(|wanted| wanted.is_power_of_two()).unwrap_or(0).max(ALIGNMENT);
+    let mut memory = std::ptr::null_mut();
+    // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
+    if unsafe { libc::posix_memalign(&raw mut memory, alignment, size) } != 0 {
+        return Err(error!(NoMem, "cannot allocate {size} bytes").into());
+    }
+    address.set_exactly(memory as isize)
+}
+
+pub(crate) fn free_mem(base: Raw<*mut u8>) -> Result<()> {
+    // SAFETY: the program says that `MPI_Alloc_mem` gave it.
+    unsafe { libc::free(base.0.cast()) };
+    Ok(())
+}
+
+/// It is there for profilers to intercept.
+pub(crate) fn pcontrol(_level: i32) -> Result<()> {
+    Ok(())
+}
+
+pub(crate) fn x_gpu_query_support(_kind: i32, is_supported: Output) -> Result<()> {
+    is_supported.set_exactly(false)
+}
+
+pub(crate) fn x_query_gpu_support() -> i32 {
+    0
+}
+
+fn no_gpu() -> Result<()> {
+    Err(error!(UnsupportedOperation, "Ferrule has no GPU streams").into())
+}
+
+pub(crate) fn x_enqueue(_: Data, _rank: i32, _tag: i32, _comm: RawHandle, _: Variable<Request>) -> Result<()> {
+    no_gpu()
+}
+
+pub(crate) fn x_waitall_enqueue(_: Variables<Request>, _: StatusOutput) -> Result<()> {
+    no_gpu()
+}

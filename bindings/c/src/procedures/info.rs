@@ -1,0 +1,123 @@
+//! Info objects, which work before `MPI_Init` and after `MPI_Finalize`.
+
+use std::ffi::c_char;
+use std::sync::Mutex;
+
+use ferrule_core::{Info, ensure, error, host_name};
+
+use crate::abi::{Constant, mpi};
+use crate::arguments::{Decode, Name, Output, Raw, TextOutput, Variable};
+use crate::failure::Result;
+use crate::handle::{Object, RawHandle, lock, object};
+use crate::life;
+
+/// What an `MPI_Info` names.
+pub(crate) type Hints = Mutex<Info>;
+
+object!(Hints, 7, INFO_NULL, Info, "info object";
+    fn predefined(handle: RawHandle) -> Option<Self> {
+        handle.is(mpi::INFO_ENV).then(|| environment().into())
+    }
+);
+
+pub(super) const THREAD_LEVELS: [(Constant, &str); 4] = [
+    (mpi::THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+    (mpi::THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+    (mpi::THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+    (mpi::THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
+];
+
+/// The hints that a call is given, which are none for `MPI_INFO_NULL`.
+impl Decode<RawHandle> for Info {
+    unsafe fn decode(raw: RawHandle, name: Name) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Option::<&Hints>::decode(raw, name) }?.map(|hints| lock(hints).clone()).unwrap_or_default())
+    }
+}
+
+/// An info with the `pairs` that are short enough for one.
+pub(super) fn info_of<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Info {
+    let mut info = Info::new();
+    pairs.into_iter().for_each(|(key, value)| drop(info.set(key, value.as_ref())));
+    info
+}
+
+/// How the process was started.
+fn environment() -> Info {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let thread_level = life::initialization().ok().and_then(|it| Constant::select(it.thread_level, THREAD_LEVELS));
+    let pairs = [
+        ("command", words.next()),
+        ("argv", Some(words.collect::<Vec<_>>().join(" "))),
+        ("maxprocs", life::membership().ok().map(|membership| membership.world.size().to_string())),
+        ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".into())),
+        ("host", Some(host_name())),
+        ("arch", Some(std::env::consts::ARCH.into())),
+        ("wdir", std::env::current_dir().ok().map(|path| path.to_string_lossy().into())),
+        ("thread_level", thread_level.map(String::from)),
+    ];
+    info_of(pairs.into_iter().filter_map(|(key, value)| Some((key, value.filter(|value| !value.is_empty())?))))
+}
+
+/// Brings `MPI_INFO_ENV` up to date, if the program has looked at it already.
+pub(super) fn refresh_environment() {
+    if let Some(hints) = Hints::slab().get(mpi::INFO_ENV.into()) {
+        *lock(hints) = environment();
+    }
+}
+
+/// The value of `key`.
+fn value_of(info: &Hints, key: &str, flag: Output) -> Result<Option<String>> {
+    let (length, limit) = (key.len(), Info::MAX_KEY);
+    ensure!((1..=limit).contains(&length), InfoKey, "the key has {length} bytes, not 1 to {limit}");
+    let value = lock(info).get(key).map(String::from);
+    flag.set(value.is_some());
+    Ok(value)
+}
+
+pub(crate) fn info_create(info: Variable<Hints>) -> Result<()> {
+    info.set(Hints::default())
+}
+
+pub(crate) fn info_create_env(_argc: i32, _argv: Raw<*mut *mut c_char>, info: Variable<Hints>) -> Result<()> {
+    info.set(environment().into())
+}
+
+pub(crate) fn info_dup(info: &Hints, new: Variable<Hints>) -> Result<()> {
+    new.set(lock(info).clone().into())
+}
+
+pub(crate) fn info_free(info: Variable<Hints>) -> Result<()> {
+    info.free().map(drop)
+}
+
+pub(crate) fn info_set(info: &Hints, key: &str, value: &str) -> Result<()> {
+    Ok(lock(info).set(key, value)?)
+}
+
+pub(crate) fn info_delete(info: &Hints, key: &str) -> Result<()> {
+    Ok(lock(info).delete(key)?)
+}
+
+pub(crate) fn info_get(info: &Hints, key: &str, room: usize, text: TextOutput, flag: Output) -> Result<()> {
+    value_of(info, key, flag)?.map_or(Ok(()), |value| text.set(value, room + 1).map(drop))
+}
+
+pub(crate) fn info_get_valuelen(info: &Hints, key: &str, length: Output, flag: Output) -> Result<()> {
+    value_of(info, key, flag)?.map_or(Ok(()), |value| length.set_exactly(value.len()))
+}
+
+pub(crate) fn info_get_string(info: &Hints, key: &str, room: Output, text: TextOutput, flag: Output) -> Result<()> {
+    value_of(info, key, flag)?.map_or(Ok(()), |value| text.set_measured(value, room))
+}
+
+pub(crate) fn info_get_nkeys(info: &Hints, count: Output) -> Result<()> {
+    count.set_exactly(lock(info).iter().len())
+}
+
+pub(crate) fn info_get_nthkey(info: &Hints, n: usize, text: TextOutput) -> Result<()> {
+    let info = lock(info);
+    let (key, _) =
+        info.iter().nth(n).ok_or_else(|| error!(Arg, "n is {n}, but there are {} keys", info.iter().len()))?;
+    text.set(key, Info::MAX_KEY + 1).map(drop)
+}

@@ -1,0 +1,24 @@
+//! MPI's procedures. The build takes each `pub(crate) fn` here for the procedure of that name.
+
+// The standard chooses the parameters.
+#![allow(clippy::too_many_arguments)]
+
+pub(crate) mod attributes;
+pub(crate) mod buffers;
+pub(crate) mod collectives;
+pub(crate) mod communicators;
+pub(crate) mod contents;
+pub(crate) mod conversions;
+pub(crate) mod datatypes;
+pub(crate) mod environment;
+pub(crate) mod errors;
+pub(crate) mod generalized;
+pub(crate) mod groups;
+pub(crate) mod info;
+pub(crate) mod operations;
+pub(crate) mod packing;
+pub(crate) mod point_to_point;
+pub(crate) mod requests;
+pub(crate) mod sessions;
+pub(crate) mod statuses;
+pub(crate) mod topologies;

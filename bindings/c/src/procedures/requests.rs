@@ -1,0 +1,224 @@
+//! Waiting for, testing, starting, cancelling and freeing requests.
+
+use ferrule_core::{Comm, Completion, Context, Error, Found, Request, Runtime, error};
+
+use crate::arguments::{Output, Outputs, StatusOutput, Variable, Variables};
+use crate::failure::{Cause, Failure, Result};
+use crate::fortran::{self, Event};
+use crate::handle::Object;
+use crate::life;
+
+type Requests = Variables<Request>;
+
+/// Gives the program an operation's status, and its error to the handler of the operation's communicator.
+#[inline(always)]
+pub(super) fn report(completion: Completion, status: StatusOutput) -> Result<()> {
+    #[cold]
+    fn failure(error: Error, context: Context) -> Failure {
+        let comm = Comm::slab().find(|comm| comm.context() == context);
+        // The core also says `MPI_COMM_SELF` for no communicator at all.
+        let has_handler = |&comm: &_| Comm::slab().get(comm).is_some_and(|comm| comm.notes().handler.is_some());
+        Failure::from(error).on(comm.filter(has_handler))
+    }
+    status.set(completion.status);
+    completion.error.map_or(Ok(()), |error| Err(failure(error, completion.context)))
+}
+
+/// What a call does with a request that is complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    /// Frees it, or makes it inactive.
+    Take,
+    /// Leaves it as it is.
+    Look,
+}
+
+/// Waits for the request in `variable`, and reports on it.
+#[inline(always)]
+fn conclude(runtime: &Runtime, variable: Variable<Request>, status: StatusOutput, action: Action) -> Result<()> {
+    let Some(request) = variable.request()? else {
+        status.set_empty();
+        return Ok(());
+    };
+    if action == Action::Look {
+        return look(runtime, request, status).map(drop);
+    }
+    let completion = runtime.wait(request)?;
+    if completion.persists {
+        fortran::notify(request, &[Event::Completed]);
+    } else {
+        fortran::notify(request, &[Event::Completed, Event::Freed]);
+        variable.set_null();
+    }
+    report(completion, status)
+}
+
+/// Reports on `request` if it is complete, and says whether it is.
+fn look(runtime: &Runtime, request: Request, status: StatusOutput) -> Result<bool> {
+    let Some(completion) = runtime.peek(request)? else { return Ok(false) };
+    fortran::notify(request, &[Event::Completed]);
+    report(completion, status).map(|()| true)
+}
+
+/// Concludes the requests at `places`, with a status for each. If any has failed, every status gets an error code.
+#[inline(always)]
+fn conclude_each(
+    call: &str,
+    requests: &Requests,
+    places: impl Iterator<Item = usize>,
+    statuses: StatusOutput,
+    action: Action,
+) -> Result<()> {
+    #[cold]
+    fn note(call: &str, failure: Failure, index: usize, statuses: StatusOutput, first: &mut Option<Failure>) {
+        statuses.at(index).set_error(failure.to_code(call));
+        first.get_or_insert_with(|| {
+            (0..index).for_each(|earlier| statuses.at(earlier).set_error(0));
+            let error = match failure.cause() {
+                Cause::Error(error) => error!(InStatus, "status {index}: {}: {error}", error.class().meaning()),
+                Cause::Code(code) => error!(InStatus, "status {index}: error code {code}"),
+            };
+            Failure::from(error).on(failure.comm())
+        });
+    }
+    let (runtime, mut first) = (life::runtime()?, None);
+    for (index, place) in places.enumerate() {
+        let (variable, status) = (requests.at(place), statuses.at(index));
+        match conclude(runtime, variable, status, action) {
+            Ok(()) if first.is_none() => {}
+            Ok(()) => status.set_error(0),
+            Err(failure) if failure.is_bad_request() => return Err(failure),
+            Err(failure) => note(call, failure, index, statuses, &mut first),
+        }
+    }
+    first.map_or(Ok(()), Err)
+}
+
+/// The requests, once it is clear that each handle is one or is null.
+fn checked(requests: &Requests) -> Result<impl Iterator<Item = Option<Request>> + Clone> {
+    requests.iter().try_for_each(|variable| variable.request().map(drop))?;
+    Ok(requests.iter().map(|variable| variable.request().ok().flatten()))
+}
+
+fn all(call: &str, requests: &Requests, flag: Output, statuses: StatusOutput, action: Action) -> Result<()> {
+    let is_complete = life::runtime()?.all_complete(checked(requests)?.flatten())?;
+    flag.set(is_complete);
+    if is_complete { conclude_each(call, requests, 0..requests.len(), statuses, action) } else { Ok(()) }
+}
+
+/// Without a `flag` to set, it waits.
+fn any(requests: &Requests, index: Output, flag: Option<Output>, status: StatusOutput, action: Action) -> Result<()> {
+    let runtime = life::runtime()?;
+    let found = runtime.any_complete(checked(requests)?, flag.is_none())?;
+    flag.inspect(|flag| flag.set(found != Found::Pending));
+    index.set(if let Found::Complete(place) = found { Some(place) } else { None });
+    match found {
+        Found::Complete(place) => return conclude(runtime, requests.at(place), status, action),
+        Found::NoneActive => status.set_empty(),
+        Found::Pending => {}
+    }
+    Ok(())
+}
+
+/// The places of the complete requests, which the program gets too.
+fn some(requests: &Requests, count: Output, indices: Outputs, block: bool) -> Result<impl Iterator<Item = usize>> {
+    let places = match life::runtime()?.some_complete(checked(requests)?, block)? {
+        Found::Complete(places) => Some(places),
+        Found::Pending => Some(Vec::new()),
+        Found::NoneActive => None,
+    };
+    count.set(places.as_ref().map(Vec::len));
+    indices.fill(places.iter().flatten().copied());
+    Ok(places.into_iter().flatten())
+}
+
+#[inline(always)]
+pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<()> {
+    conclude(life::runtime()?, request, status, Action::Take)
+}
+
+#[inline(always)]
+pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
+    conclude_each("MPI_Waitall", &requests, 0..requests.len(), statuses, Action::Take)
+}
+
+pub(crate) fn waitany(requests: Requests, index: Output, status: StatusOutput) -> Result<()> {
+    any(&requests, index, None, status, Action::Take)
+}
+
+pub(crate) fn waitsome(requests: Requests, count: Output, indices: Outputs, statuses: StatusOutput) -> Result<()> {
+    conclude_each("MPI_Waitsome", &requests, some(&requests, count, indices, true)?, statuses, Action::Take)
+}
+
+pub(crate) fn test(request: Variable<Request>, flag: Output, status: StatusOutput) -> Result<()> {
+    let runtime = life::runtime()?;
+    let is_complete = runtime.all_complete(request.request()?.into_iter())?;
+    flag.set(is_complete);
+    if is_complete { conclude(runtime, request, status, Action::Take) } else { Ok(()) }
+}
+
+pub(crate) fn testall(requests: Requests, flag: Output, statuses: StatusOutput) -> Result<()> {
+    all("MPI_Testall", &requests, flag, statuses, Action::Take)
+}
+
+pub(crate) fn testany(requests: Requests, index: Output, flag: Output, status: StatusOutput) -> Result<()> {
+    any(&requests, index, Some(flag), status, Action::Take)
+}
+
+pub(crate) fn testsome(requests: Requests, count: Output, indices: Outputs, statuses: StatusOutput) -> Result<()> {
+    conclude_each("MPI_Testsome", &requests, some(&requests, count, indices, false)?, statuses, Action::Take)
+}
+
+pub(crate) fn request_get_status(request: Option<Request>, flag: Output, status: StatusOutput) -> Result<()> {
+    // A request that has failed is complete too.
+    flag.set(true);
+    match request {
+        Some(request) => flag.set(look(life::runtime()?, request, status)?),
+        None => status.set_empty(),
+    }
+    Ok(())
+}
+
+pub(crate) fn request_get_status_all(requests: Requests, flag: Output, statuses: StatusOutput) -> Result<()> {
+    all("MPI_Request_get_status_all", &requests, flag, statuses, Action::Look)
+}
+
+pub(crate) fn request_get_status_any(
+    requests: Requests,
+    index: Output,
+    flag: Output,
+    status: StatusOutput,
+) -> Result<()> {
+    any(&requests, index, Some(flag), status, Action::Look)
+}
+
+pub(crate) fn request_get_status_some(
+    requests: Requests,
+    count: Output,
+    indices: Outputs,
+    statuses: StatusOutput,
+) -> Result<()> {
+    let places = some(&requests, count, indices, false)?;
+    conclude_each("MPI_Request_get_status_some", &requests, places, statuses, Action::Look)
+}
+
+pub(crate) fn start(request: Variable<Request>) -> Result<()> {
+    let request = request.required()?;
+    fortran::notify(request, &[Event::Starting]);
+    Ok(life::runtime()?.start_request(request)?)
+}
+
+pub(crate) fn startall(requests: Requests) -> Result<()> {
+    requests.iter().try_for_each(start)
+}
+
+pub(crate) fn cancel(request: Variable<Request>) -> Result<()> {
+    Ok(life::runtime()?.cancel(request.required()?)?)
+}
+
+pub(crate) fn request_free(variable: Variable<Request>) -> Result<()> {
+    let (runtime, request) = (life::runtime()?, variable.required()?);
+    fortran::release(runtime, request);
+    variable.set_null();
+    Ok(runtime.free_request(request)?)
+}

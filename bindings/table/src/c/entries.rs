@@ -1,0 +1,173 @@
+//! The Rust that the `ferrule-c` crate includes: its exported functions and its constants.
+//!
+//! An exported function is as thin as can be. It hands each raw argument to `decode`, whose result type is whatever
+//! the implementation asks for, and on failure says whose error handler is to hear of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::{fs, io};
+
+use crate::{Abi, Direction, Form, Kind, Parameter, Procedure, Table, Value, list};
+
+/// The functions in `procedures/`, each with its module.
+pub struct Implementations(HashMap<String, String>);
+
+impl Implementations {
+    /// Finds the functions that the files in `directory` offer to the rest of the crate.
+    pub fn find(directory: &Path) -> io::Result<Self> {
+        let mut modules = HashMap::new();
+        for entry in fs::read_dir(directory)? {
+            let path = entry?.path();
+            let module = path.file_stem().unwrap_or_default().to_string_lossy();
+            for signature in fs::read_to_string(&path)?.lines().filter_map(|line| line.strip_prefix("pub(crate) fn ")) {
+                modules.extend(signature.split(['(', '<']).next().map(|name| (name.to_owned(), module.to_string())));
+            }
+        }
+        Ok(Self(modules))
+    }
+
+    pub(super) fn path(&self, procedure: &Procedure) -> Option<String> {
+        let name = &procedure.implementation;
+        self.0.get(name).map(|module| format!("crate::procedures::{module}::{name}"))
+    }
+}
+
+/// The exported functions.
+pub fn entries(table: &Table, implementations: &Implementations) -> String {
+    // A module for each file of implementations, so that they compile side by side and only when they change.
+    let mut modules = BTreeMap::<&str, String>::new();
+    for procedure in &table.procedures {
+        let module = implementations.0.get(&procedure.implementation).map_or("missing", String::as_str);
+        let text = modules.entry(module).or_default();
+        for (large, name) in procedure.sizes() {
+            entry(text, procedure, large, &name, implementations.path(procedure));
+        }
+    }
+    modules.iter().map(|(name, text)| format!("mod {name} {{\nuse super::*;\n{text}}}\n")).collect()
+}
+
+fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path: Option<String>) {
+    let parameters = list(procedure.parameters_of(large).map(|it| format!("{}: {}", it.name, raw_type(it, large))));
+    let site = site(procedure);
+    let (returns, body) = match (procedure.returns, path) {
+        (Some(kind), Some(path)) => {
+            let returns = if let Kind::Handle(_) = kind { "isize" } else { element_type(kind, large) };
+            (returns, format!("{path}({})", list(procedure.parameters.iter().map(|parameter| parameter.name))))
+        }
+        (_, Some(path)) => {
+            let arguments = arguments(procedure, large);
+            ("i32", format!("enter({name:?}, || {path}({arguments}), || {site})"))
+        }
+        (_, None) => ("i32", format!("unsupported({name:?}, {site})")),
+    };
+    emit!(text, "#[unsafe(no_mangle)]");
+    emit!(text, "unsafe extern \"C-unwind\" fn P{name}({parameters}) -> {returns} {{ unsafe {{ {body} }} }}");
+    emit!(text, "global_asm!(\".weak {name}\", \".set {name}, P{name}\");");
+}
+
+fn element_type(kind: Kind, large: bool) -> &'static str {
+    match kind.sized(large) {
+        Kind::Aint | Kind::Offset | Kind::Large => "i64",
+        Kind::Double => "f64",
+        Kind::Handle(_) => "RawHandle",
+        Kind::Status | Kind::FStatus | Kind::F08Status => "RawStatus",
+        Kind::String => "c_char",
+        Kind::Argv => "*mut c_char",
+        Kind::Argvs => "*mut *mut c_char",
+        Kind::Range => "[i32; 3]",
+        Kind::Address | Kind::Detached => "*mut u8",
+        Kind::Callback(..) => "Function",
+        kind if kind.is_untyped() => "u8",
+        _ => "i32",
+    }
+}
+
+fn raw_type(parameter: &Parameter, large: bool) -> String {
+    let element = element_type(parameter.kind, large);
+    let indirect = matches!(parameter.kind, Kind::String | Kind::Argv | Kind::Argvs) || element == "RawStatus";
+    match parameter.kind {
+        Kind::Value | Kind::Value1 | Kind::Argv if parameter.is_written() => format!("*mut *mut {element}"),
+        kind if kind.is_untyped() || indirect || parameter.is_array() || parameter.direction != Direction::In => {
+            format!("*mut {element}")
+        }
+        _ => element.into(),
+    }
+}
+
+/// The arguments of the implementation.
+fn arguments(procedure: &Procedure, large: bool) -> String {
+    let (own, form) = match (procedure.form, &procedure.parameters[..]) {
+        (Some(Form::Blocking), own) => (own, Some("Form::Blocking")),
+        (Some(Form::Nonblocking), [own @ .., _]) => (own, Some("Form::Nonblocking(decode(request, \"request\")?)")),
+        (Some(Form::Persistent), [own @ .., _, _]) => (own, Some("decode((info, request), \"info request\")?")),
+        (_, own) => (own, None),
+    };
+    let find = |name| own.iter().find(|parameter| Some(parameter.name) == name);
+    let value = |parameter: &Parameter| match (parameter.name, parameter.large_only && !large) {
+        (name, false) => name,
+        (_, true) if parameter.direction == Direction::In => "0_i32",
+        (_, true) => "std::ptr::null_mut::<i64>()",
+    };
+    let raw = |parameter: &Parameter| match (find(parameter.length), parameter.kind) {
+        (Some(length), _) => format!("Array({}, {})", value(parameter), number(length, value(length))),
+        (None, Kind::Count | Kind::Large | Kind::Int)
+            if parameter.direction == Direction::In && !parameter.is_array() =>
+        {
+            number(parameter, value(parameter))
+        }
+        _ => value(parameter).into(),
+    };
+    let is_length = |parameter: &Parameter| own.iter().any(|array| array.length == Some(parameter.name));
+    let groups = own.chunk_by(|_, next| next.joined).filter(|group| !is_length(&group[0]));
+    let decoded = groups.map(|group| {
+        let names: Vec<_> = group.iter().map(|parameter| parameter.name).collect();
+        format!("decode(({}), {:?})?", list(group.iter().map(raw)), names.join(" "))
+    });
+    list(decoded.chain(form.map(String::from)).chain(procedure.is("sized").then(|| large.to_string())))
+}
+
+/// An integer argument, marked as a count if a negative one is `MPI_ERR_COUNT`.
+fn number(parameter: &Parameter, value: &str) -> String {
+    let is_count = matches!(parameter.kind, Kind::Count | Kind::Large) || parameter.name.ends_with("count");
+    if is_count { format!("Count({value}.into())") } else { value.into() }
+}
+
+/// Whose error handler hears of a failure.
+fn site(procedure: &Procedure) -> String {
+    let find = |kinds: &[&str]| {
+        procedure.parameters.iter().find_map(|parameter| match (parameter.kind, parameter.direction) {
+            (Kind::Handle(kind), Direction::In) if kinds.contains(&kind) => Some((kind, parameter.name.to_owned())),
+            (Kind::Handle(kind), Direction::InOut) if kinds.contains(&kind) => {
+                Some((kind, format!("RawHandle::at({})", parameter.name)))
+            }
+            _ => None,
+        })
+    };
+    let is_about_files = procedure.name.starts_with("MPI_File_") || procedure.name == "MPI_Register_datarep";
+    match (find(&["File"]), find(&["Comm", "Win", "Session"]).or(find(&["Errhandler"]))) {
+        _ if procedure.name.starts_with("MPI_T_") => "Site::Tool".into(),
+        (Some((_, file)), _) => format!("Site::File({file})"),
+        (None, _) if is_about_files && !procedure.name.ends_with("errhandler") => "Site::Files".into(),
+        (None, Some((kind, handle))) if procedure.name != "MPI_Errhandler_free" => format!("Site::{kind}({handle})"),
+        (None, _) => "Site::Nowhere".into(),
+    }
+}
+
+/// The constants that are numbers, and a function that finds a predefined datatype by its name.
+pub fn constants(table: &Table) -> String {
+    let mut text = String::new();
+    let mut names = String::new();
+    for constant in &table.constants {
+        let [mpich, standard] = [Abi::Mpich, Abi::Standard].map(|abi| constant.number(abi));
+        // A variable holds the standard ABI's value.
+        let mpich = if constant.value(Abi::Mpich) == Value::Variable { standard } else { mpich };
+        let name = constant.name.strip_prefix('2').map_or(constant.name.into(), |name| format!("TWO_{name}"));
+        let values = list([mpich, standard].map(|value| value.map_or("ABSENT".into(), |value| value.to_string())));
+        emit!(text, "pub(crate) const {name}: Constant = Constant([{values}]);");
+        if constant.kind == "Datatype" {
+            emit!(names, "\"MPI_{}\" => Some({name}),", constant.name);
+        }
+    }
+    emit!(text, "pub(crate) fn datatype(name: &str) -> Option<Constant> {{ match name {{ {names} _ => None }} }}");
+    text
+}

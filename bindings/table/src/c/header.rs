@@ -1,0 +1,134 @@
+//! `mpi.h`.
+
+use crate::kind::{HANDLES, TOOL_ENUMS, TOOL_HANDLES};
+use crate::{Abi, Constant, Direction, Kind, Parameter, Procedure, Table, Value, list};
+
+/// The C type of one element of `kind`.
+pub(crate) fn type_name(kind: Kind, large: bool) -> String {
+    match kind.sized(large) {
+        Kind::Handle(name) | Kind::Enum(name) | Kind::Callback(name, false) => return format!("MPI_{name}"),
+        Kind::Callback(name, true) => return format!("MPI_{name}_c"),
+        Kind::Aint => "MPI_Aint",
+        Kind::Offset => "MPI_Offset",
+        Kind::Large => "MPI_Count",
+        Kind::Fint | Kind::FStatus => "MPI_Fint",
+        Kind::Double => "double",
+        Kind::String | Kind::Argv | Kind::Argvs => "char",
+        Kind::Status => "MPI_Status",
+        Kind::F08Status => "MPI_F08_status",
+        kind if kind.is_untyped() || kind == Kind::Void => "void",
+        _ => "int",
+    }
+    .into()
+}
+
+/// A parameter as C declares it.
+fn declaration(parameter: &Parameter, large: bool) -> String {
+    let (name, base) = (parameter.name, type_name(parameter.kind, large));
+    let read_only = if parameter.direction == Direction::In { "const " } else { "" };
+    match parameter.kind {
+        Kind::Argv if parameter.is_written() => format!("char ***{name}"),
+        Kind::Argv => format!("char *{name}[]"),
+        Kind::Argvs => format!("char **{name}[]"),
+        Kind::Range => format!("int {name}[][3]"),
+        _ if parameter.is_array() => format!("{read_only}{base} {name}[]"),
+        Kind::Buffer | Kind::String | Kind::Status | Kind::FStatus | Kind::F08Status => {
+            format!("{read_only}{base} *{name}")
+        }
+        Kind::Callback(..) => format!("{base} *{name}"),
+        kind if kind.is_untyped() || parameter.direction != Direction::In => format!("{base} *{name}"),
+        _ => format!("{base} {name}"),
+    }
+}
+
+/// The prototype of the ordinary or the `large` form of `procedure`, under `name`.
+pub fn prototype(procedure: &Procedure, large: bool, name: &str) -> String {
+    let declarations = procedure.parameters_of(large).map(|parameter| {
+        let text = declaration(parameter, large);
+        match parameter.kind {
+            // Pointers, or GCC warns that their sentinels are arrays of no size.
+            Kind::Weights | Kind::Status if parameter.is_array() => {
+                text.replace(&format!("{}[]", parameter.name), &format!("*{}", parameter.name))
+            }
+            // MPI-1 knew no `const`.
+            _ if procedure.is("removed") => text.replace("const ", ""),
+            _ => text,
+        }
+    });
+    let parameters = list(declarations.chain(procedure.variadic.then(|| "...".into())));
+    let returns = type_name(procedure.returns.unwrap_or(Kind::Int), large);
+    format!("{returns} {name}({})", if parameters.is_empty() { "void" } else { &parameters })
+}
+
+/// The C type of a constant.
+pub(super) fn constant_type(constant: &Constant) -> String {
+    let prefix = if constant.kind.starts_with(char::is_uppercase) { "MPI_" } else { "" };
+    format!("{prefix}{}", constant.kind.replacen('*', " *", 1))
+}
+
+fn definition(constant: &Constant, abi: Abi) -> Option<String> {
+    let (name, c_type) = (constant.name, constant_type(constant));
+    Some(match constant.value(abi) {
+        Value::Absent => return None,
+        Value::Variable => format!("extern {c_type} const MPI_{name};"),
+        Value::Function(function) => format!("#define MPI_{name} (({c_type}){function})"),
+        Value::Number(_) if TOOL_ENUMS.contains(&constant.kind) => return None,
+        Value::Number(number @ 0..) if c_type == "int" => format!("#define MPI_{name} {number}"),
+        Value::Number(number) if c_type == "int" => format!("#define MPI_{name} ({number})"),
+        Value::Number(number) if HANDLES.contains(&constant.kind) => {
+            format!("#define MPI_{name} (({c_type}){number:#x})")
+        }
+        Value::Number(number) => format!("#define MPI_{name} (({c_type}){number})"),
+    })
+}
+
+pub(super) fn header(table: &Table, abi: Abi) -> String {
+    let mut types = String::new();
+    for name in HANDLES {
+        match (abi, name) {
+            // C++ mangles the name of the structure into those of functions that take a file.
+            (Abi::Mpich, "File") => emit!(types, "typedef struct ADIOI_FileD *MPI_File;"),
+            (Abi::Mpich, _) => emit!(types, "typedef int MPI_{name};"),
+            (Abi::Standard, _) => emit!(types, "typedef struct MPI_ABI_{name} *MPI_{name};"),
+        }
+    }
+    for name in TOOL_HANDLES {
+        match abi {
+            Abi::Mpich => emit!(types, "typedef struct MPIR_{name}_s *MPI_{name};"),
+            Abi::Standard => emit!(types, "typedef struct MPI_ABI_{name} *MPI_{name};"),
+        }
+    }
+    for name in TOOL_ENUMS {
+        let members = table.constants.iter().filter(|constant| constant.kind == name);
+        let members = members.filter_map(|member| Some(format!("MPI_{} = {}", member.name, member.number(abi)?)));
+        emit!(types, "typedef enum MPI_{name} {{ {} }} MPI_{name};", list(members));
+    }
+
+    let mut body = String::new();
+    for callback in &table.callbacks {
+        for (large, name) in callback.sizes() {
+            emit!(body, "typedef {};", prototype(callback, large, &format!("({name})")));
+        }
+    }
+    for object in ["Comm", "File", "Session", "Win"] {
+        emit!(body, "typedef MPI_{object}_errhandler_function MPI_{object}_errhandler_fn;");
+    }
+    body.push('\n');
+    for line in table.constants.iter().filter_map(|constant| definition(constant, abi)) {
+        emit!(body, "{line}");
+    }
+    for prefix in ["", "P"] {
+        body.push('\n');
+        for procedure in table.procedures_of(abi) {
+            for (large, name) in procedure.sizes() {
+                emit!(body, "{};", prototype(procedure, large, &format!("{prefix}{name}")));
+            }
+        }
+    }
+
+    let frame = match abi {
+        Abi::Mpich => include_str!("../../../c/header/mpich.h.in"),
+        Abi::Standard => include_str!("../../../c/header/standard.h.in"),
+    };
+    frame.replace("@VERSION@", env!("CARGO_PKG_VERSION")).replace("@HANDLES@", &types).replace("@TABLE@", &body)
+}
