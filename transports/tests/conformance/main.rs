@@ -1,0 +1,81 @@
+//! One suite for every transport: what the `Transport` and `RemoteMemory` contracts promise.
+//!
+//! The ranks are threads. The suites that need an RDMA device are ignored by default; `tests/cluster` runs them.
+
+mod rank;
+mod scenarios;
+mod strays;
+
+use ferrule_transports::shm::{Host, Shm};
+use ferrule_transports::tcp::{Scope, Tcp};
+use ferrule_transports::{Local, Peer};
+use rank::{on_threads, process};
+
+/// Defines a test for each scenario. `$run` takes a number of ranks and the scenario.
+macro_rules! suite {
+    ($name:ident, $(#[$attribute:meta])* $run:expr) => {
+        suite!($name, [$(#[$attribute])*], $run,
+            frames_of_every_length_arrive_in_order 3, both_sides_may_start_at_once 4, a_receiver_need_not_connect 2,
+            a_deaf_peer_leaves_room_for_others 3, a_sleeper_is_woken 2, bulk_bodies_keep_their_place 2,
+            remote_memory_is_read_and_written 2, frames_sent_before_closing_arrive 2);
+    };
+    ($name:ident, $attributes:tt, $run:expr, $($scenario:ident $ranks:literal),+) => {
+        mod $name {
+            use super::*;
+            $(suite!(@test $attributes, $run, $scenario $ranks);)+
+        }
+    };
+    (@test [$(#[$attribute:meta])*], $run:expr, $scenario:ident $ranks:literal) => {
+        #[test]
+        $(#[$attribute])*
+        fn $scenario() {
+            $run($ranks, scenarios::$scenario);
+        }
+    };
+}
+
+fn shared_memory(ranks: usize) -> Vec<Shm> {
+    let members: Vec<_> = (0..ranks as u32).map(Peer).collect();
+    let host = Host::new(members.clone()).unwrap();
+    let (invitation, members) = (&host.invitation(), &members);
+    std::thread::scope(|scope| {
+        let guests: Vec<_> = (1..ranks).map(|me| scope.spawn(move || Shm::join(invitation, members, me))).collect();
+        [host.welcome()]
+            .into_iter()
+            .chain(guests.into_iter().map(|guest| guest.join().unwrap()))
+            .map(Result::unwrap)
+            .collect()
+    })
+}
+
+fn each<T>(ranks: usize, open: impl Fn(ferrule_transports::ProcessId) -> ferrule_transports::Result<T>) -> Vec<T> {
+    (0..ranks).map(|rank| open(process(rank)).unwrap()).collect()
+}
+
+suite!(shm, |ranks, scenario| on_threads(shared_memory(ranks), scenario));
+suite!(tcp, |ranks, scenario| on_threads(each(ranks, |me| Tcp::open(me, Scope::Loopback)), scenario));
+#[cfg(feature = "sim")]
+suite!(sim, |ranks, scenario| (0..8).for_each(|seed| rank::simulated(seed, ranks, scenario)));
+
+#[test]
+fn local_frames_of_every_length_arrive_in_order() {
+    on_threads(vec![Local::new(Peer(0))], scenarios::frames_of_every_length_arrive_in_order);
+}
+
+#[test]
+fn tcp_reports_a_peer_that_vanishes() {
+    on_threads(each(2, |me| Tcp::open(me, Scope::Loopback)), scenarios::a_vanished_peer_is_reported);
+}
+
+#[test]
+fn tcp_keeps_one_connection_a_pair() {
+    for _ in 0..20 {
+        on_threads(each(4, |me| Tcp::open(me, Scope::Loopback)), |rank| {
+            scenarios::both_sides_may_start_at_once(rank);
+            assert_eq!(rank.counter("connections"), 3);
+        });
+    }
+}
+
+#[cfg(feature = "sim")]
+mod simulation;
