@@ -72,6 +72,8 @@ pub(crate) enum Lane {
     Collective,
     /// Collectives within the local group of an intercommunicator.
     Local,
+    /// Partitioned messages.
+    Partitioned,
 }
 
 impl Context {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::engine::Address;
 use crate::engine::requests::{Requests, Role, Slot, State};
 use crate::envelope::Envelope;
+use crate::partitioned::{PartitionedReceive, PartitionedSend};
 use crate::runtime::tasks::Steps;
 use crate::{Buffer, Comm, Completion, Error, Mode, Request, Result, Runtime, Status, ensure, error};
 
@@ -12,7 +13,9 @@ use crate::{Buffer, Comm, Completion, Error, Mode, Request, Result, Runtime, Sta
 pub(crate) enum Persistent {
     Send { comm: Comm, to: Option<Address>, buffer: Buffer, mode: Mode },
     Receive { pattern: Envelope, buffer: Buffer },
-    Steps(Arc<dyn Fn() -> Steps + Send + Sync>),
+    Steps(Box<dyn Fn() -> Steps + Send>),
+    PartitionedSend(PartitionedSend),
+    PartitionedReceive(Arc<PartitionedReceive>),
 }
 
 /// The program's side of a generalized request. Its methods are called with no lock held.
@@ -195,9 +198,11 @@ impl Runtime {
         let protocol = &mut self.lock().protocol;
         let request = protocol.requests.create()?;
         let pinned = match &persistent {
-            Persistent::Send { mode: Mode::Buffered, .. } | Persistent::Steps(_) => None,
-            Persistent::Send { buffer, .. } => buffer.contiguous().zip(Some(Access::Source)),
+            Persistent::Send { buffer, mode, .. } if *mode != Mode::Buffered => {
+                buffer.contiguous().zip(Some(Access::Source))
+            }
             Persistent::Receive { buffer, .. } => buffer.contiguous().zip(Some(Access::Destination)),
+            _ => None,
         };
         let slot = &mut protocol.requests[request];
         (slot.state, slot.role) = (State::Inactive, Role::Other);
@@ -212,16 +217,18 @@ impl Runtime {
         let slot = slot_of(&mut engine.protocol.requests, request)?;
         ensure!(slot.state == State::Inactive, Request, "the request is not persistent, or is active already");
         slot.state = State::Active;
-        let persistent = slot.extra().persistent.take().expect("an inactive request is persistent");
+        let mut persistent = slot.extra().persistent.take().expect("an inactive request is persistent");
         let (mut result, mut steps) = (Ok(()), None);
-        match &*persistent {
+        match &mut *persistent {
             Persistent::Send { comm, to, buffer, mode } => {
                 result = comm.start_send(&mut engine, request, *to, buffer, *mode)
             }
             Persistent::Receive { pattern, buffer } => {
                 crate::p2p::start_receive(&mut engine, request, *pattern, buffer)
             }
-            Persistent::Steps(make) => steps = Some(Arc::clone(make)),
+            Persistent::Steps(make) => steps = Some(make()),
+            Persistent::PartitionedSend(send) => send.start(&mut engine, request),
+            Persistent::PartitionedReceive(receive) => steps = Some(Box::pin(Arc::clone(receive).round()) as Steps),
         }
         let slot = &mut engine.protocol.requests[request];
         slot.extra().persistent = Some(persistent);
@@ -229,8 +236,8 @@ impl Runtime {
             slot.state = State::Inactive;
         }
         drop(engine);
-        if let Some(make) = steps {
-            self.spawn_as(request, make());
+        if let Some(steps) = steps {
+            self.spawn_as(request, steps);
         }
         result
     }

@@ -10,7 +10,7 @@ use crate::{Buffer, Comm, Rank, Result, Scratch};
 /// Where a communicator's ranks are.
 pub(super) struct Hierarchy {
     /// The ranks on this node.
-    neighbours: Vec<Rank>,
+    pub(super) neighbours: Vec<Rank>,
     /// The first rank of each node.
     leaders: Vec<Rank>,
     /// The node of each rank, as an index into `leaders`. Empty if there is only one.

@@ -44,6 +44,7 @@ const PERSISTENT: u32 = 1 << 30;
 pub(crate) struct CollectiveState {
     calls: AtomicU32,
     blocking_calls: AtomicU32,
+    partition_tags: AtomicU32,
     hierarchy: OnceLock<Hierarchy>,
     /// For the members on this node.
     board: OnceLock<Board>,
@@ -56,6 +57,11 @@ fn count(counter: &AtomicU32) -> u32 {
 }
 
 impl CollectiveState {
+    /// The first of `count` tags for a partitioned send.
+    pub(crate) fn reserve_partition_tags(&self, count: u32) -> u32 {
+        self.partition_tags.fetch_add(count, Relaxed)
+    }
+
     /// All ranks make the same calls in the same order, so a count names one.
     pub(crate) fn next_tag(&self) -> Tag {
         Tag(count(&self.calls) & Tag::MAX.0)
@@ -109,13 +115,18 @@ impl Comm {
     pub fn init(&self, collective: Collective) -> Result<Request> {
         self.check(&collective)?;
         let (tag, shared) = (Tag(self.collectives().next_tag().0 | PERSISTENT), Arc::new((self.clone(), collective)));
-        self.runtime().persist(Persistent::Steps(Arc::new(move || {
+        self.runtime().persist(Persistent::Steps(Box::new(move || {
             let shared = Arc::clone(&shared);
             Box::pin(async move {
                 let (comm, collective) = &*shared;
                 Completion::from_result(comm.perform_unattended(tag, collective).await, comm.context())
             })
         })))
+    }
+
+    /// The ranks on this node.
+    pub(crate) fn neighbours(&self) -> &[crate::Rank] {
+        &self.hierarchy().neighbours
     }
 
     fn hierarchy(&self) -> &Hierarchy {

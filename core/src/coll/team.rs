@@ -106,7 +106,11 @@ impl<'a> Team<'a> {
         Self { members: Some(members), rank, size: members.len(), board: None, ..self }
     }
 
-    pub(super) fn runtime(self) -> &'a Runtime {
+    pub(crate) fn rank(self) -> usize {
+        self.rank
+    }
+
+    pub(crate) fn runtime(self) -> &'a Runtime {
         self.call.runtime
     }
 

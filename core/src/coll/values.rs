@@ -77,6 +77,16 @@ impl Team<'_> {
             None => self.call.outcome().map(|()| bytes),
         }
     }
+
+    /// Succeeds everywhere, or fails everywhere with the error of the first rank that has one.
+    pub(crate) async fn agree<T>(self, outcome: Result<T>) -> Result<T> {
+        let failures = self.allgather_words([u32::from(outcome.is_err())]).await?;
+        if let Some(first) = failures.iter().position(|&[failed]| failed != 0) {
+            let error = outcome.as_ref().err().filter(|_| first == self.rank).cloned();
+            self.bcast_outcome(error.map(Err), first).await?;
+        }
+        outcome
+    }
 }
 
 impl Call<'_> {

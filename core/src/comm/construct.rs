@@ -90,19 +90,15 @@ impl Comm {
     /// One communicator for each set of processes that can share memory.
     pub fn split_by_node(&self, take_part: bool, key: i32) -> Result<Option<Self>> {
         let runtime = self.runtime();
-        // Memory is shared within a job. An intercommunicator's groups must agree on a colour, and have only that.
-        let neighbour = |&peer: &_| runtime.node_of(peer) == runtime.node_of(runtime.me());
-        let color = match runtime.node() {
-            Some(_) if self.is_inter() => Some(runtime.node_of(runtime.me()) as usize),
-            None if self.is_inter() => None,
-            Some(_) => self.group().peers().position(|peer| neighbour(&peer)),
-            None => Some(self.rank().index()),
-        };
+        // Only a process's own job is known to it by node. An intercommunicator's groups must agree on the colour.
+        let node = runtime.node_of(runtime.me());
+        let first_here = || self.group().peers().position(|peer| runtime.node_of(peer) == node);
+        let color = if self.is_inter() { Some(node as usize) } else { first_here() };
         self.split(color.filter(|_| take_part).map(|color| color as u32), key)
     }
 
     /// The ranks here of the members of `group`.
-    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+    pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
         let ranks: Option<Vec<_>> = group.peers().map(|peer| self.group().rank_of(peer)).collect();
         ranks.ok_or_else(|| crate::error!(Group, "the group has processes that are not in the communicator"))
     }

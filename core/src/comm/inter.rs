@@ -27,13 +27,13 @@ impl Bridge {
 }
 
 /// A member of a group, as it is described to the other: its process and its context.
-const MEMBER: usize = 16;
+pub(super) const MEMBER: usize = 16;
 
-fn describe(process: ProcessId, context: u32) -> [u8; MEMBER] {
+pub(super) fn describe(process: ProcessId, context: u32) -> [u8; MEMBER] {
     (u128::from(process.job) << 64 | u128::from(process.rank) << 32 | u128::from(context)).to_le_bytes()
 }
 
-fn recognise(member: [u8; MEMBER]) -> (ProcessId, Context) {
+pub(super) fn recognise(member: [u8; MEMBER]) -> (ProcessId, Context) {
     let bits = u128::from_le_bytes(member);
     (ProcessId { job: (bits >> 64) as u64, rank: (bits >> 32) as u32 }, Context(bits as u32))
 }

@@ -3,12 +3,14 @@
 mod construct;
 mod contexts;
 mod hardware;
+mod dynamic;
 mod inter;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrule_transports::Peer;
 
+pub(crate) use self::construct::hashed_tag;
 pub(crate) use self::contexts::{ContextTable, Contexts};
 use crate::coll::CollectiveState;
 use crate::engine::Address;

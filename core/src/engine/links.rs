@@ -57,6 +57,9 @@ pub(crate) struct Links {
     pub(crate) networks: Vec<Network>,
 }
 
+/// The bytes that an entry of a card has besides its address.
+pub(crate) const CARD_ENTRY: usize = 5;
+
 /// A card lists what others need to reach a process: for each transport its kind, a length and its address.
 pub(crate) fn add_to_card(card: &mut Vec<u8>, kind: Kind, address: &[u8]) {
     card.push(kind as u8);

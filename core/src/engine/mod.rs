@@ -17,6 +17,8 @@ mod rendezvous;
 pub(crate) mod requests;
 mod send;
 mod stats;
+pub(crate) mod window;
+mod window_target;
 mod wire;
 
 use std::sync::Arc;
@@ -64,6 +66,9 @@ pub(crate) struct Protocol {
     untidy: bool,
     pub(crate) registry: Registry,
     pools: Slab<bsend::Pool>,
+    windows: window::Windows,
+    /// Ranks of this node to wake if they sleep.
+    nudges: Vec<Peer>,
     /// Grows with everything that another thread may be waiting for.
     pub(crate) epoch: u64,
 }
@@ -83,6 +88,8 @@ impl Engine {
             untidy: false,
             registry: Registry::default(),
             pools: Slab::new(),
+            windows: window::Windows::default(),
+            nudges: Vec::new(),
             epoch: 0,
             process,
         };
@@ -101,7 +108,7 @@ impl Engine {
 
     #[inline(never)]
     fn poll_others(&mut self) -> bool {
-        let moved = self.links.poll_others(&mut self.protocol).unwrap_or_else(|error| self.protocol.fail(&error));
+        let moved = self.links.poll_others(&mut self.protocol).unwrap_or_else(|error| self.protocol.excuse(&error));
         self.protocol.epoch += u64::from(moved);
         moved
     }
@@ -118,6 +125,10 @@ impl Engine {
         for chore in std::mem::take(&mut self.protocol.chores) {
             self.do_chore(chore);
         }
+        if self.protocol.windows.waiting > 0 {
+            self.grant_locks();
+        }
+        self.send_nudges();
         let mut index = 0;
         while let Some(&peer) = self.protocol.backlog.get(index) {
             moved |= self.drain_outbox(peer);
@@ -128,7 +139,7 @@ impl Engine {
             }
         }
         self.protocol.registry.deregister_retired(&mut self.links);
-        self.protocol.untidy = !self.protocol.backlog.is_empty();
+        self.protocol.untidy = !self.protocol.backlog.is_empty() || self.protocol.windows.waiting > 0;
         self.protocol.epoch += u64::from(moved);
         self.summon_if_held_back();
         moved
@@ -142,7 +153,7 @@ impl Engine {
 
     /// Whether something must advance even while the program computes.
     pub(crate) fn has_background_work(&self) -> bool {
-        self.protocol.pools.iter().any(|(_, pool)| pool.is_busy())
+        self.protocol.pools.iter().any(|(_, pool)| pool.is_busy()) || self.protocol.windows.are_served()
     }
 
     /// Whether this process has frames for itself that no poll has seen.
@@ -182,6 +193,18 @@ impl Engine {
 }
 
 impl Protocol {
+    /// Survives the loss of a peer that was only being tried, and nothing else. Something has then happened.
+    #[cold]
+    fn excuse(&mut self, error: &transports::Error) -> bool {
+        match error {
+            transports::Error::Lost { peer, why } if self.peers[*peer].is_doubted => {
+                self.peers[*peer].lost = Some(why.as_str().into())
+            }
+            _ => self.fail(error),
+        }
+        true
+    }
+
     /// A transport's failure leaves messages lost, so it ends the job.
     #[cold]
     fn fail(&self, error: &transports::Error) -> ! {
@@ -231,12 +254,15 @@ impl Protocol {
         if let Some(extra) = &mut slot.extra {
             extra.leases.drain(..).for_each(|(_, lease)| self.registry.release(lease));
             self.untidy |= self.registry.has_retired();
-            let (pull, block) = (extra.pull.take(), extra.block.take());
+            let (pull, block, then) = (extra.pull.take(), extra.block.take(), extra.then.take());
             if let Some(pull) = pull {
                 self.finish_pull(&pull);
             }
             if let Some(block) = block {
                 self.return_block(block);
+            }
+            if let Some(then) = then {
+                then(self);
             }
         }
         if detached {

@@ -26,6 +26,10 @@ pub(crate) struct PeerState {
     pub(super) throttled: bool,
     /// We have asked that of the peer.
     pub(super) throttling: bool,
+    /// It is known only from a port's name, and may be long gone.
+    pub(crate) is_doubted: bool,
+    /// Why it then could not be reached.
+    pub(crate) lost: Option<Box<str>>,
 }
 
 pub(crate) struct Peers {

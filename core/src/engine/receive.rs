@@ -227,7 +227,7 @@ impl Protocol {
                     if let Some(send) = send {
                         self.tell(from, Header::Done { send });
                     }
-                    return self.on_body(from, Body { target: Target::Receive(receive), offset: 0, end: len }, frame);
+                    return self.receive_body(from, receive, 0..len, frame);
                 }
                 None => {
                     let target = Target::Arrival(self.keep_data(from, envelope, len, send, frame));
@@ -241,7 +241,7 @@ impl Protocol {
             },
             Header::Data { receive, offset, len } => {
                 self.ask_for_more(receive);
-                return self.on_body(from, Body { target: Target::Receive(receive), offset, end: offset + len }, frame);
+                return self.receive_body(from, receive, offset..offset + len, frame);
             }
             Header::Push { send, receive, offset, len, last } => {
                 self.push(from, send, receive, offset..offset + len, last)
@@ -252,9 +252,26 @@ impl Protocol {
             Header::Done { send } => self.settle(send, 1),
             Header::Withdraw { envelope, sequence, send } => self.on_withdraw(from, envelope, sequence, send),
             Header::Withdrawn { send, cancelled } => self.on_withdrawn(send, cancelled),
+            Header::Layout { len } => return self.on_layout(from, len, frame),
+            Header::Put { spot, len } => return self.on_put(from, spot, len, frame),
+            Header::Get { spot, reply } => self.on_get(from, spot, reply),
+            Header::Update { spot, op, len, reply } => return self.on_update(from, spot, op, len, reply, frame),
+            Header::Lock { window, lock, reply } => self.on_lock(from, window as usize, lock, reply),
+            Header::Flush { window, unlock, reply } => self.on_flush(from, window as usize, unlock, reply),
             Header::Throttle { on } => (self.peers[from].throttled, self.peers[from].direct_below) = (on, 0),
         }
         Flow::Continue
+    }
+
+    /// Starts on a body that is this `part` of a receive's message, and of which `first` is here.
+    pub(super) fn receive_body(
+        &mut self,
+        from: Peer,
+        receive: Request,
+        part: std::ops::Range<usize>,
+        first: &[u8],
+    ) -> Flow {
+        self.on_body(from, Body { target: Target::Receive(receive), offset: part.start, end: part.end }, first)
     }
 
     #[inline(never)]

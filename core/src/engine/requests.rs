@@ -74,6 +74,9 @@ pub(crate) enum Role {
     Other,
 }
 
+/// What the engine does when a request completes.
+pub(crate) type Then = Box<dyn FnOnce(&mut super::Protocol) + Send>;
+
 /// What few requests need, kept out of line.
 #[derive(Default)]
 pub(crate) struct Extra {
@@ -88,6 +91,7 @@ pub(crate) struct Extra {
     pub(super) leases: Vec<(usize, Lease)>,
     pub(super) pull: Option<Pull>,
     pub(super) block: Option<Block>,
+    pub(crate) then: Option<Then>,
 }
 
 pub(crate) struct Slot {

@@ -6,7 +6,7 @@
 use ferrule_transports::{MIN_SLOT, RemoteAddress};
 
 use crate::envelope::Envelope;
-use crate::{Context, Request};
+use crate::{Builtin, Context, Lock, Predefined, Request};
 
 /// The header of a message that is whole in one frame. With the ring's own word, 40 bytes of data fit in a cache line.
 pub(super) const SHORT: usize = 16;
@@ -24,6 +24,15 @@ pub(super) fn read_short(frame: &[u8]) -> Option<(Envelope, &[u8])> {
     let (header, data) = frame.split_first_chunk::<SHORT>()?;
     let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
     (word(0) == SHORT_KIND).then(|| (Envelope { context: Context(word(1)), source: word(2), tag: word(3) }, data))
+}
+
+/// A place in a window: `count` of a predefined `element`, or without one of the type in the last `Layout`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Spot {
+    pub(super) window: u32,
+    pub(super) offset: usize,
+    pub(super) count: usize,
+    pub(super) element: Option<Predefined>,
 }
 
 /// An encoded header.
@@ -88,6 +97,10 @@ fields! {
     Request: |request| (request.bits()) => |bits| Request::from_bits(bits);
     Envelope: |it| (it.context.0, it.source, it.tag) => |id, source, tag| Envelope { context: Context(id), source, tag };
     RemoteAddress: |it| (it.address, it.key) => |address, key| RemoteAddress { address, key };
+    Lock: |lock| (lock == Lock::Shared) => |shared| if shared { Lock::Shared } else { Lock::Exclusive };
+    Builtin: |op| (op as u32) => |index| *Builtin::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
+    Predefined: |it| (it as u32) => |index| *Predefined::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
+    Spot: |it| (it.window, it.offset, it.count, it.element) => |window, offset, count, element| Spot { window, offset, count, element };
 }
 
 impl<T: Field> Field for Option<T> {
@@ -157,6 +170,18 @@ headers! {
     10 Withdrawn { send: Request, cancelled: bool }
     /// While `on`, the receiver has no room for unexpected data, and wants offers only.
     11 Throttle { on: bool }
+    /// The body describes the datatype of the window accesses that follow.
+    12 Layout { len: usize }
+    /// The body goes into a window.
+    13 Put { spot: Spot, len: usize }
+    /// Asks for part of a window as `Data`.
+    14 Get { spot: Spot, reply: Request }
+    /// The body is the operand of an accumulate, or without `op` of a compare-and-swap. `Data` brings the old contents.
+    15 Update { spot: Spot, op: Option<Builtin>, len: usize, reply: Option<Request> }
+    /// Asks for a window's lock, which `Done` grants.
+    16 Lock { window: u32, lock: Lock, reply: Request }
+    /// Asks for `Done` once the accesses before it are complete, and may give up a lock.
+    17 Flush { window: u32, unlock: Option<Lock>, reply: Request }
 }
 
 #[cfg(test)]

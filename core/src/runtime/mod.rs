@@ -52,6 +52,7 @@ struct Inner {
     process: Arc<Process>,
     node: Option<Arc<Node>>,
     contexts: Contexts,
+    ports: strangers::Ports,
     attachment: Attachment,
 }
 
@@ -122,6 +123,7 @@ impl Runtime {
             dormitory,
             process,
             contexts: Contexts::default(),
+            ports: strangers::Ports::default(),
             attachment: Attachment::default(),
         }));
         Ok(Comm::predefined(&runtime))

@@ -41,7 +41,8 @@ impl Alarm {
 
 /// What sleepers share outside the engine's lock.
 pub(super) struct Dormitory {
-    leader: Alarm,
+    /// Made at the first sleep.
+leader: OnceLock<Alarm>,
     wakeups: Mutex<u64>,
     followers: Condvar,
 }

@@ -94,12 +94,18 @@ impl Setup {
     }
 
     pub(crate) fn run<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
+        self.run_without_finalize(|world, me| {
+            let result = program(world, me);
+            world.runtime().finalize(world).unwrap();
+            result
+        })
+    }
+
+    pub(crate) fn run_without_finalize<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
         Sim::run(self.seed, self.nodes.len(), self.network, |endpoint| {
             let member = Member { rank: endpoint.process().rank, nodes: self.nodes.clone() };
             let (world, _) = Runtime::simulate(Box::new(member), self.settings.clone(), endpoint).unwrap();
-            let result = program(&world, world.rank().index());
-            world.runtime().finalize(&world).unwrap();
-            result
+            program(&world, world.rank().index())
         })
     }
 }

@@ -6,3 +6,4 @@ mod communicators;
 mod job;
 mod p2p;
 mod scale;
+mod windows;

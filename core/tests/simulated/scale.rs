@@ -36,7 +36,7 @@ mod heap {
 /// The most that any rank has of connections, rounds and heap bytes after one collective on a new job.
 fn cost(ranks: u32, which: &str) -> [u64; 3] {
     let nodes = (0..ranks).map(|rank| rank / ranks.isqrt()).collect();
-    let costs = Setup { nodes, network: Config::default(), ..Setup::new(0, 0) }.run(|world, me| {
+    let costs = Setup { nodes, network: Config::default(), ..Setup::new(0, 0) }.run_without_finalize(|world, me| {
         let (mut mine, mut result, root) = ([me as u64], [me as u64], Root::Rank(Rank(1)));
         let sum =
             Reduction { send: Some(words(&mut mine)), recv: words(&mut result), op: Op::predefined(Builtin::Sum) };

@@ -19,6 +19,7 @@ use nix::sys::epoll::EpollFlags;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use socket2::Socket;
 
+pub use self::address::shorten;
 use self::address::{Address, Interface};
 use self::handshake::{Call, Greeting, PATIENCE, STAGGER};
 use self::stream::{Incoming, MAX_FRAME, Outgoing, Read};

@@ -1,0 +1,204 @@
+//! Joining jobs: ports, names and spawning.
+//!
+//! A port's name holds all that is needed to reach its owner, the transport's secret included. So whoever is given the
+//! name can connect, with no server in between, and nobody else can.
+
+use std::time::{Duration, Instant};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use ferrule_bootstrap::Command;
+use ferrule_transports::{Peer, ProcessId};
+
+use super::inter::{Bridge, MEMBER, describe, recognise};
+use crate::engine::Address;
+use crate::engine::requests::State;
+use crate::envelope::{Envelope, Lane};
+use crate::runtime::bytes::lend;
+use crate::{Collective, Comm, Context, Info, Rank, Result, Runtime, ensure, error};
+
+/// The longest name that every ABI has room for, in bytes before encoding.
+const MAX_NAME: usize = 255 * 3 / 4;
+/// How long a connection waits to be accepted, unless the `timeout` hint gives other seconds.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Where a process listens: the tag of a port, or of the conversation that follows a connection.
+#[derive(Clone, Copy)]
+struct Door {
+    peer: Peer,
+    tag: u32,
+}
+
+impl Door {
+    fn envelope(self, calling: bool) -> Envelope {
+        Envelope { context: Context::RESERVED.lane(Lane::Collective), source: calling.into(), tag: self.tag }
+    }
+
+    fn address(self, calling: bool) -> Address {
+        Address { peer: self.peer, envelope: self.envelope(calling) }
+    }
+}
+
+impl Runtime {
+    /// A new door, and its description for others.
+    fn open_door(&self) -> Result<(Door, Vec<u8>)> {
+        let door = Door { peer: self.me(), tag: self.ports().open() };
+        Ok((door, [&describe(self.process().id, door.tag)[..], &self.short_card(MAX_NAME - MEMBER)?].concat()))
+    }
+
+    fn find_door(&self, description: &[u8]) -> Option<Door> {
+        let (&member, card) = description.split_first_chunk().filter(|(_, card)| !card.is_empty())?;
+        let (process, Context(tag)): (ProcessId, _) = recognise(member);
+        let peers = &mut self.lock().protocol.peers;
+        let peer = peers.identify(process);
+        if let Some(known) = peers.card(peer).filter(|known| known.is_empty()) {
+            card.clone_into(known);
+        }
+        Some(Door { peer, tag })
+    }
+
+    fn port(&self, name: &str) -> Result<Door> {
+        let door = BASE64.decode(name.trim()).ok().and_then(|description| self.find_door(&description));
+        let door = door.ok_or_else(|| error!(Port, "{name:?} is not a name that MPI_Open_port gave"))?;
+        ensure!(door.peer != self.me() || self.ports().is_open(door.tag), Port, "the port has been closed");
+        Ok(door)
+    }
+
+    fn own_port(&self, name: &str) -> Result<Door> {
+        let door = self.port(name)?;
+        ensure!(door.peer == self.me(), Port, "the port was opened by another process");
+        Ok(door)
+    }
+
+    /// `MPI_Open_port`. The name has at most 255 characters.
+    pub fn open_port(&self) -> Result<String> {
+        Ok(BASE64.encode(self.open_door()?.1))
+    }
+
+    /// `MPI_Close_port`.
+    pub fn close_port(&self, name: &str) -> Result<()> {
+        self.own_port(name).map(|door| self.ports().close(door.tag))
+    }
+
+    /// `MPI_Publish_name`.
+    pub fn publish(&self, service: &str, port: &str) -> Result<()> {
+        self.process().job().publish(service, port).map_err(|cause| error!(Name, "{cause}"))
+    }
+
+    /// `MPI_Lookup_name`.
+    pub fn lookup(&self, service: &str) -> Result<String> {
+        self.process().job().lookup(service).map_err(|cause| error!(Name, "{cause}"))
+    }
+
+    /// `MPI_Unpublish_name`.
+    pub fn unpublish(&self, service: &str) -> Result<()> {
+        self.process().job().unpublish(service).map_err(|cause| error!(Service, "{cause}"))
+    }
+
+    /// Waits for a caller at a port. It tells of its own door, whose tag names the rest of the conversation.
+    fn answer(&self, port: Door) -> Result<Bridge> {
+        let greeting = self.block_on(self.receive_bytes(port.envelope(true)))?;
+        let caller =
+            self.find_door(&greeting).ok_or_else(|| error!(Port, "the caller does not speak this protocol"))?;
+        let (own, description) = self.open_door()?;
+        self.ports().close(own.tag);
+        self.block_on(self.send_bytes(caller.address(true), &description))?;
+        Ok(Bridge { to: caller.address(false), from: own.envelope(false) })
+    }
+
+    fn call(&self, port: Door, patience: Duration) -> Result<Bridge> {
+        let (own, mut greeting) = self.open_door()?;
+        self.ports().close(own.tag);
+        let request = {
+            let mut engine = self.lock();
+            engine.protocol.peers[port.peer].is_doubted = true;
+            let request = engine.protocol.requests.create()?;
+            // SAFETY: the greeting is leaked unless the send completes.
+            engine.send(request, port.address(true), &unsafe { lend(&mut greeting) }, true);
+            request
+        };
+        let (start, mut cancelled) = (Instant::now(), false);
+        let lost = self.wait_for(|| {
+            let mut engine = self.lock();
+            let lost = engine.protocol.peers[port.peer].lost.clone();
+            if lost.is_some() || engine.protocol.requests[request].state != State::Active {
+                engine.protocol.peers[port.peer].is_doubted = lost.is_some();
+                return Some(lost);
+            }
+            if start.elapsed() > patience && !std::mem::replace(&mut cancelled, true) {
+                engine.cancel(request);
+            }
+            None
+        });
+        if let Some(why) = lost {
+            std::mem::forget(greeting);
+            return Err(error!(Port, "the port's process cannot be reached: {why}"));
+        }
+        ensure!(
+            !self.wait(request)?.status.cancelled,
+            Port,
+            "nobody accepted at the port within {} s",
+            patience.as_secs()
+        );
+        let answer = self.block_on(self.receive_bytes(own.envelope(true)))?;
+        let theirs = self.find_door(&answer).ok_or_else(|| error!(Port, "the port does not speak this protocol"))?;
+        Ok(Bridge { to: theirs.address(false), from: own.envelope(false) })
+    }
+}
+
+impl Comm {
+    fn join_at(&self, root: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
+        ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
+        ensure!(root.index() < self.size(), Root, "there is no root {} among {} ranks", root.0 as i32, self.size());
+        self.join(root, bridge)
+    }
+
+    /// `MPI_Comm_accept`. Only the root's `port` counts.
+    pub fn accept(&self, port: &str, root: Rank) -> Result<Self> {
+        self.join_at(root, || self.runtime().answer(self.runtime().own_port(port)?))
+    }
+
+    /// `MPI_Comm_connect`. Only the root's `port` and `hints` count.
+    pub fn connect(&self, port: &str, hints: &Info, root: Rank) -> Result<Self> {
+        let seconds = hints.get("timeout").and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
+        self.join_at(root, || self.runtime().call(self.runtime().port(port)?, seconds.unwrap_or(CONNECT_TIMEOUT)))
+    }
+
+    /// `MPI_Comm_spawn_multiple`. Only the root's `commands` count, and an error in them is everyone's.
+    pub fn spawn(&self, commands: Result<Vec<Command>>, root: Rank) -> Result<Self> {
+        let runtime = self.runtime();
+        self.join_at(root, || {
+            let (commands, name) = (commands?, runtime.open_port()?);
+            let spawned = runtime.process().job().spawn(&commands, &name).map_err(|cause| error!(Spawn, "{cause}"));
+            let bridge = spawned.and_then(|()| runtime.answer(runtime.own_port(&name)?));
+            runtime.close_port(&name).and(bridge)
+        })
+    }
+
+    /// For the world of a job that was spawned, connects to its parents, who wait for that. Call it once, on all ranks.
+    pub fn connect_to_parent(&self) -> Result<Option<Self>> {
+        let port = self.runtime().process().job().parent_port().map_err(|cause| error!(Spawn, "{cause}"))?;
+        port.map(|port| self.connect(&port, &Info::new(), Rank(0))).transpose()
+    }
+
+    /// `MPI_Comm_join` on `MPI_COMM_SELF`, for two processes that can `swap` a fixed number of bytes.
+    pub fn join_by(&self, swap: impl FnOnce(&[u8; 256]) -> std::io::Result<[u8; 256]>) -> Result<Self> {
+        let (runtime, mut padded) = (self.runtime(), [b' '; 256]);
+        let ours = runtime.open_port()?;
+        padded[..ours.len()].copy_from_slice(ours.as_bytes());
+        let joined =
+            swap(&padded).map_err(|cause| error!(Other, "cannot talk over the socket: {cause}")).and_then(|theirs| {
+                if theirs < padded {
+                    self.connect(&String::from_utf8_lossy(&theirs), &Info::new(), Rank(0))
+                } else {
+                    self.accept(&ours, Rank(0))
+                }
+            });
+        runtime.close_port(&ours).and(joined)
+    }
+
+    /// Waits until no rank needs the others any more, so that either group may finalize alone.
+    pub fn disconnect(&self) -> Result<()> {
+        self.run(&Collective::Barrier)
+    }
+}

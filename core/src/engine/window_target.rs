@@ -1,0 +1,173 @@
+//! Windows in the engine, at the target: serving other ranks' accesses and locks.
+
+use ferrule_transports::{Flow, Peer};
+
+use super::send::Outgoing;
+use super::window::WindowId;
+use super::wire::{Header, Spot};
+use super::{Engine, Protocol};
+use crate::rma::control::{Lock, Update};
+use crate::{Buffer, Builtin, Datatype, Request, Result, Scratch, ensure, error};
+
+impl Protocol {
+    /// The origin cannot be told of a failure, and would go on with wrong data.
+    fn served<T>(&self, origin: Peer, outcome: Result<T>) -> T {
+        outcome.unwrap_or_else(|error| {
+            let origin = self.process.describe(self.peers.process(origin));
+            self.process.fatal(format_args!("cannot serve an access to a window by {origin}: {error}"))
+        })
+    }
+
+    /// The memory that a peer means, if it is all inside the window.
+    fn resolve(&self, origin: Peer, spot: Spot) -> Result<Buffer> {
+        let window =
+            self.windows.open.get(spot.window as usize).ok_or_else(|| error!(Win, "the window has been freed"))?;
+        let datatype = spot.element.map(Datatype::predefined).or_else(|| self.windows.learnt.get(&origin).cloned());
+        let datatype = datatype.ok_or_else(|| error!(Type, "its datatype is unknown"))?;
+        let data = datatype.footprint(spot.count).unwrap_or(isize::MIN..isize::MAX);
+        let (first, end) = (spot.offset.wrapping_add_signed(data.start), spot.offset.wrapping_add_signed(data.end));
+        let base = match window.exposure.memory {
+            Some(memory) => {
+                ensure!(first <= end && end <= memory.len(), RmaRange, "it leaves the window's {} bytes", memory.len());
+                memory.start().wrapping_add(spot.offset)
+            }
+            None => {
+                // A type may span several attached pieces and the gaps between them.
+                let is_attached =
+                    |byte| window.attached.range(..=byte).next_back().is_some_and(|(start, len)| byte - start < *len);
+                ensure!(is_attached(first) && is_attached(end - 1), RmaRange, "{first:#x}..{end:#x} is not attached");
+                std::ptr::with_exposed_provenance_mut(spot.offset)
+            }
+        };
+        // SAFETY: the program has lent the window's memory, and its epochs order the access.
+        unsafe { Buffer::new(base, spot.count, &datatype) }
+    }
+
+    /// Takes a body of `len` bytes, which starts with `first`, into `buffer`, and `then` goes on.
+    fn take_body(
+        &mut self,
+        from: Peer,
+        buffer: &Buffer,
+        len: usize,
+        first: &[u8],
+        then: Option<super::requests::Then>,
+    ) -> Flow {
+        let receive = self.detached(len);
+        let slot = &mut self.requests[receive];
+        slot.payload = buffer.into();
+        if then.is_some() {
+            slot.extra().then = then;
+        }
+        self.receive_body(from, receive, 0..len, first);
+        Flow::Continue
+    }
+
+    fn reply(&mut self, to: Peer, receive: Request, data: &Buffer, owner: Option<Scratch>) {
+        let (send, len) = (self.detached(1), data.len());
+        self.requests[send].payload = data.into();
+        if owner.is_some() {
+            self.requests[send].extra().then = Some(Box::new(move |_| drop(owner)));
+        }
+        self.enqueue(
+            to,
+            Outgoing::Body { send, head: Some(Header::Data { receive, offset: 0, len }), offset: 0, end: len },
+        );
+    }
+
+    pub(super) fn on_layout(&mut self, from: Peer, len: usize, first: &[u8]) -> Flow {
+        let mut bytes = vec![0u8; len];
+        // SAFETY: the receive keeps the bytes, and reads them only once it is complete.
+        let buffer = unsafe { crate::runtime::bytes::lend(&mut bytes) };
+        let learn = move |protocol: &mut Self| {
+            let datatype = protocol.served(from, Datatype::from_bytes(&bytes));
+            protocol.windows.learnt.insert(from, datatype);
+        };
+        self.take_body(from, &buffer, len, first, Some(Box::new(learn)))
+    }
+
+    pub(super) fn on_put(&mut self, from: Peer, spot: Spot, len: usize, first: &[u8]) -> Flow {
+        let target = self.served(from, self.resolve(from, spot));
+        self.take_body(from, &target, len, first, None)
+    }
+
+    pub(super) fn on_get(&mut self, from: Peer, spot: Spot, reply: Request) {
+        let target = self.served(from, self.resolve(from, spot));
+        self.reply(from, reply, &target, None);
+    }
+
+    /// Without an `op`, the body is the new and the expected value of a compare-and-swap.
+    pub(super) fn on_update(
+        &mut self,
+        from: Peer,
+        spot: Spot,
+        op: Option<Builtin>,
+        len: usize,
+        reply: Option<Request>,
+        first: &[u8],
+    ) -> Flow {
+        let target = self.served(from, self.resolve(from, spot));
+        let operand = self.served(from, Scratch::new(len, &Datatype::BYTE));
+        let buffer = operand.buffer().clone();
+        let apply = move |protocol: &mut Self| {
+            let old = reply.map(|_| protocol.served(from, Scratch::new(target.len(), &Datatype::BYTE)));
+            let halves = [0, len / 2].map(|start| operand.buffer().elements(start as isize, len / 2));
+            let update = op.map_or(Update::Swap { new: &halves[0], expected: &halves[1] }, |op| {
+                Update::Combine(op, operand.buffer())
+            });
+            protocol.windows.open[spot.window as usize].exposure.control().update(
+                &target,
+                update,
+                old.as_ref().map(Scratch::buffer),
+            );
+            if let Some((reply, old)) = reply.zip(old) {
+                protocol.reply(from, reply, &old.buffer().clone(), Some(old));
+            }
+        };
+        self.take_body(from, &buffer, len, first, Some(Box::new(apply)))
+    }
+
+    pub(super) fn on_lock(&mut self, from: Peer, window: WindowId, lock: Lock, reply: Request) {
+        self.windows.open[window].waiting.push_back((from, lock, reply));
+        self.windows.waiting += 1;
+        self.untidy = true;
+    }
+
+    pub(super) fn on_flush(&mut self, from: Peer, window: WindowId, unlock: Option<Lock>, reply: Request) {
+        if let Some(lock) = unlock {
+            self.windows.open[window].exposure.control().unlock(lock);
+            self.after_unlock(window);
+        }
+        self.tell(from, Header::Done { send: reply });
+    }
+
+    /// Wakes whoever may be waiting for a lock in this window on this node.
+    pub(crate) fn after_unlock(&mut self, window: WindowId) {
+        self.nudges.extend(&self.windows.open[window].neighbours);
+        self.untidy = true;
+        self.epoch += 1;
+    }
+}
+
+impl Engine {
+    /// Grants the locks that have become free, in the order asked.
+    pub(super) fn grant_locks(&mut self) {
+        let mut granted = Vec::new();
+        for (_, window) in self.protocol.windows.open.iter_mut().filter(|(_, window)| !window.waiting.is_empty()) {
+            while window.waiting.front().is_some_and(|&(_, lock, _)| window.exposure.control().try_lock(lock)) {
+                granted.extend(window.waiting.pop_front());
+            }
+        }
+        self.protocol.windows.waiting -= granted.len();
+        granted.into_iter().for_each(|(origin, _, reply)| self.protocol.tell(origin, Header::Done { send: reply }));
+    }
+
+    pub(super) fn send_nudges(&mut self) {
+        if let Some(shm) = &self.links.shm {
+            self.protocol
+                .nudges
+                .drain(..)
+                .filter_map(|peer| shm.member(peer))
+                .for_each(|member| shm.node().nudge(member));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Puts, gets and accumulates.
+
+use super::control::{MAX_SWAP, Update};
+use super::{Flavor, Target, Window};
+use crate::engine::window::{Place, RemoteAccess};
+use crate::envelope::Envelope;
+use crate::{Buffer, Builtin, Datatype, Op, Rank, Request, Result, ensure, error};
+
+/// Accesses through the engine that may be under way, so that a loop of them cannot exhaust the memory.
+const MAX_PENDING: usize = 4096;
+
+/// The target's side of an access.
+#[derive(Clone, Copy)]
+pub struct TargetBuffer<'a> {
+    /// Whose memory, or `None` for `MPI_PROC_NULL`.
+    pub rank: Option<Rank>,
+    /// Where, in the target's units.
+    pub displacement: isize,
+    /// How many elements.
+    pub count: usize,
+    /// Of which type.
+    pub datatype: &'a Datatype,
+}
+
+/// What an access does, with the origin's buffers.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the fields are the standard's arguments")]
+pub enum Operation<'a> {
+    Put(&'a Buffer),
+    Get(&'a Buffer),
+    /// With a `result`, `MPI_Get_accumulate` or `MPI_Fetch_and_op`.
+    Accumulate {
+        origin: &'a Buffer,
+        op: &'a Op,
+        result: Option<&'a Buffer>,
+    },
+    CompareAndSwap {
+        origin: &'a Buffer,
+        compare: &'a Buffer,
+        result: &'a Buffer,
+    },
+}
+
+#[inline(always)]
+fn check_lengths(source: usize, destination: usize) -> Result<()> {
+    ensure!(source <= destination, Truncate, "{} bytes do not fit the {} at the other side", { source }, {
+        destination
+    });
+    Ok(())
+}
+
+impl<'a> Operation<'a> {
+    /// Checks the operation against a target of `len` bytes of `datatype`.
+    #[inline(always)]
+    fn resolve(self, len: usize, datatype: &Datatype) -> Result<RemoteAccess<'a>> {
+        Ok(match self {
+            Self::Put(origin) => check_lengths(origin.len(), len).map(|()| RemoteAccess::Put(origin))?,
+            Self::Get(origin) => check_lengths(len, origin.len()).map(|()| RemoteAccess::Get(origin))?,
+            Self::Accumulate { origin, op, result } => {
+                let builtin = op.builtin().ok_or_else(|| error!(Op, "only predefined operations can accumulate"))?;
+                op.check(datatype)?;
+                result.map_or(Ok(()), |result| check_lengths(len, result.len()))?;
+                if builtin != Builtin::NoOp {
+                    check_lengths(origin.len(), len)?;
+                }
+                ensure!(builtin != Builtin::NoOp || result.is_some(), Op, "MPI_NO_OP needs a result buffer");
+                RemoteAccess::Update(Update::Combine(builtin, origin), result)
+            }
+            Self::CompareAndSwap { origin, compare, result } => {
+                let is_integer = Op::predefined(Builtin::Band)
+                    .check(datatype)
+                    .or_else(|_| Op::predefined(Builtin::Land).check(datatype));
+                let fits = datatype.named().is_some()
+                    && len <= MAX_SWAP
+                    && [origin, compare, result].iter().all(|it| it.len() == len);
+                ensure!(fits && is_integer.is_ok(), Type, "{datatype} is not an integer, logical or byte type");
+                RemoteAccess::Update(Update::Swap { new: origin, expected: compare }, Some(result))
+            }
+        })
+    }
+}
+
+impl Window {
+    /// Starts an access, which the epoch's next synchronisation completes.
+    #[inline(always)]
+    pub fn access(&self, operation: Operation<'_>, at: TargetBuffer<'_>) -> Result<()> {
+        self.perform(operation, at, false).map(drop)
+    }
+
+    /// Starts an access, with a request that completes when the origin's buffers are free.
+    pub fn access_with_request(&self, operation: Operation<'_>, at: TargetBuffer<'_>) -> Result<Request> {
+        if let Some(request) = self.perform(operation, at, true)? {
+            return Ok(request);
+        }
+        let protocol = &mut self.comm.runtime().lock().protocol;
+        protocol.requests.create().inspect(|&request| protocol.begin_other(request, Envelope::EMPTY, 0))
+    }
+
+    #[inline(always)]
+    fn perform(&self, operation: Operation<'_>, at: TargetBuffer<'_>, wants_request: bool) -> Result<Option<Request>> {
+        let TargetBuffer { rank, displacement, count, datatype } = at;
+        let Some(rank) = rank else { return self.check_any_epoch().map(|()| None) };
+        let target = self.target(rank)?;
+        let offset = displacement.wrapping_mul(target.part.unit as isize);
+        // SAFETY: it is used only if the part is mapped here and it is checked to lie inside; epochs order access.
+        let buffer = unsafe { Buffer::new(target.part.base.wrapping_offset(offset), count, datatype) }?;
+        let access = operation.resolve(buffer.len(), datatype)?;
+        self.enter_epoch(target)?;
+        if buffer.is_empty() {
+            return Ok(None);
+        }
+        if self.flavor != Flavor::Dynamic {
+            check_range(target, at)?;
+        }
+        // SAFETY: control words last as long as the window.
+        let Some(control) = (unsafe { target.control.as_ref() }) else {
+            return self.access_remote(target, access, Place { offset, count, datatype }, wants_request);
+        };
+        match access {
+            RemoteAccess::Put(origin) => origin.copy_to(&buffer),
+            RemoteAccess::Get(origin) => buffer.copy_to(origin),
+            RemoteAccess::Update(update, old) => control.update(&buffer, update, old),
+        }
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn access_remote(
+        &self,
+        target: &Target,
+        access: RemoteAccess<'_>,
+        place: Place<'_>,
+        wants_request: bool,
+    ) -> Result<Option<Request>> {
+        let runtime = self.comm.runtime();
+        let mut engine = runtime.lock();
+        let request = engine.access_window(self.id, &target.remote, access, place, wants_request)?;
+        if engine.pending_in_window(self.id, None) >= MAX_PENDING {
+            drop(engine);
+            runtime.wait_for(|| (runtime.lock().pending_in_window(self.id, None) <= MAX_PENDING / 2).then_some(()));
+        }
+        Ok(wants_request.then_some(request))
+    }
+}
+
+#[inline(always)]
+fn check_range(target: &Target, at: TargetBuffer<'_>) -> Result<()> {
+    let offset = at.displacement as i128 * target.part.unit as i128;
+    match at.datatype.footprint(at.count) {
+        Some(data) if offset + data.start as i128 >= 0 && offset + data.end as i128 <= target.part.len as i128 => {
+            Ok(())
+        }
+        _ => Err(out_of_range(target, at)),
+    }
+}
+
+#[cold]
+fn out_of_range(target: &Target, at: TargetBuffer<'_>) -> crate::Error {
+    let (TargetBuffer { displacement, count, datatype, .. }, part) = (at, target.part);
+    if displacement < 0 {
+        return error!(Disp, "the target displacement {displacement} is negative");
+    }
+    error!(
+        RmaRange,
+        "{count} of {datatype} at displacement {displacement}, in units of {}, leave rank {}'s window of {} bytes",
+        part.unit,
+        target.remote.rank,
+        part.len
+    )
+}

@@ -1,0 +1,114 @@
+//! The memory behind a window, and `MPI_Alloc_mem`.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ferrule_transports::shm::{Host, Node, SharedRegion, Shm};
+use ferrule_transports::{Access, Peer};
+
+use super::control::Control;
+use crate::coll::Team;
+use crate::comm::hashed_tag;
+use crate::engine::registry::Lease;
+use crate::{Result, Runtime, Span, ensure, error, host_name};
+
+/// Memory that is registered for RDMA at most once, however often it is sent from or received into.
+pub struct Allocation {
+    runtime: Runtime,
+    start: NonNull<u8>,
+    layout: Layout,
+    pin: Option<Lease>,
+}
+
+// SAFETY: it owns its memory, and gives out only a raw pointer.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
+
+impl Runtime {
+    /// `MPI_Alloc_mem`: `len` uninitialised bytes, aligned to a cache line or to a larger `alignment`.
+    pub fn allocate(&self, len: usize, alignment: usize) -> Result<Allocation> {
+        ensure!(alignment.is_power_of_two(), Arg, "the alignment {alignment} is not a power of two");
+        let no_memory = || error!(NoMem, "cannot allocate {len} bytes");
+        let layout = Layout::from_size_align(len.max(1), alignment.max(64)).map_err(|_| no_memory())?;
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_memory)?;
+        // SAFETY: the memory lasts until the pin ends.
+        let pin = self.lock().protocol.registry.pin(unsafe { Span::new(start.as_ptr(), len) }, Access::Full);
+        Ok(Allocation { runtime: self.clone(), start, layout, pin: Some(pin) })
+    }
+}
+
+impl Allocation {
+    /// The first byte.
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Some(pin) = self.pin.take() {
+            self.runtime.lock().unpin(pin);
+        }
+        // SAFETY: it was allocated with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+/// A region with a [`Control`] for each member of a team, and then each one's memory.
+pub(super) struct SharedParts {
+    pub(super) region: SharedRegion,
+    /// Where each member's memory starts.
+    offsets: Vec<usize>,
+}
+
+impl SharedParts {
+    /// Allocates `len` bytes for the caller, with all members' starting at multiples of their `alignment`.
+    pub(super) async fn allocate(team: Team<'_>, node: &Arc<Node>, len: usize, alignment: usize) -> Result<Self> {
+        let wishes = team.allgather_words([len as u64, alignment as u64]).await?;
+        // The region is aligned only to a page, which is what larger wishes get.
+        let (mut offsets, mut end) = (Vec::new(), (wishes.len() * size_of::<Control>()).next_multiple_of(4096));
+        for [len, alignment] in wishes.iter().map(|wish| wish.map(|word| word as usize)) {
+            let start = end.checked_next_multiple_of(alignment.min(4096)).unwrap_or(usize::MAX);
+            offsets.push(start);
+            end = start.saturating_add(len);
+        }
+        let no_memory = |error| error!(NoMem, "cannot allocate {end} bytes of shared memory: {error}");
+        let allocated = (team.rank() == 0).then(|| node.allocate(end, offsets.len()).map_err(no_memory));
+        let offset = allocated
+            .as_ref()
+            .map(|it| it.as_ref().map(|region| region.offset().to_le_bytes().into()).map_err(Clone::clone));
+        let offset = u64::from_le_bytes(team.bcast_outcome(offset, 0).await?.try_into().unwrap_or_default());
+        let region = team.agree(allocated.unwrap_or_else(|| node.map(offset, end).map_err(no_memory))).await?;
+        Ok(Self { region, offsets })
+    }
+
+    pub(super) fn start(&self, member: usize) -> *mut u8 {
+        self.region.start().wrapping_add(self.offsets[member])
+    }
+
+    pub(super) fn control(&self, member: usize) -> *const Control {
+        self.region.start().cast::<Control>().wrapping_add(member)
+    }
+}
+
+/// Shared memory for processes of one host that have none yet: those of several jobs, or with `shm` not allowed.
+pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<Node>> {
+    let runtime = team.runtime();
+    let places = team.allgather_words([hashed_tag(host_name()).0]).await?;
+    ensure!(places.iter().all(|place| *place == places[0]), RmaShared, "the ranks are not all on one node");
+    let failed = |error| error!(RmaShared, "{error}");
+    let members: Vec<_> = (0..places.len() as u32).map(Peer).collect();
+    let host = (team.rank() == 0).then(|| Host::new(members.clone()).map_err(failed));
+    let invitation = host.as_ref().map(|host| host.as_ref().map(Host::invitation).map_err(Clone::clone));
+    let invitation = team.bcast_outcome(invitation, 0).await?;
+    // What follows blocks without making progress.
+    runtime.until(|engine| !engine.links.holds_back()).await;
+    let shm = match host {
+        Some(host) => host?.welcome(),
+        None => Shm::join(&invitation, &members, team.rank()),
+    };
+    Ok(Arc::clone(shm.unwrap_or_else(|error| runtime.process().fatal(error)).node()))
+}

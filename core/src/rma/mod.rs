@@ -1,0 +1,154 @@
+//! One-sided communication.
+//!
+//! A target whose memory this process has mapped is reached with loads, stores and CPU atomics. Any other is reached
+//! through the engine, by RDMA or by a message that the target's engine serves, if need be on its helper thread.
+
+mod access;
+pub(crate) mod control;
+mod create;
+mod memory;
+mod sync;
+
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::{Mutex, PoisonError};
+
+pub use self::access::{Operation, TargetBuffer};
+use self::control::Control;
+pub use self::control::Lock;
+pub use self::memory::Allocation;
+use self::memory::SharedParts;
+use self::sync::Epochs;
+use crate::engine::window::{RemoteWindow, WindowId};
+use crate::{Comm, Info, Rank, Result, Span, ensure};
+
+/// How a window got its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// The program lent it.
+    Create,
+    /// The library allocated it.
+    Allocate,
+    /// The library allocated it, and all ranks can load and store all of it.
+    Shared,
+    /// The program attaches and detaches it.
+    Dynamic,
+}
+
+/// One rank's part of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// Where it starts in this process, or null if it is not mapped here.
+    pub base: *mut u8,
+    /// Its bytes.
+    pub len: usize,
+    /// The bytes in one unit of displacement.
+    pub unit: usize,
+}
+
+struct Target {
+    part: Part,
+    /// Not null if this process may work on the part itself.
+    control: *const Control,
+    remote: RemoteWindow,
+    /// This process's access epoch there, as a [`sync::Access`].
+    access: AtomicU8,
+}
+
+/// An `MPI_Win`. It must be ended with [`Window::free`]: dropping it leaks its memory, which others may still use.
+pub struct Window {
+    comm: Comm,
+    id: WindowId,
+    flavor: Flavor,
+    targets: Box<[Target]>,
+    /// Whether any target is reached through the engine.
+    has_remote: bool,
+    /// A fence has opened an epoch, and whether that has been used.
+    fenced: AtomicBool,
+    fence_used: AtomicBool,
+    /// Counts synchronisations that need no progress themselves.
+    idle_syncs: AtomicU32,
+    epochs: Mutex<Epochs>,
+    hints: Mutex<Info>,
+    memory: std::mem::ManuallyDrop<Memory>,
+}
+
+// SAFETY: its pointers lead to memory that lasts until it is freed, and MPI's rules for windows order access to that.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
+
+/// What the window's pointers lead into.
+struct Memory {
+    _shared: Option<SharedParts>,
+    _private: Option<Allocation>,
+    /// The rank's own control words, unless they are in `shared`.
+    _control: Box<Control>,
+}
+
+const HINTS: &[(&str, &str)] = &[
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+    ("alloc_shared_noncontig", "false"),
+    ("mpi_memory_alloc_kinds", "mpi,system"),
+];
+
+impl Window {
+    /// A communicator of its own, with the window's group. Errors of the window's requests carry its context.
+    #[inline]
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// How it got its memory.
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// The caller's own part.
+    pub fn own_part(&self) -> Part {
+        self.targets[self.comm.rank().index()].part
+    }
+
+    /// `MPI_Win_shared_query`: a rank's part, or for `None` the first that is not empty. One that is not mapped here
+    /// is shown as empty.
+    pub fn shared_part(&self, rank: Option<Rank>) -> Result<Part> {
+        ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory of its own");
+        let visible =
+            |Target { part, .. }: &Target| Part { len: if part.base.is_null() { 0 } else { part.len }, ..*part };
+        Ok(match rank {
+            Some(rank) => visible(self.target(rank)?),
+            None => self.targets.iter().map(visible).find(|part| part.len > 0).unwrap_or(visible(&self.targets[0])),
+        })
+    }
+
+    /// The hints in force. They allow for weaker guarantees than every window here gives.
+    pub fn hints(&self) -> Info {
+        self.hints.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Changes the hints that it knows, and ignores the rest.
+    pub fn set_hints(&self, new: &Info) {
+        self.hints.lock().unwrap_or_else(PoisonError::into_inner).update(new);
+    }
+
+    /// Makes memory part of a dynamic window.
+    pub fn attach(&self, memory: Span) -> Result<()> {
+        ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be attached only to a dynamic window");
+        self.comm.runtime().lock().attach_to_window(self.id, memory)
+    }
+
+    /// Takes the memory attached at `start` out of a dynamic window.
+    pub fn detach(&self, start: *const u8) -> Result<()> {
+        ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be detached only from a dynamic window");
+        self.comm.runtime().lock().detach_from_window(self.id, start.addr())
+    }
+
+    #[inline(always)]
+    fn target(&self, rank: Rank) -> Result<&Target> {
+        self.targets.get(rank.index()).ok_or_else(|| self.comm.group().check(rank).expect_err("it is out of range"))
+    }
+}

@@ -1,0 +1,327 @@
+//! Epochs: fences, post-start-complete-wait, and locks.
+
+use std::sync::atomic::{self, Ordering::Relaxed};
+use std::sync::{MutexGuard, PoisonError};
+
+use super::{Lock, Target, Window};
+use crate::{Buffer, Collective, Group, Mode, Rank, Request, Result, Source, Tag, ensure, error};
+
+const POST: Tag = Tag(0);
+const COMPLETE: Tag = Tag(1);
+
+/// Why this process may access one target, apart from a fence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Closed,
+    Started,
+    /// Locked with the promise that nobody contends, so no lock was taken.
+    Unchecked,
+    Shared,
+    Exclusive,
+    /// Locked with all the others, and to be really locked at its first access.
+    Deferred,
+    /// One thread is doing that.
+    Locking,
+}
+
+impl Access {
+    fn lock(self) -> Option<Lock> {
+        [(Self::Shared, Lock::Shared), (Self::Exclusive, Lock::Exclusive)]
+            .into_iter()
+            .find_map(|(it, lock)| (it == self).then_some(lock))
+    }
+}
+
+impl Target {
+    #[inline(always)]
+    fn access(&self) -> Access {
+        use Access::{Closed, Deferred, Exclusive, Locking, Shared, Started, Unchecked};
+        [Closed, Started, Unchecked, Shared, Exclusive, Deferred, Locking, Closed]
+            [usize::from(self.access.load(atomic::Ordering::Acquire) & 7)]
+    }
+
+    fn set_access(&self, access: Access) {
+        self.access.store(access as u8, atomic::Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn is_locked(&self) -> bool {
+        !matches!(self.access(), Access::Closed | Access::Started)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    /// The targets of `MPI_Win_start`.
+    started: Option<Vec<Rank>>,
+    /// After `MPI_Win_post`, the receives of the origins' completions.
+    posted: Option<Vec<Request>>,
+    /// Targets locked one by one.
+    locks: usize,
+    all_locked: bool,
+}
+
+impl Epochs {
+    fn access(&self) -> Option<&'static str> {
+        let started = self.started.is_some().then_some("in an epoch of MPI_Win_start");
+        started.or((self.all_locked || self.locks > 0).then_some("locked"))
+    }
+}
+
+impl Window {
+    fn epochs(&self) -> MutexGuard<'_, Epochs> {
+        self.epochs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What is open besides a fence, which needs no closing.
+    pub(super) fn open_epoch(&self) -> Option<&'static str> {
+        let epochs = self.epochs();
+        epochs.access().or(epochs.posted.is_some().then_some("in an epoch of MPI_Win_post"))
+    }
+
+    /// Fails if an access epoch is open, unless it is of single locks and those are allowed.
+    fn begin_access(&self, beside_locks: bool) -> Result<MutexGuard<'_, Epochs>> {
+        let epochs = self.epochs();
+        if let Some(epoch) = epochs.access().filter(|_| !(beside_locks && epochs.locks > 0)) {
+            return Err(error!(RmaSync, "the window is already {epoch}"));
+        }
+        ensure!(!self.fence_used.load(Relaxed), RmaSync, "accesses since the last fence need another to complete them");
+        self.fenced.store(false, Relaxed);
+        Ok(epochs)
+    }
+
+    pub(super) fn check_any_epoch(&self) -> Result<()> {
+        ensure!(self.fenced.load(Relaxed) || self.epochs().access().is_some(), RmaSync, "the window has no open epoch");
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn enter_epoch(&self, target: &Target) -> Result<()> {
+        match target.access() {
+            Access::Closed if self.fenced.load(Relaxed) => self.fence_used.store(true, Relaxed),
+            Access::Closed => {
+                return Err(error!(
+                    RmaSync,
+                    "rank {} is not open for access: fence, start or lock first", target.remote.rank
+                ));
+            }
+            Access::Deferred | Access::Locking => self.lock_deferred(target),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn lock_deferred(&self, target: &Target) {
+        if target.access.compare_exchange(Access::Deferred as u8, Access::Locking as u8, Relaxed, Relaxed).is_ok() {
+            self.acquire(target, Lock::Shared);
+        }
+        self.comm.runtime().wait_for(|| (target.access() != Access::Locking).then_some(()));
+    }
+
+    fn acquire(&self, target: &Target, lock: Lock) {
+        let runtime = self.comm.runtime();
+        // SAFETY: control words last as long as the window.
+        if let Some(control) = unsafe { target.control.as_ref() } {
+            runtime.watch(|| control.try_lock(lock));
+        } else {
+            runtime.lock().lock_window(self.id, &target.remote, lock);
+            self.await_pending(Some(target.remote.rank));
+        }
+        target.set_access(if lock == Lock::Shared { Access::Shared } else { Access::Exclusive });
+    }
+
+    /// Starts giving up a target's lock, after its accesses are complete here.
+    fn release(&self, target: &Target) {
+        let lock = target.access().lock();
+        target.set_access(Access::Closed);
+        // SAFETY: control words last as long as the window.
+        match (unsafe { target.control.as_ref() }, lock) {
+            (Some(control), Some(lock)) => {
+                control.unlock(lock);
+                let mut engine = self.comm.runtime().lock();
+                engine.protocol.after_unlock(self.id);
+                engine.flush();
+            }
+            (Some(_), None) => atomic::fence(atomic::Ordering::SeqCst),
+            (None, _) => self.comm.runtime().lock().flush_window(self.id, &target.remote, lock),
+        }
+    }
+
+    fn await_pending(&self, rank: Option<Rank>) {
+        let runtime = self.comm.runtime();
+        if self.has_remote {
+            runtime.wait_for(|| (runtime.lock().pending_in_window(self.id, rank) == 0).then_some(()));
+        }
+    }
+
+    /// Completes the accesses to one target or to all: here, and if asked `at_target` too.
+    #[inline(always)]
+    pub(super) fn flush_targets(&self, rank: Option<Rank>, at_target: bool) {
+        if self.has_remote {
+            self.flush_remote(rank, at_target);
+        }
+        if at_target {
+            self.sync();
+        }
+    }
+
+    #[inline(never)]
+    fn flush_remote(&self, rank: Option<Rank>, at_target: bool) {
+        if at_target {
+            let mut engine = self.comm.runtime().lock();
+            let targets = rank.map_or(&self.targets[..], |rank| &self.targets[rank.index()..=rank.index()]);
+            targets.iter().for_each(|target| engine.flush_window(self.id, &target.remote, None));
+        }
+        self.await_pending(rank);
+    }
+
+    /// `MPI_Win_sync`. Programs call it, or flush, in loops that wait for another rank, so it sometimes makes progress.
+    #[inline(always)]
+    pub fn sync(&self) {
+        atomic::fence(atomic::Ordering::SeqCst);
+        let syncs = self.idle_syncs.load(Relaxed).wrapping_add(1);
+        self.idle_syncs.store(syncs, Relaxed);
+        if self.has_remote || syncs.is_multiple_of(8) {
+            self.comm.runtime().progress();
+        }
+    }
+
+    /// `MPI_Win_fence`. It `opens` an epoch unless the program asserts `MPI_MODE_NOSUCCEED`.
+    pub fn fence(&self, opens: bool) -> Result<()> {
+        self.check_closed()?;
+        self.flush_targets(None, true);
+        self.comm.run(&Collective::Barrier)?;
+        self.fenced.store(opens, Relaxed);
+        self.fence_used.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// `MPI_Win_post`.
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        let (origins, mut epochs) = (self.comm.ranks_of(origins)?, self.epochs());
+        ensure!(epochs.posted.is_none(), RmaSync, "the window is already in an epoch of MPI_Win_post");
+        let expect = |&origin: &Rank| {
+            self.signal(origin, POST)?;
+            self.comm.irecv(&Buffer::empty(), Source::Rank(origin), Some(COMPLETE))
+        };
+        epochs.posted = Some(origins.iter().map(expect).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    fn signal(&self, to: Rank, tag: Tag) -> Result<()> {
+        self.comm.runtime().free_request(self.comm.isend(&Buffer::empty(), Some(to), tag, Mode::Standard)?)
+    }
+
+    /// `MPI_Win_start`. It waits for the targets to post, so that accesses need not.
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        let ranks = self.comm.ranks_of(targets)?;
+        self.begin_access(false)?.started = Some(ranks.clone());
+        for rank in ranks {
+            self.comm.recv(&Buffer::empty(), Source::Rank(rank), Some(POST))?.into_result()?;
+            self.targets[rank.index()].set_access(Access::Started);
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_complete`.
+    pub fn complete(&self) -> Result<()> {
+        let ranks = self.epochs().started.take().ok_or_else(|| error!(RmaSync, "there was no MPI_Win_start"))?;
+        // Each signal arrives after the messages that carry accesses, so those need no answer.
+        self.flush_targets(None, false);
+        for rank in ranks {
+            self.targets[rank.index()].set_access(Access::Closed);
+            self.comm.send(&Buffer::empty(), Some(rank), COMPLETE, Mode::Standard)?;
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_wait` if `blocking`, or else `MPI_Win_test`. True if the exposure is over.
+    pub fn wait(&self, blocking: bool) -> Result<bool> {
+        let runtime = self.comm.runtime();
+        let requests = self.epochs().posted.clone().ok_or_else(|| error!(RmaSync, "there was no MPI_Win_post"))?;
+        if !blocking && !runtime.all_complete(requests.iter().copied())? {
+            return Ok(false);
+        }
+        requests.into_iter().try_for_each(|request| runtime.wait(request).map(drop))?;
+        self.epochs().posted = None;
+        Ok(true)
+    }
+
+    /// `MPI_Win_lock`. It is `unchecked` if the program asserts `MPI_MODE_NOCHECK`.
+    pub fn lock(&self, rank: Option<Rank>, lock: Lock, unchecked: bool) -> Result<()> {
+        let target = rank.map(|rank| self.target(rank)).transpose()?;
+        ensure!(!target.is_some_and(Target::is_locked), RmaSync, "this process has locked that rank already");
+        self.begin_access(true)?.locks += 1;
+        match target {
+            Some(target) if unchecked => target.set_access(Access::Unchecked),
+            Some(target) => self.acquire(target, lock),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_unlock`.
+    pub fn unlock(&self, rank: Option<Rank>) -> Result<()> {
+        let target = rank.map(|rank| self.target(rank)).transpose()?;
+        {
+            let mut epochs = self.epochs();
+            ensure!(
+                epochs.locks > 0 && target.is_none_or(Target::is_locked),
+                RmaSync,
+                "there was no MPI_Win_lock of that rank"
+            );
+            epochs.locks -= 1;
+        }
+        if let Some(target) = target {
+            self.await_pending(rank);
+            self.release(target);
+            self.await_pending(rank);
+            self.sync();
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_lock_all`. A target far away is locked when it is first accessed, so that a large job need not connect
+    /// every pair.
+    pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        self.begin_access(false)?.all_locked = true;
+        for target in &self.targets {
+            if unchecked {
+                target.set_access(Access::Unchecked);
+            } else if target.control.is_null() && target.part.base.is_null() {
+                target.set_access(Access::Deferred);
+            } else {
+                self.acquire(target, Lock::Shared);
+            }
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_unlock_all`.
+    pub fn unlock_all(&self) -> Result<()> {
+        ensure!(std::mem::take(&mut self.epochs().all_locked), RmaSync, "there was no MPI_Win_lock_all");
+        self.await_pending(None);
+        self.targets.iter().for_each(|target| self.release(target));
+        self.await_pending(None);
+        self.sync();
+        Ok(())
+    }
+
+    /// `MPI_Win_flush`, or if not `at_target` then `MPI_Win_flush_local`.
+    #[inline(always)]
+    pub fn flush(&self, rank: Option<Rank>, at_target: bool) -> Result<()> {
+        if let Some(rank) = rank {
+            ensure!(self.target(rank)?.is_locked(), RmaSync, "rank {} is not locked", { rank });
+            self.flush_targets(Some(rank), at_target);
+        }
+        Ok(())
+    }
+
+    /// Like [`Window::flush`], for every target.
+    pub fn flush_all(&self, at_target: bool) -> Result<()> {
+        ensure!(self.epochs().access() == Some("locked"), RmaSync, "the window is not locked");
+        self.flush_targets(None, at_target);
+        Ok(())
+    }
+}
