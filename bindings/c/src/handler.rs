@@ -9,6 +9,7 @@ use crate::arguments::Function;
 use crate::failure::{Cause, Failure, Result};
 use crate::handle::{Held, Object, RawHandle, object};
 use crate::procedures::sessions::Session;
+use crate::procedures::windows::Win;
 use crate::{code, life};
 
 /// What happens when a call fails.
@@ -67,6 +68,7 @@ impl Site {
         let own = match self {
             Self::Comm(comm) if comm.is(mpi::COMM_SELF) => return of::<Comm>(comm),
             Self::Comm(comm) => of::<Comm>(comm),
+            Self::Win(win) => of::<Win>(win),
             Self::Session(session) => of::<Session>(session),
             Self::Errhandler(handler) => Errhandler::slab().get_or_make(handler).map(|handler| {
                 let object = if let Errhandler::Call { serves, .. } = **handler { serves } else { mpi::COMM_NULL };

@@ -22,6 +22,8 @@ pub(crate) struct Membership {
     pub(crate) alone: Comm,
     /// The predefined attributes.
     pub(crate) attributes: [(Constant, Option<Value>); 6],
+    /// The parent communicator's handle, which goes stale when the program frees it.
+    pub(crate) parent: Option<RawHandle>,
     process: u32,
 }
 
@@ -84,7 +86,13 @@ fn join() -> Result<&'static Membership> {
         (mpi::APPNUM, world.runtime().app_number().and_then(|number| value(number as i32))),
         (mpi::UNIVERSE_SIZE, world.runtime().universe_size().and_then(|size| value(size as i32))),
     ];
-    let membership = MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, process: std::process::id() });
+    let parent = world.connect_to_parent()?.map(|parent| Comm::slab().insert(parent)).transpose()?.map(|parent| {
+        let mut notes = parent.notes();
+        (notes.name, notes.handler) = (Some(b"MPI_COMM_PARENT".into()), Some(Errhandler::fatal()));
+        parent.raw()
+    });
+    let membership =
+        MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, parent, process: std::process::id() });
     RUNTIME.store(std::ptr::from_ref(membership.world.runtime()).cast_mut(), Release);
     Ok(membership)
 }

@@ -199,6 +199,7 @@ impl Comm {
 
     /// Waits until no rank needs the others any more, so that either group may finalize alone.
     pub fn disconnect(&self) -> Result<()> {
+        self.runtime().detach_buffer(self.attachment());
         self.run(&Collective::Barrier)
     }
 }

@@ -2,8 +2,8 @@
 
 mod construct;
 mod contexts;
-mod hardware;
 mod dynamic;
+mod hardware;
 mod inter;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};

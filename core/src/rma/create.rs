@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use ferrule_transports::RemoteAddress;
 
 use super::control::Control;
-use super::memory::{SharedParts, improvise_node};
+use super::memory::{SharedParts, alignment, improvise_node};
 use super::{Flavor, HINTS, Memory, Part, Target, Window};
 use crate::coll::Call;
 use crate::engine::window::{Exposure, RemoteWindow};
@@ -48,8 +48,6 @@ impl Window {
         let (runtime, me) = (comm.runtime(), comm.rank());
         let call = Call::new(&comm, comm.collectives().next_tag())?;
         let (all, neighbours) = (call.local(), comm.neighbours());
-        let wish = hints.get("mpi_minimum_memory_alignment").and_then(|text| text.trim().parse::<usize>().ok());
-        let alignment = wish.filter(|wish| wish.is_power_of_two()).unwrap_or(1);
 
         // The ranks whose memory is mapped here. They can work on each other's only if they can wake each other.
         let job_node = runtime.node().filter(|_| neighbours.len() > 1);
@@ -71,10 +69,10 @@ impl Window {
         let (mut shared, mut private) = (Ok(None), Ok(None));
         if let Some(node) = &node {
             let packed = flavor == Flavor::Shared && hints.flag("alloc_shared_noncontig") != Some(true);
-            let alignment = if packed { 1 } else { alignment.max(128) };
+            let alignment = if packed { 1 } else { alignment(hints).max(128) };
             shared = SharedParts::allocate(all.subset(&sharers, place), node, own.len, alignment).await.map(Some);
         } else if matches!(flavor, Flavor::Allocate | Flavor::Shared) {
-            private = runtime.allocate(own.len, alignment).map(Some);
+            private = runtime.allocate(own.len, hints).map(Some);
         }
         let (shared, private) = all.agree(shared.and_then(|shared| Ok((shared, private?)))).await?;
         own.base =

@@ -11,7 +11,7 @@ use super::control::Control;
 use crate::coll::Team;
 use crate::comm::hashed_tag;
 use crate::engine::registry::Lease;
-use crate::{Result, Runtime, Span, ensure, error, host_name};
+use crate::{Info, Result, Runtime, Span, ensure, error, host_name};
 
 /// Memory that is registered for RDMA at most once, however often it is sent from or received into.
 pub struct Allocation {
@@ -26,12 +26,16 @@ unsafe impl Send for Allocation {}
 // SAFETY: as above.
 unsafe impl Sync for Allocation {}
 
+pub(super) fn alignment(hints: &Info) -> usize {
+    let wish = hints.get("mpi_minimum_memory_alignment").and_then(|text| text.trim().parse::<usize>().ok());
+    wish.filter(|wish| wish.is_power_of_two()).unwrap_or(1)
+}
+
 impl Runtime {
-    /// `MPI_Alloc_mem`: `len` uninitialised bytes, aligned to a cache line or to a larger `alignment`.
-    pub fn allocate(&self, len: usize, alignment: usize) -> Result<Allocation> {
-        ensure!(alignment.is_power_of_two(), Arg, "the alignment {alignment} is not a power of two");
+    /// `MPI_Alloc_mem`: `len` uninitialised bytes, aligned to a cache line or as the hints ask.
+    pub fn allocate(&self, len: usize, hints: &Info) -> Result<Allocation> {
         let no_memory = || error!(NoMem, "cannot allocate {len} bytes");
-        let layout = Layout::from_size_align(len.max(1), alignment.max(64)).map_err(|_| no_memory())?;
+        let layout = Layout::from_size_align(len.max(1), alignment(hints).max(64)).map_err(|_| no_memory())?;
         // SAFETY: the layout is not empty.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_memory)?;
         // SAFETY: the memory lasts until the pin ends.

@@ -90,7 +90,7 @@ impl Runtime {
             warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));
         }
         let links = startup::connect(&process)?;
-        Self::assemble(process, links, true)
+        Ok(Self::assemble(process, links, true))
     }
 
     /// Like [`Runtime::start`], for a `job` that lives in this process, on a simulated network.
@@ -99,13 +99,13 @@ impl Runtime {
         job: Box<dyn ferrule_bootstrap::Job>,
         settings: Settings,
         endpoint: ferrule_transports::sim::Endpoint,
-    ) -> Result<(Comm, Comm)> {
+    ) -> (Comm, Comm) {
         let links = Links::new(Peer(job.rank()), vec![crate::engine::network::Network::Simulated(Box::new(endpoint))]);
         Self::assemble(Process::new(job, settings), links, false)
     }
 
-    fn assemble(process: Process, links: Links, helped: bool) -> Result<(Comm, Comm)> {
-        let (process, dormitory) = (Arc::new(process), Arc::new(Dormitory::new()?));
+    fn assemble(process: Process, links: Links, helped: bool) -> (Comm, Comm) {
+        let (process, dormitory) = (Arc::new(process), Arc::<Dormitory>::default());
         let runtime = Self(Arc::new_cyclic(|inner| Inner {
             pulse: false.into(),
             has_network: (!links.networks.is_empty()).into(),
@@ -126,7 +126,7 @@ impl Runtime {
             ports: strangers::Ports::default(),
             attachment: Attachment::default(),
         }));
-        Ok(Comm::predefined(&runtime))
+        Comm::predefined(&runtime)
     }
 
     #[inline(always)]

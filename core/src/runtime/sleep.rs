@@ -3,7 +3,7 @@
 //! One thread, the leader, arms the transports and sleeps on their descriptors. Any others sleep until it wakes.
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use ferrule_transports::Sleep;
@@ -11,16 +11,15 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::lock::Shared;
-use super::{Locked, Runtime};
-use crate::{Result, error};
+use super::{Locked, Process, Runtime};
 
 /// Wakes a thread that sleeps on descriptors.
 pub(super) struct Alarm(EventFd);
 
 impl Alarm {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(process: &Process) -> Self {
         let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        event.map(Self).map_err(|error| error!(Other, "cannot create an event descriptor: {error}"))
+        Self(event.unwrap_or_else(|error| process.fatal(format_args!("cannot create an event descriptor: {error}"))))
     }
 
     pub(super) fn ring(&self) {
@@ -40,16 +39,17 @@ impl Alarm {
 }
 
 /// What sleepers share outside the engine's lock.
+#[derive(Default)]
 pub(super) struct Dormitory {
     /// Made at the first sleep.
-leader: OnceLock<Alarm>,
+    leader: OnceLock<Alarm>,
     wakeups: Mutex<u64>,
     followers: Condvar,
 }
 
 impl Dormitory {
-    pub(super) fn new() -> Result<Self> {
-        Ok(Self { leader: Alarm::new()?, wakeups: Mutex::new(0), followers: Condvar::new() })
+    fn alarm(&self, process: &Process) -> &Alarm {
+        self.leader.get_or_init(|| Alarm::new(process))
     }
 
     pub(super) fn wakeups(&self) -> u64 {
@@ -81,7 +81,7 @@ impl Shared for Locked {
         if let Some(seen) = &mut self.sleepers.leader
             && (std::mem::replace(seen, epoch) != epoch || self.engine.has_own_frames())
         {
-            self.sleepers.dormitory.leader.ring();
+            self.sleepers.dormitory.alarm(&self.engine.protocol.process).ring();
         }
     }
 }
@@ -121,7 +121,9 @@ impl<'a> Drowsy<'a> {
     pub(super) fn lie_down(self, timeout: Duration) {
         if self.runtime.lock().protocol.epoch == self.epoch {
             match &self.place {
-                Place::Leader(wakeups) => self.runtime.0.dormitory.leader.sleep(wakeups, Some(timeout)),
+                Place::Leader(wakeups) => {
+                    self.runtime.0.dormitory.alarm(self.runtime.process()).sleep(wakeups, Some(timeout))
+                }
                 Place::Follower(seen) => self.runtime.0.dormitory.follow(*seen, timeout),
             }
         }

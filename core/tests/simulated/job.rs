@@ -104,7 +104,7 @@ impl Setup {
     pub(crate) fn run_without_finalize<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
         Sim::run(self.seed, self.nodes.len(), self.network, |endpoint| {
             let member = Member { rank: endpoint.process().rank, nodes: self.nodes.clone() };
-            let (world, _) = Runtime::simulate(Box::new(member), self.settings.clone(), endpoint).unwrap();
+            let (world, _) = Runtime::simulate(Box::new(member), self.settings.clone(), endpoint);
             program(&world, world.rank().index())
         })
     }

@@ -50,6 +50,8 @@ fn cost(ranks: u32, which: &str) -> [u64; 3] {
         };
         collective.inspect(|collective| world.run(collective).unwrap());
         assert_eq!(result[0], expected);
+        // Finalize would add its own traffic to the slower ranks' counts, and dropping the links would break them.
+        std::mem::forget(world.clone());
         [counter(world, "connections"), counter(world, "rounds"), heap::HELD.get().max(0) as u64]
     });
     std::array::from_fn(|what| costs.iter().map(|cost| cost[what]).max().unwrap())

@@ -2,7 +2,7 @@
 
 use ferrule_core::{Blocks, Buffer, Datatype, ensure};
 
-use super::{Count, Decode, Integer, Integers, Name, Variables, resolve};
+use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
 use crate::failure::Result;
 use crate::handle::{Object, RawHandle};
@@ -19,6 +19,12 @@ pub(crate) struct Data {
 }
 
 impl Data {
+    /// Data whose parameters are not side by side. The `names` are those of all three.
+    #[inline(always)]
+    pub(crate) fn of(address: Raw<*mut u8>, count: i64, datatype: RawHandle, names: &'static str) -> Self {
+        Self { address: address.0, count: Count(count), datatype, name: names.into(), steps: 1 }
+    }
+
     /// The same data, with another count that the standard gives it.
     pub(crate) fn with_count(self, count: usize) -> Self {
         Self { count: Count(count as i64), ..self }
@@ -77,6 +83,27 @@ impl Decode<RawData> for Buffer {
     unsafe fn decode(raw: RawData, name: Name) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Data::decode(raw, name) }?.checked()
+    }
+}
+
+/// A count and a datatype, for memory that is elsewhere.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) count: usize,
+    pub(crate) datatype: &'static Datatype,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub(crate) fn one(datatype: RawHandle) -> Result<Self> {
+        Ok(Self { count: 1, datatype: resolve::<Datatype>(datatype, "datatype".into())? })
+    }
+}
+
+impl Decode<(Count, RawHandle)> for Shape {
+    #[inline(always)]
+    unsafe fn decode((count, datatype): (Count, RawHandle), name: Name) -> Result<Self> {
+        Ok(Self { count: count.checked(name)?, datatype: resolve::<Datatype>(datatype, name.after(1))? })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use ferrule_core::{Info, Request, ensure, error, host_name};
+use ferrule_core::{Request, ensure, error, host_name};
 
 use super::info::{Hints, THREAD_LEVELS, info_of, refresh_environment};
 use crate::abi::{Constant, mpi};
@@ -10,9 +10,6 @@ use crate::arguments::{Data, Output, Raw, StatusOutput, TextOutput, Variable, Va
 use crate::failure::Result;
 use crate::handle::RawHandle;
 use crate::life;
-
-/// The alignment of a cache line, which `MPI_Alloc_mem` gives unless it is asked for more.
-const ALIGNMENT: usize = 64;
 
 type Argc = Raw<*mut i32>;
 type Argv = Raw<*mut *mut *mut c_char>;
@@ -91,23 +88,6 @@ pub(crate) fn wtime() -> f64 {
 
 pub(crate) fn wtick() -> f64 {
     seconds(libc::clock_getres)
-}
-
-pub(crate) fn alloc_mem(size: usize, info: Info, address: Output) -> Result<()> {
-    let wanted = info.get("mpi_minimum_memory_alignment").and_then(|text| text.trim().parse::<usize>().ok());
-    let alignment = wanted.filter(|wanted| wanted.is_power_of_two()).unwrap_or(0).max(ALIGNMENT);
-    let mut memory = std::ptr::null_mut();
-    // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
-    if unsafe { libc::posix_memalign(&raw mut memory, alignment, size) } != 0 {
-        return Err(error!(NoMem, "cannot allocate {size} bytes").into());
-    }
-    address.set_exactly(memory as isize)
-}
-
-pub(crate) fn free_mem(base: Raw<*mut u8>) -> Result<()> {
-    // SAFETY: the program says that `MPI_Alloc_mem` gave it.
-    unsafe { libc::free(base.0.cast()) };
-    Ok(())
 }
 
 /// It is there for profilers to intercept.

@@ -1,0 +1,57 @@
+//! Partitioned communication.
+
+use ferrule_core::{Comm, Info, Rank, Request, Tag};
+
+use crate::arguments::{Data, Output, Raw, Variable};
+use crate::failure::Result;
+use crate::handle::RawHandle;
+use crate::life;
+
+pub(crate) fn psend_init(
+    address: Raw<*mut u8>,
+    partitions: usize,
+    count: isize,
+    datatype: RawHandle,
+    to: Option<Rank>,
+    tag: Tag,
+    comm: &Comm,
+    _: Info,
+    request: Variable<Request>,
+) -> Result<()> {
+    let first =
+        Data::of(address, if partitions > 0 { count as i64 } else { 0 }, datatype, "buf count datatype").checked()?;
+    request.start(comm.psend_init(&first, partitions, to, tag))
+}
+
+pub(crate) fn precv_init(
+    address: Raw<*mut u8>,
+    partitions: usize,
+    count: isize,
+    datatype: RawHandle,
+    source: Option<Rank>,
+    tag: Tag,
+    comm: &Comm,
+    _: Info,
+    request: Variable<Request>,
+) -> Result<()> {
+    let first =
+        Data::of(address, if partitions > 0 { count as i64 } else { 0 }, datatype, "buf count datatype").checked()?;
+    request.start(comm.precv_init(&first, partitions, source, tag))
+}
+
+pub(crate) fn pready(partition: usize, request: Request) -> Result<()> {
+    Ok(life::runtime()?.partition_ready(request, partition)?)
+}
+
+pub(crate) fn pready_range(low: usize, high: usize, request: Request) -> Result<()> {
+    (low..=high).try_for_each(|partition| pready(partition, request))
+}
+
+pub(crate) fn pready_list(partitions: Vec<usize>, request: Request) -> Result<()> {
+    partitions.into_iter().try_for_each(|partition| pready(partition, request))
+}
+
+pub(crate) fn parrived(request: Option<Request>, partition: usize, flag: Output) -> Result<()> {
+    let runtime = life::runtime()?;
+    flag.set_exactly(request.map_or(Ok(true), |request| runtime.partition_arrived(request, partition))?)
+}
