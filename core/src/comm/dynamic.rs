@@ -15,7 +15,7 @@ use crate::engine::Address;
 use crate::engine::requests::State;
 use crate::envelope::{Envelope, Lane};
 use crate::runtime::bytes::lend;
-use crate::{Collective, Comm, Context, Info, Rank, Result, Runtime, ensure, error};
+use crate::{Comm, Context, Info, Rank, Result, Runtime, ensure, error};
 
 /// The longest name that every ABI has room for, in bytes before encoding.
 const MAX_NAME: usize = 255 * 3 / 4;
@@ -195,11 +195,5 @@ impl Comm {
                 }
             });
         runtime.close_port(&ours).and(joined)
-    }
-
-    /// Waits until no rank needs the others any more, so that either group may finalize alone.
-    pub fn disconnect(&self) -> Result<()> {
-        self.runtime().detach_buffer(self.attachment());
-        self.run(&Collective::Barrier)
     }
 }

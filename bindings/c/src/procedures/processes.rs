@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use ferrule_core::{Comm, Command, Info, Rank, Root, ensure, error};
 
-use super::communicators::{New, comm_free};
+use super::communicators::New;
 use crate::abi::mpi;
 use crate::arguments::{Array, Integers, Name, Raw, TextOutput, decode};
 use crate::failure::{Cause, Failure, Result};
@@ -141,15 +141,6 @@ pub(crate) fn comm_join(socket: usize, new: New) -> Result<()> {
         socket.write_all(ours).and_then(|()| socket.read_exact(&mut theirs)).map(|()| theirs)
     });
     new.export(Some(joined?), Errhandler::fatal())
-}
-
-pub(crate) fn comm_disconnect(comm: New) -> Result<()> {
-    let object = comm.get()?;
-    if !object.is_predefined() {
-        object.delete_attributes()?;
-        object.disconnect()?;
-    }
-    comm_free(comm)
 }
 
 pub(crate) fn open_port(_: Info, name: TextOutput) -> Result<()> {
