@@ -19,7 +19,7 @@ BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev li
 TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv cmake iproute2
 
 .NOTPARALLEL:
-.PHONY: all run install test conformance clean build-packages test-packages lint test-rust test-loom test-programs
+.PHONY: all run install test conformance clean build-packages test-packages lint test-rust test-loom test-programs test-bindings
 
 all: libraries commands
 
@@ -46,6 +46,7 @@ test: lint
 test: test-rust
 test: test-loom
 test: test-programs
+test: test-bindings
 
 lint: test-packages
 	ci/lint --features '$(FEATURES)'
@@ -57,10 +58,13 @@ test-loom:
 	RUSTFLAGS='--cfg loom' $(CARGO) test --profile quick --target-dir $(CARGO_TARGET_DIR)/loom \
 	    -p ferrule-transports --lib loom
 
+test-bindings: test-packages all
+	tests/bindings/run $(STAGE)
+
 test-programs: test-packages all
 	tests/run-programs $(STAGE)
 
-SUITES ?= netpipe osu mpich
+SUITES ?= abi netpipe osu mpich
 conformance: test-packages all
 	@failed=; for suite in $(SUITES); do \
 	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \

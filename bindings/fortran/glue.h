@@ -47,6 +47,11 @@ static inline void *memory_of(void *address)
     return address == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer_of(address);
 }
 
+static inline void *fortran_memory(void *address)
+{
+    return address == MPI_BUFFER_AUTOMATIC ? &mpifcmba_ : address;
+}
+
 /* A Fortran status has the layout of a C one. */
 static inline MPI_Status *status_of(void *status)
 {

@@ -79,9 +79,29 @@ EXPORT void ferrule_op_create_(void (*function)(void), MPI_Datatype *only, int *
         *ierror = code;
 }
 
-/* Whether an argument of any type is a TYPE(C_PTR). The compiler says so in the descriptor of a BIND(C) call. */
-EXPORT void ferrule_store_if_c_ptr(CFI_cdesc_t *variable, void *address)
+/* Detaching in the `mpi` module. Only BIND(C) calls say in the descriptor that an argument is a TYPE(C_PTR). */
+static int give_back(int code, void **address, CFI_cdesc_t *variable)
 {
-    if (variable->type == CFI_type_cptr && variable->rank == 0)
-        *(void **)variable->base_addr = address;
+    if (code == MPI_SUCCESS && variable->type == CFI_type_cptr && variable->rank == 0)
+        *(void **)variable->base_addr = fortran_memory(*address);
+    return code;
 }
+
+#define DETACH(name)                                                   \
+    EXPORT void name##_fts(CFI_cdesc_t *variable, int *size, int *ierror) \
+    {                                                                  \
+        void *address;                                                 \
+        *ierror = give_back(name(&address, size), &address, variable); \
+    }
+#define DETACH_FROM(name)                                                              \
+    EXPORT void name##_fts(int *object, CFI_cdesc_t *variable, int *size, int *ierror) \
+    {                                                                                  \
+        void *address;                                                                 \
+        *ierror = give_back(name(*object, &address, size), &address, variable);        \
+    }
+DETACH(MPI_Buffer_detach)
+DETACH(PMPI_Buffer_detach)
+DETACH_FROM(MPI_Comm_detach_buffer)
+DETACH_FROM(PMPI_Comm_detach_buffer)
+DETACH_FROM(MPI_Session_detach_buffer)
+DETACH_FROM(PMPI_Session_detach_buffer)

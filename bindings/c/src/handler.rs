@@ -4,10 +4,10 @@ use std::ffi::c_void;
 
 use ferrule_core::Comm;
 
-use crate::abi::{Constant, mpi};
+use crate::abi::{self, Constant, mpi};
 use crate::arguments::Function;
 use crate::failure::{Cause, Failure, Result};
-use crate::handle::{Held, Object, RawHandle, object};
+use crate::handle::{Entry, Held, Object, RawHandle, object};
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
 use crate::{code, life};
@@ -34,9 +34,12 @@ object!(Errhandler, 5, ERRHANDLER_NULL, Errhandler, "error handler";
 );
 
 impl Errhandler {
-    /// `MPI_ERRORS_ARE_FATAL`.
-    pub(crate) fn fatal() -> Held<Self> {
-        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).expect("it is predefined").hold()
+    /// `MPI_ERRORS_ARE_FATAL`, for a communicator that inherits no handler.
+    ///
+    /// In MPICH such a communicator follows the handler that `MPI_COMM_WORLD` is given later, and programs built for
+    /// it rely on that. So with its ABI the communicator has none.
+    pub(crate) fn initial() -> Option<Held<Self>> {
+        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).filter(|_| abi::is_standard()).map(Entry::hold)
     }
 }
 
@@ -66,7 +69,7 @@ impl Site {
             Some((T::slab().get(handle)?.notes().handler.clone()?, handle))
         }
         let own = match self {
-            Self::Comm(comm) if comm.is(mpi::COMM_SELF) => return of::<Comm>(comm),
+            Self::Comm(comm) if comm.is(mpi::COMM_SELF) || comm.is(mpi::COMM_WORLD) => return of::<Comm>(comm),
             Self::Comm(comm) => of::<Comm>(comm),
             Self::Win(win) => of::<Win>(win),
             Self::Session(session) => of::<Session>(session),

@@ -110,7 +110,7 @@ pub(crate) fn initialize(thread_level: i32) -> Result<()> {
     let Membership { world, alone, .. } = join()?;
     let mut notes = Comm::slab().place(mpi::COMM_WORLD.into(), world.clone()).notes();
     notes.name = Some(b"MPI_COMM_WORLD".into());
-    notes.handler = Some(Errhandler::fatal());
+    notes.handler = Errhandler::initial();
     Comm::slab().place(mpi::COMM_SELF.into(), alone.clone()).notes().name = Some(b"MPI_COMM_SELF".into());
     INITIALIZATION.get_or_init(|| Initialization { thread_level, main_thread: thread::current().id() });
     Ok(())

@@ -52,6 +52,9 @@ impl Team<'_> {
                 self.call.fail(mismatch(received, buffer.len()));
             }
         }
+        // After a failure the subtree gets nothing, and so fails too.
+        let nothing = Buffer::empty();
+        let buffer = if self.call.outcome().is_ok() { buffer } else { &nothing };
         self.finish_all(tree.children().map(|(child, ..)| self.isend(child, buffer)).collect()).await;
         Ok(())
     }

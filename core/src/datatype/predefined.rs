@@ -119,7 +119,7 @@ predefined! {
         Double               "MPI_DOUBLE"                  Real    Float     8  8,
         LongDouble           "MPI_LONG_DOUBLE"             Real    Extended 16 16,
         CBool                "MPI_C_BOOL"                  Logical Unsigned  1  1,
-        CFloatComplex        "MPI_C_FLOAT_COMPLEX"         Complex Float     8  8,
+        CFloatComplex        "MPI_C_COMPLEX"               Complex Float     8  8,
         CDoubleComplex       "MPI_C_DOUBLE_COMPLEX"        Complex Float    16 16,
         CLongDoubleComplex   "MPI_C_LONG_DOUBLE_COMPLEX"   Complex Extended 32 32,
         CxxBool              "MPI_CXX_BOOL"                Logical Unsigned  1  1,

@@ -29,6 +29,10 @@ impl Decode<*mut c_char> for &str {
 pub(crate) struct TextOutput(*mut c_char, Name);
 
 impl TextOutput {
+    pub(crate) fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
     /// Writes as much of `text` as fits, with its terminator, in the `room` bytes that the standard gives the array.
     /// Returns the length of what it wrote.
     pub(crate) fn set(self, text: impl AsRef<[u8]>, room: usize) -> Result<usize> {

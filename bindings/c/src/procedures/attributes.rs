@@ -30,7 +30,8 @@ pub(super) fn create_keyval<T: Kind>(copy: Function, delete: Function, key: Outp
 }
 
 pub(super) fn free_keyval<T: Kind>(key: Output) -> Result<()> {
-    keyval::<T>(key.get() as i32)?.release()?;
+    // While an attribute still has the key, libraries free it again from its delete callback.
+    drop(keyval::<T>(key.get() as i32)?.release());
     key.set_exactly(mpi::KEYVAL_INVALID)
 }
 

@@ -96,7 +96,7 @@ pub(crate) fn scan(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
 
 /// Rank 0 gets nothing, so it needs no buffer for that.
 pub(crate) fn exscan(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
-    let gets = comm.rank().index() > 0 || operands.send.or_in_place()?.is_none();
+    let gets = comm.rank().index() > 0 || operands.send.or_in_place()?.is_none() || operands.recv.checked().is_ok();
     let recv = if gets { operands.recv } else { operands.recv.with_count(0) };
     form.perform(comm, Collective::Exscan(reduction(Operands { recv, ..operands })?))
 }

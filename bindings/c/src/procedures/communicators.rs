@@ -18,10 +18,10 @@ pub(super) type New = Variable<Comm>;
 
 impl New {
     /// Gives the program `comm` with `handler`, or the null handle.
-    pub(super) fn export(self, comm: Option<Comm>, handler: Held<Errhandler>) -> Result<()> {
+    pub(super) fn export(self, comm: Option<Comm>, handler: impl Into<Option<Held<Errhandler>>>) -> Result<()> {
         self.set_null();
         if let Some(comm) = comm {
-            self.create(comm)?.notes().handler = Some(handler);
+            self.create(comm)?.notes().handler = handler.into();
         }
         Ok(())
     }
@@ -34,7 +34,7 @@ impl New {
     ) -> Result<()> {
         let handler = parent.notes().handler.clone();
         self.set_null();
-        self.export(made?.into(), handler.unwrap_or_else(Errhandler::fatal))
+        self.export(made?.into(), handler.or_else(Errhandler::initial))
     }
 
     /// Gives the program `twin`, with `hints` and the attributes that `parent`'s callbacks copy.

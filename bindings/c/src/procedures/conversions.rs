@@ -1,6 +1,6 @@
 //! Handles as integers, and what the library says of its ABI.
 
-use ferrule_core::{Datatype, Info, Predefined, ensure, error};
+use ferrule_core::{Datatype, Predefined, ensure, error};
 
 use super::info::{Hints, info_of};
 use crate::abi::{self, mpi};
@@ -39,10 +39,6 @@ pub(crate) fn abi_get_fortran_info(info: Variable<Hints>) -> Result<()> {
     info.set(info_of(pairs.iter().map(|(key, value)| (key.as_str(), value))).into())
 }
 
-pub(crate) fn abi_set_fortran_info(_: Info) -> Result<()> {
-    already_known()
-}
-
 pub(crate) fn abi_get_fortran_booleans(
     size: usize,
     truth: Raw<*mut u8>,
@@ -57,11 +53,7 @@ pub(crate) fn abi_get_fortran_booleans(
     is_set.set_exactly(true)
 }
 
-pub(crate) fn abi_set_fortran_booleans(_size: usize, _truth: Raw<*mut u8>, _falsehood: Raw<*mut u8>) -> Result<()> {
-    already_known()
-}
-
 /// The standard's answer from a library that knows its Fortran.
-fn already_known() -> Result<()> {
+pub(crate) fn abi_set_fortran() -> Result<()> {
     Err(error!(Abi, "the library's Fortran types are fixed: they are gfortran's").into())
 }

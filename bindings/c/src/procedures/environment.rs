@@ -2,11 +2,11 @@
 
 use std::ffi::c_char;
 
-use ferrule_core::{Request, ensure, error, host_name};
+use ferrule_core::{ensure, error, host_name};
 
 use super::info::{Hints, THREAD_LEVELS, info_of, refresh_environment};
 use crate::abi::{Constant, mpi};
-use crate::arguments::{Data, Output, Raw, StatusOutput, TextOutput, Variable, Variables};
+use crate::arguments::{Output, Raw, TextOutput, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
 use crate::life;
@@ -103,14 +103,6 @@ pub(crate) fn x_query_gpu_support() -> i32 {
     0
 }
 
-fn no_gpu() -> Result<()> {
+pub(crate) fn x_enqueue() -> Result<()> {
     Err(error!(UnsupportedOperation, "Ferrule has no GPU streams").into())
-}
-
-pub(crate) fn x_enqueue(_: Data, _rank: i32, _tag: i32, _comm: RawHandle, _: Variable<Request>) -> Result<()> {
-    no_gpu()
-}
-
-pub(crate) fn x_waitall_enqueue(_: Variables<Request>, _: StatusOutput) -> Result<()> {
-    no_gpu()
 }

@@ -42,21 +42,25 @@ pub(super) fn info_of<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<s
     info
 }
 
-/// How the process was started.
-fn environment() -> Info {
+/// How the process was started, and `more`.
+fn origin(more: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Info {
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-    let thread_level = life::initialization().ok().and_then(|it| Constant::select(it.thread_level, THREAD_LEVELS));
     let pairs = [
         ("command", words.next()),
         ("argv", Some(words.collect::<Vec<_>>().join(" "))),
-        ("maxprocs", life::membership().ok().map(|membership| membership.world.size().to_string())),
         ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".into())),
         ("host", Some(host_name())),
         ("arch", Some(std::env::consts::ARCH.into())),
         ("wdir", std::env::current_dir().ok().map(|path| path.to_string_lossy().into())),
-        ("thread_level", thread_level.map(String::from)),
     ];
-    info_of(pairs.into_iter().filter_map(|(key, value)| Some((key, value.filter(|value| !value.is_empty())?))))
+    info_of(pairs.into_iter().chain(more).filter_map(|(key, value)| Some((key, value.filter(|it| !it.is_empty())?))))
+}
+
+/// The contents of `MPI_INFO_ENV`.
+fn environment() -> Info {
+    let thread_level = life::initialization().ok().and_then(|it| Constant::select(it.thread_level, THREAD_LEVELS));
+    let ranks = life::membership().ok().map(|membership| membership.world.size().to_string());
+    origin([("maxprocs", ranks), ("thread_level", thread_level.map(String::from))])
 }
 
 /// Brings `MPI_INFO_ENV` up to date, if the program has looked at it already.
@@ -80,7 +84,7 @@ pub(crate) fn info_create(info: Variable<Hints>) -> Result<()> {
 }
 
 pub(crate) fn info_create_env(_argc: i32, _argv: Raw<*mut *mut c_char>, info: Variable<Hints>) -> Result<()> {
-    info.set(environment().into())
+    info.set(origin([]).into())
 }
 
 pub(crate) fn info_dup(info: &Hints, new: Variable<Hints>) -> Result<()> {

@@ -25,5 +25,8 @@ pub(crate) mod processes;
 pub(crate) mod requests;
 pub(crate) mod sessions;
 pub(crate) mod statuses;
+pub(crate) mod tool_counters;
+pub(crate) mod tool_settings;
+pub(crate) mod tools;
 pub(crate) mod topologies;
 pub(crate) mod windows;

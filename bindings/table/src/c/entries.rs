@@ -55,7 +55,7 @@ fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path
             (returns, format!("{path}({})", list(procedure.parameters.iter().map(|parameter| parameter.name))))
         }
         (_, Some(path)) => {
-            let arguments = arguments(procedure, large);
+            let arguments = if procedure.is("bare") { String::new() } else { arguments(procedure, large) };
             ("i32", format!("enter({name:?}, || {path}({arguments}), || {site})"))
         }
         (_, None) => ("i32", format!("unsupported({name:?}, {site})")),

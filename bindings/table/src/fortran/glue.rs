@@ -143,7 +143,7 @@ impl<'a> Entry<'a> {
             Kind::Memory => format!("memory_of({name})"),
             Kind::Detached => {
                 if self.f08 {
-                    emit!(self.after, "*(void **){name} = {name}_ == MPI_BUFFER_AUTOMATIC ? &mpifcmba_ : {name}_;");
+                    emit!(self.after, "*(void **){name} = fortran_memory({name}_);");
                 }
                 format!("&{}", self.local("void *", name, "NULL".into()))
             }

@@ -101,16 +101,13 @@ fn interface(text: &mut String, name: &str, bodies: &str) {
 
 pub(super) fn mpi(table: &Table) -> String {
     let mut text = constants::of_binding(table, false);
-    let mut detaching = String::new();
     let procedures = table.procedures.iter().filter(|it| it.is_in_fortran() && !it.is("removed"));
     for (procedure, prefix) in procedures.flat_map(|procedure| [(procedure, ""), (procedure, "P")]) {
         let (specific, name) =
             (Specific { procedure, large: false, f08: false }, format!("{prefix}{}", procedure.name));
         let body = specific.body(&name);
         if has(procedure, Kind::Detached) {
-            interface(&mut text, &name, &format!("    module procedure {name}_fts\n"));
-            emit!(text, "  private :: {name}_fts");
-            detaching += &detach(procedure, &name);
+            interface(&mut text, &name, &detach(procedure, &name));
         } else if has(procedure, Kind::Address) {
             let with_c_ptr = specific.body(&format!("{name}_cptr"));
             interface(
@@ -122,7 +119,7 @@ pub(super) fn mpi(table: &Table) -> String {
             interface(&mut text, "", &body);
         }
     }
-    include_str!("../../../fortran/mpi.F90.in").replace("@TABLE@", &text).replace("@DETACH@", &detaching)
+    include_str!("../../../fortran/mpi.F90.in").replace("@TABLE@", &text)
 }
 
 /// A call that detaches a buffer, and gives back its address only to a `TYPE(C_PTR)`.
@@ -131,15 +128,11 @@ fn detach(procedure: &Procedure, name: &str) -> String {
     let (object, declaration) =
         object.map(|it| (format!("{}, ", it.name), format!("integer, intent(in) :: {}", it.name))).unwrap_or_default();
     format!(
-        "  subroutine {name}_fts({object}buffer_addr, size, ierror)
-    {declaration}
-    type(*) :: buffer_addr(..)
-    integer :: size, ierror
-    type(c_ptr) :: address
-    external :: {name}_f08
-    call {name}_f08({object}address, size, ierror)
-    if (ierror == MPI_SUCCESS) call ferrule_store_if_c_ptr(buffer_addr, address)
-  end subroutine
+        "    subroutine {name}_fts({object}buffer_addr, size, ierror) bind(C, name='{name}_fts')
+      {declaration}
+      type(*) :: buffer_addr(..)
+      integer :: size, ierror
+    end subroutine
 "
     )
 }
