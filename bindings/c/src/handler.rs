@@ -7,7 +7,7 @@ use ferrule_core::Comm;
 use crate::abi::{self, Constant, mpi};
 use crate::arguments::Function;
 use crate::failure::{Cause, Failure, Result};
-use crate::handle::{Entry, Held, Object, RawHandle, object};
+use crate::handle::{Held, Object, RawHandle, object};
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
 use crate::{code, life};
@@ -34,12 +34,17 @@ object!(Errhandler, 5, ERRHANDLER_NULL, Errhandler, "error handler";
 );
 
 impl Errhandler {
+    /// `MPI_ERRORS_ARE_FATAL`.
+    pub(crate) fn fatal() -> Held<Self> {
+        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).expect("it is predefined").hold()
+    }
+
     /// `MPI_ERRORS_ARE_FATAL`, for a communicator that inherits no handler.
     ///
     /// In MPICH such a communicator follows the handler that `MPI_COMM_WORLD` is given later, and programs built for
     /// it rely on that. So with its ABI the communicator has none.
     pub(crate) fn initial() -> Option<Held<Self>> {
-        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).filter(|_| abi::is_standard()).map(Entry::hold)
+        abi::is_standard().then(Self::fatal)
     }
 }
 
