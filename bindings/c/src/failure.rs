@@ -5,7 +5,7 @@ use std::cell::Cell;
 use ferrule_core::{Class, Error, ensure};
 
 use crate::code;
-use crate::handle::RawHandle;
+use crate::handler::Site;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -14,8 +14,8 @@ pub(crate) struct Failure(Box<Details>);
 
 struct Details {
     cause: Cause,
-    /// The communicator whose handler hears of it, where the call's arguments do not show that.
-    comm: Option<RawHandle>,
+    /// The object whose handler hears of it, where the call's arguments do not show that.
+    site: Option<Site>,
 }
 
 pub(crate) enum Cause {
@@ -32,7 +32,7 @@ thread_local! {
 impl Failure {
     #[cold]
     pub(crate) fn code(code: i32) -> Self {
-        Self(Box::new(Details { cause: Cause::Code(code), comm: None }))
+        Self(Box::new(Details { cause: Cause::Code(code), site: None }))
     }
 
     /// Fails with what a callback returned, unless that is `MPI_SUCCESS`.
@@ -40,9 +40,9 @@ impl Failure {
         if code == 0 { Ok(()) } else { Err(Self::code(code)) }
     }
 
-    /// The same failure, for the handler of `comm`.
-    pub(crate) fn on(mut self, comm: Option<RawHandle>) -> Self {
-        self.0.comm = comm;
+    /// The same failure, for the handler of `site`.
+    pub(crate) fn on(mut self, site: Option<Site>) -> Self {
+        self.0.site = site;
         self
     }
 
@@ -70,14 +70,14 @@ impl Failure {
         &self.0.cause
     }
 
-    pub(crate) fn comm(&self) -> Option<RawHandle> {
-        self.0.comm
+    pub(crate) fn site(&self) -> Option<Site> {
+        self.0.site
     }
 }
 
 impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
-        Self(Box::new(Details { cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code), comm: None }))
+        Self(Box::new(Details { cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code), site: None }))
     }
 }

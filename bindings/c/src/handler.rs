@@ -8,6 +8,7 @@ use crate::abi::{self, Constant, mpi};
 use crate::arguments::Function;
 use crate::failure::{Cause, Failure, Result};
 use crate::handle::{Held, Object, RawHandle, object};
+use crate::procedures::files::File;
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
 use crate::{code, life};
@@ -77,6 +78,8 @@ impl Site {
             Self::Comm(comm) if comm.is(mpi::COMM_SELF) || comm.is(mpi::COMM_WORLD) => return of::<Comm>(comm),
             Self::Comm(comm) => of::<Comm>(comm),
             Self::Win(win) => of::<Win>(win),
+            Self::File(file) => of::<File>(file).or_else(|| Self::Files.target()),
+            Self::Files => Some((File::default_handler(), mpi::FILE_NULL.into())),
             Self::Session(session) => of::<Session>(session),
             Self::Errhandler(handler) => Errhandler::slab().get_or_make(handler).map(|handler| {
                 let object = if let Errhandler::Call { serves, .. } = **handler { serves } else { mpi::COMM_NULL };
@@ -140,7 +143,7 @@ fn raise(call: &str, failure: Failure, site: Site) -> i32 {
     match (site, failure.cause()) {
         (Site::Tool, Cause::Code(code)) => *code,
         (Site::Tool, Cause::Error(_)) => mpi::T_ERR_INVALID.get(),
-        _ => failure.comm().map_or(site, Site::Comm).handle(failure.to_code(call)),
+        _ => failure.site().unwrap_or(site).handle(failure.to_code(call)),
     }
 }
 

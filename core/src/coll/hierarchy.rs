@@ -12,7 +12,7 @@ pub(super) struct Hierarchy {
     /// The ranks on this node.
     pub(super) neighbours: Vec<Rank>,
     /// The first rank of each node.
-    leaders: Vec<Rank>,
+    pub(super) leaders: Vec<Rank>,
     /// The node of each rank, as an index into `leaders`. Empty if there is only one.
     nodes: Vec<u32>,
 }

@@ -129,6 +129,23 @@ impl Comm {
         &self.hierarchy().neighbours
     }
 
+    /// The first rank of each node.
+    pub(crate) fn leaders(&self) -> &[crate::Rank] {
+        &self.hierarchy().leaders
+    }
+
+    /// Runs one of the library's own collective steps among the local group.
+    pub(crate) fn together<T>(&self, steps: impl AsyncFnOnce(Team<'_>) -> Result<T>) -> Result<T> {
+        self.runtime().block_on(steps(Call::new(self, self.collectives().next_tag())?.local()))
+    }
+
+    /// Fails on all ranks unless they give the same `value`.
+    pub(crate) fn require_same(&self, value: u64, what: &str) -> Result<()> {
+        let values = self.together(async |team| team.allgather_words([value]).await)?;
+        crate::ensure!(values.iter().all(|&[other]| other == value), NotSame, "the ranks give different {what}");
+        Ok(())
+    }
+
     fn hierarchy(&self) -> &Hierarchy {
         self.collectives().hierarchy.get_or_init(|| Hierarchy::new(self))
     }

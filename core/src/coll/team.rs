@@ -106,6 +106,10 @@ impl<'a> Team<'a> {
         Self { members: Some(members), rank, size: members.len(), board: None, ..self }
     }
 
+    pub(crate) fn size(self) -> usize {
+        self.size
+    }
+
     pub(crate) fn rank(self) -> usize {
         self.rank
     }

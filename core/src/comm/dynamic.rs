@@ -49,11 +49,9 @@ impl Runtime {
     fn find_door(&self, description: &[u8]) -> Option<Door> {
         let (&member, card) = description.split_first_chunk().filter(|(_, card)| !card.is_empty())?;
         let (process, Context(tag)): (ProcessId, _) = recognise(member);
-        let peers = &mut self.lock().protocol.peers;
-        let peer = peers.identify(process);
-        if let Some(known) = peers.card(peer).filter(|known| known.is_empty()) {
-            card.clone_into(known);
-        }
+        let protocol = &mut self.lock().protocol;
+        let peer = protocol.peers.identify(process);
+        protocol.on_card(peer, card.into());
         Some(Door { peer, tag })
     }
 
@@ -112,6 +110,7 @@ impl Runtime {
         let request = {
             let mut engine = self.lock();
             engine.protocol.peers[port.peer].is_doubted = true;
+            engine.introduce_to(port.peer, greeting[MEMBER..].into());
             let request = engine.protocol.requests.create()?;
             // SAFETY: the greeting is leaked unless the send completes.
             engine.send(request, port.address(true), &unsafe { lend(&mut greeting) }, true);

@@ -5,6 +5,7 @@
 
 mod bsend;
 mod cancel;
+mod errands;
 pub(crate) mod links;
 mod matching;
 pub(crate) mod network;

@@ -11,7 +11,7 @@ use slab::Slab;
 
 use super::links::Route;
 use super::registry::Lease;
-use super::requests::{Role, State};
+use super::requests::State;
 use super::send::{GATHER_ABOVE, Outgoing};
 use super::wire::{Header, Spot};
 use super::{Engine, Protocol};
@@ -281,13 +281,8 @@ impl Engine {
             });
         }
         if self.protocol.windows.described.insert(target.peer, datatype.clone()).as_ref() != Some(datatype) {
-            let (mut bytes, send) = (datatype.to_bytes(), self.protocol.detached(1));
-            let (slot, len) = (&mut self.protocol.requests[send], bytes.len());
-            // SAFETY: the request keeps the bytes until it is complete.
-            slot.payload = (&unsafe { crate::runtime::bytes::lend(&mut bytes) }).into();
-            slot.extra().then = Some(Box::new(move |_| drop(bytes)));
-            self.protocol
-                .enqueue(target.peer, Outgoing::Body { send, head: Some(Header::Layout { len }), offset: 0, end: len });
+            let bytes = datatype.to_bytes();
+            self.protocol.send_note(target.peer, Header::Layout { len: bytes.len() }, bytes);
         }
         Ok(Spot { window: target.id, offset: offset as usize, count, element: None })
     }
@@ -336,15 +331,5 @@ impl Engine {
             memory.get(target.peer, remote, local, region, token);
         }
         Some(Ok(request))
-    }
-}
-
-impl Protocol {
-    /// A request of the engine's own, which ends by itself after `pending` events or bytes.
-    pub(super) fn detached(&mut self, pending: usize) -> Request {
-        let request = self.requests.create().unwrap_or_else(|error| self.process.fatal(error));
-        let slot = &mut self.requests[request];
-        (slot.state, slot.role, slot.pending) = (State::Detached, Role::Other, pending);
-        request
     }
 }

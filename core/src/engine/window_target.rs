@@ -43,25 +43,6 @@ impl Protocol {
         unsafe { Buffer::new(base, spot.count, &datatype) }
     }
 
-    /// Takes a body of `len` bytes, which starts with `first`, into `buffer`, and `then` goes on.
-    fn take_body(
-        &mut self,
-        from: Peer,
-        buffer: &Buffer,
-        len: usize,
-        first: &[u8],
-        then: Option<super::requests::Then>,
-    ) -> Flow {
-        let receive = self.detached(len);
-        let slot = &mut self.requests[receive];
-        slot.payload = buffer.into();
-        if then.is_some() {
-            slot.extra().then = then;
-        }
-        self.receive_body(from, receive, 0..len, first);
-        Flow::Continue
-    }
-
     fn reply(&mut self, to: Peer, receive: Request, data: &Buffer, owner: Option<Scratch>) {
         let (send, len) = (self.detached(1), data.len());
         self.requests[send].payload = data.into();
@@ -74,15 +55,9 @@ impl Protocol {
         );
     }
 
-    pub(super) fn on_layout(&mut self, from: Peer, len: usize, first: &[u8]) -> Flow {
-        let mut bytes = vec![0u8; len];
-        // SAFETY: the receive keeps the bytes, and reads them only once it is complete.
-        let buffer = unsafe { crate::runtime::bytes::lend(&mut bytes) };
-        let learn = move |protocol: &mut Self| {
-            let datatype = protocol.served(from, Datatype::from_bytes(&bytes));
-            protocol.windows.learnt.insert(from, datatype);
-        };
-        self.take_body(from, &buffer, len, first, Some(Box::new(learn)))
+    pub(super) fn on_layout(&mut self, from: Peer, description: Vec<u8>) {
+        let datatype = self.served(from, Datatype::from_bytes(&description));
+        self.windows.learnt.insert(from, datatype);
     }
 
     pub(super) fn on_put(&mut self, from: Peer, spot: Spot, len: usize, first: &[u8]) -> Flow {

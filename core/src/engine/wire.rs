@@ -182,6 +182,8 @@ headers! {
     16 Lock { window: u32, lock: Lock, reply: Request }
     /// Asks for `Done` once the accesses before it are complete, and may give up a lock.
     17 Flush { window: u32, unlock: Option<Lock>, reply: Request }
+    /// The body is the card of a sender that is calling at a port, so that it can be answered.
+    18 Card { len: usize }
 }
 
 #[cfg(test)]

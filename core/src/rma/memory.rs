@@ -64,8 +64,8 @@ impl Drop for Allocation {
 /// A region with a [`Control`] for each member of a team, and then each one's memory.
 pub(super) struct SharedParts {
     pub(super) region: SharedRegion,
-    /// Where each member's memory starts.
-    offsets: Vec<usize>,
+    /// Where each member's memory starts. An empty part has a place only among parts with no gaps.
+    offsets: Vec<Option<usize>>,
 }
 
 impl SharedParts {
@@ -76,7 +76,7 @@ impl SharedParts {
         let (mut offsets, mut end) = (Vec::new(), (wishes.len() * size_of::<Control>()).next_multiple_of(4096));
         for [len, alignment] in wishes.iter().map(|wish| wish.map(|word| word as usize)) {
             let start = end.checked_next_multiple_of(alignment.min(4096)).unwrap_or(usize::MAX);
-            offsets.push(start);
+            offsets.push(Some(start).filter(|_| len > 0 || alignment == 1));
             end = start.saturating_add(len);
         }
         let no_memory = |error| error!(NoMem, "cannot allocate {end} bytes of shared memory: {error}");
@@ -90,7 +90,7 @@ impl SharedParts {
     }
 
     pub(super) fn start(&self, member: usize) -> *mut u8 {
-        self.region.start().wrapping_add(self.offsets[member])
+        self.offsets[member].map_or(std::ptr::null_mut(), |offset| self.region.start().wrapping_add(offset))
     }
 
     pub(super) fn control(&self, member: usize) -> *const Control {

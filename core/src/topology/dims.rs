@@ -23,7 +23,8 @@ pub fn balance_dimensions(nodes: usize, dims: &mut [usize]) -> Result<()> {
     Ok(())
 }
 
-/// Tries factorisations in lexicographic order, and keeps the first with the least spread.
+/// Tries factorisations in lexicographic order, and keeps the one with the least spread: of those, the first with the
+/// largest smallest factor, as MPICH does.
 struct Search {
     divisors: Vec<usize>,
     count: usize,
@@ -43,10 +44,12 @@ impl Search {
             if !rest.is_multiple_of(factor) || factor.saturating_pow(left) < rest {
                 continue;
             }
-            // To do better, this and every later factor must be at least `least`.
+            // To do better, this and every later factor must be at least `least`. A larger first one need only tie.
             let largest = self.chosen.first().copied().unwrap_or(factor);
-            let least =
-                self.best.as_ref().map_or(0, |best| (largest + 1).saturating_sub(best[0] - best[self.count - 1]));
+            let beat = |best: &Vec<usize>| {
+                (largest + usize::from(largest == best[0])).saturating_sub(best[0] - best[self.count - 1])
+            };
+            let least = self.best.as_ref().map_or(0, beat);
             if factor >= least && least.saturating_pow(left - 1) <= rest / factor {
                 self.chosen.push(factor);
                 self.extend(rest / factor, factor);
@@ -75,6 +78,7 @@ mod tests {
     #[test]
     fn finds_what_a_greedy_choice_misses() {
         assert_eq!(balanced(72, [0, 0]), Some([9, 8]));
+        assert_eq!(balanced(5040, [0; 3]), Some([21, 16, 15]));
         assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
         assert_eq!(balanced(1 << 30, [0; 40]).unwrap()[29..31], [2, 1]);
         assert_eq!(balanced(2_095_133_040, [0; 6]).unwrap().iter().product::<usize>(), 2_095_133_040);

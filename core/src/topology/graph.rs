@@ -1,7 +1,7 @@
 //! Graph topologies, whole and distributed.
 
 use super::Topology;
-use crate::coll::Call;
+
 use crate::{Comm, Rank, Result, ensure, error};
 
 /// A graph in the standard's compressed form.
@@ -105,8 +105,7 @@ impl Comm {
                     .extend([leads_here, other.0, weight].map(u32::to_le_bytes).as_flattened());
             }
         }
-        let call = Call::new(self, self.collectives().next_tag())?;
-        let letters = self.runtime().block_on(call.local().alltoall_lists(letters))?.concat();
+        let letters = self.together(async |team| team.alltoall_lists(letters).await)?.concat();
         let mut graph = DistGraph { weighted, ..DistGraph::default() };
         for words in letters.as_chunks::<4>().0.as_chunks::<3>().0 {
             let [leads_here, rank, weight] = words.map(u32::from_le_bytes);

@@ -2,10 +2,12 @@
 
 use ferrule_core::{Comm, Completion, Context, Error, Found, Request, Runtime, error};
 
+use super::files::File;
 use crate::arguments::{Output, Outputs, StatusOutput, Variable, Variables};
 use crate::failure::{Cause, Failure, Result};
 use crate::fortran::{self, Event};
 use crate::handle::Object;
+use crate::handler::Site;
 use crate::life;
 
 type Requests = Variables<Request>;
@@ -18,7 +20,8 @@ pub(super) fn report(completion: Completion, status: StatusOutput) -> Result<()>
         let comm = Comm::slab().find(|comm| comm.context() == context);
         // The core also says `MPI_COMM_SELF` for no communicator at all.
         let has_handler = |&comm: &_| Comm::slab().get(comm).is_some_and(|comm| comm.notes().handler.is_some());
-        Failure::from(error).on(comm.filter(has_handler))
+        let file = || File::slab().find(|file| file.comm().context() == context);
+        Failure::from(error).on(comm.filter(has_handler).map(Site::Comm).or_else(|| file().map(Site::File)))
     }
     status.set(completion.status);
     completion.error.map_or(Ok(()), |error| Err(failure(error, completion.context)))
@@ -60,7 +63,7 @@ fn look(runtime: &Runtime, request: Request, status: StatusOutput) -> Result<boo
     report(completion, status).map(|()| true)
 }
 
-/// Concludes the requests at `places`, with a status for each. If any has failed, every status gets an error code.
+/// Concludes the requests at `places`, with a status for each. Every status gets an error code.
 #[inline(always)]
 fn conclude_each(
     call: &str,
@@ -73,19 +76,18 @@ fn conclude_each(
     fn note(call: &str, failure: Failure, index: usize, statuses: StatusOutput, first: &mut Option<Failure>) {
         statuses.at(index).set_error(failure.to_code(call));
         first.get_or_insert_with(|| {
-            (0..index).for_each(|earlier| statuses.at(earlier).set_error(0));
             let error = match failure.cause() {
                 Cause::Error(error) => error!(InStatus, "status {index}: {}: {error}", error.class().meaning()),
                 Cause::Code(code) => error!(InStatus, "status {index}: error code {code}"),
             };
-            Failure::from(error).on(failure.comm())
+            Failure::from(error).on(failure.site())
         });
     }
     let (runtime, mut first) = (life::runtime()?, None);
     for (index, place) in places.enumerate() {
         let (variable, status) = (requests.at(place), statuses.at(index));
         match conclude(runtime, variable, status, action) {
-            Ok(()) if first.is_none() => {}
+            // The standard leaves the field alone if all succeed, but programs tested on MPICH read it.
             Ok(()) => status.set_error(0),
             Err(failure) if failure.is_bad_request() => return Err(failure),
             Err(failure) => note(call, failure, index, statuses, &mut first),

@@ -1,0 +1,230 @@
+//! MPI-IO, on any POSIX file system.
+
+mod access;
+mod pointers;
+mod representation;
+mod storage;
+mod transfer;
+mod two_phase;
+mod view;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use self::pointers::SharedPointer;
+pub use self::pointers::Whence;
+pub use self::representation::{Conversion, Representation};
+use self::storage::Storage;
+pub use self::storage::delete_file;
+pub use self::transfer::{Position, Transfer};
+use self::two_phase::Striping;
+pub use self::view::View;
+use crate::comm::hashed_tag;
+use crate::{Builtin, Comm, Info, Rank, Request, Result, ensure};
+
+/// The flags of `MPI_File_open`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the fields are the standard's flags")]
+pub struct OpenMode {
+    pub read: bool,
+    pub write: bool,
+    pub create: bool,
+    pub exclusive: bool,
+    pub delete_on_close: bool,
+    pub sequential: bool,
+    pub append: bool,
+}
+
+/// An `MPI_File`. It is ended with [`File::close`].
+pub struct File {
+    comm: Comm,
+    mode: OpenMode,
+    storage: Arc<Storage>,
+    position: AtomicU64,
+    shared_pointer: SharedPointer,
+    atomic: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    view: Arc<View>,
+    hints: Info,
+    /// `None` if the hints turn collective buffering off.
+    striping: Option<Arc<Striping>>,
+    /// The split collective under way.
+    split: Option<Request>,
+}
+
+const STRIPE: u64 = 4 << 20;
+const SMALLEST_STRIPE: u64 = 4 << 10;
+
+impl File {
+    /// Opens a file on all ranks of `comm`, or on none.
+    pub fn open(comm: &Comm, name: &Path, mode: OpenMode, hints: &Info) -> Result<Self> {
+        ensure!(!comm.is_inter(), Comm, "a file needs an intracommunicator");
+        let comm = comm.dup_with(None)?;
+        comm.require_same(hashed_tag(mode).0.into(), "access modes")?;
+        ensure!(mode.read || mode.write, Amode, "the mode needs exactly one of RDONLY, WRONLY and RDWR");
+        ensure!(mode.write || !(mode.create || mode.exclusive), Amode, "RDONLY goes with neither CREATE nor EXCL");
+        ensure!(!(mode.read && mode.write && mode.sequential), Amode, "RDWR does not go with SEQUENTIAL");
+
+        let permissions =
+            hints.get("file_perm").and_then(|text| u32::from_str_radix(text.trim(), 8).ok()).unwrap_or(0o666);
+        let open = |creates| Storage::open(name, mode, creates, permissions);
+        let first = (comm.rank() == Rank(0)).then(|| open(true)).transpose();
+        let storage = comm.together(async |team| {
+            let first = team.agree(first).await?;
+            team.agree(first.map_or_else(|| open(false), Ok)).await
+        })?;
+
+        let nodes = comm.leaders().len().to_string();
+        let defaults =
+            [("cb_buffer_size", &*STRIPE.to_string()), ("cb_nodes", &nodes), ("collective_buffering", "true")];
+        let mut in_force = Info::of(&[&defaults[..], &[("mpi_memory_alloc_kinds", "mpi,system")]].concat());
+        // A name that is too long for a value is left out.
+        let _ = in_force.set("filename", &name.to_string_lossy());
+        let file = Self {
+            mode,
+            storage: Arc::new(storage),
+            position: 0.into(),
+            shared_pointer: SharedPointer::new(&comm)?,
+            atomic: false.into(),
+            state: Mutex::new(State { view: Arc::default(), hints: in_force, striping: None, split: None }),
+            comm,
+        };
+        file.set_hints(hints)?;
+        file.reset_pointers(|| if mode.append { file.size() } else { Ok(0) })?;
+        Ok(file)
+    }
+
+    /// Closes the file on all ranks, once their writes are on the disk.
+    pub fn close(self) -> Result<()> {
+        let synced = if self.mode.delete_on_close { Ok(()) } else { self.storage.sync() };
+        let mut outcome = self.comm.together(async |team| team.agree(synced).await);
+        if self.mode.delete_on_close {
+            outcome = self.once(|| delete_file(&self.storage.path).map(|()| 0)).map(drop);
+        }
+        self.shared_pointer.free().and(outcome)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has rank 0 do something once all ranks have come, and gives all the outcome.
+    fn once(&self, action: impl FnOnce() -> Result<u64>) -> Result<u64> {
+        self.comm.together(async |team| {
+            team.barrier().await;
+            let outcome = (team.rank() == 0).then(|| action().map(|word| word.to_le_bytes().into()));
+            Ok(u64::from_le_bytes(team.bcast_outcome(outcome, 0).await?.try_into().unwrap_or_default()))
+        })
+    }
+
+    fn reset_pointers(&self, position: impl FnOnce() -> Result<u64>) -> Result<()> {
+        let set = |position| self.shared_pointer.update(Builtin::Replace, position).map(|_| position);
+        self.once(|| set(position()?)).map(|position| self.position.store(position, Relaxed))
+    }
+
+    fn require_random_access(&self) -> Result<()> {
+        ensure!(!self.mode.sequential, UnsupportedOperation, "a sequential file has only the shared pointer");
+        Ok(())
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        ensure!(self.mode.write, ReadOnly, "the file was opened for reading only");
+        Ok(())
+    }
+
+    /// A communicator of its own, with the file's group. Errors of the file's requests carry its context.
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// The view in force.
+    pub fn view(&self) -> Arc<View> {
+        Arc::clone(&self.state().view)
+    }
+
+    /// Sets each rank's view, or none if any is in error. A `displacement` of `None` is the shared pointer's place.
+    pub fn set_view(&self, displacement: Option<u64>, view: Result<View>) -> Result<()> {
+        let mut view = self.comm.together(async |team| team.agree(view).await)?;
+        let is_current = displacement.is_none();
+        ensure!(
+            is_current == self.mode.sequential,
+            Arg,
+            "MPI_DISPLACEMENT_CURRENT is for sequential files, and they need it"
+        );
+        view.displacement = displacement.map_or_else(|| self.view().byte_offset(self.shared_position()?), Ok)?;
+        self.state().view = Arc::new(view);
+        self.reset_pointers(|| Ok(0))
+    }
+
+    /// The hints in force.
+    pub fn hints(&self) -> Info {
+        self.state().hints.clone()
+    }
+
+    /// Changes the hints that it knows, together with the other ranks. Rank 0's count.
+    pub fn set_hints(&self, new: &Info) -> Result<()> {
+        let (old, size) = (self.hints(), self.comm.size() as u64);
+        let number = |key| [new, &old].iter().find_map(|hints| hints.get(key)?.trim().parse::<u64>().ok()).unwrap_or(1);
+        let is_on = [new, &old].iter().find_map(|hints| hints.flag("collective_buffering")) == Some(true);
+        let wishes =
+            [number("cb_buffer_size").clamp(SMALLEST_STRIPE, 1 << 30), number("cb_nodes").clamp(1, size), is_on.into()];
+        let [stripe, count, is_on] = self.comm.together(async |team| team.allgather_words(wishes).await)?[0];
+        let leaders = self.comm.leaders();
+        let spread = |index: u64| match leaders.len() as u64 {
+            nodes if count <= nodes => leaders[(index * nodes / count) as usize],
+            _ => Rank((index * size / count) as u32),
+        };
+        let mut state = self.state();
+        state.striping =
+            (is_on != 0).then(|| Striping { aggregators: (0..count).map(spread).collect(), stripe }.into());
+        let texts = [stripe.to_string(), count.to_string(), (is_on != 0).to_string()];
+        ["cb_buffer_size", "cb_nodes", "collective_buffering"]
+            .into_iter()
+            .zip(texts)
+            .try_for_each(|(key, text)| state.hints.set(key, &text))
+    }
+
+    fn striping(&self) -> Option<Arc<Striping>> {
+        self.state().striping.clone()
+    }
+
+    /// The file's bytes.
+    pub fn size(&self) -> Result<u64> {
+        self.storage.len()
+    }
+
+    /// `MPI_File_set_size`.
+    pub fn set_size(&self, size: u64) -> Result<()> {
+        self.resize(size, Storage::set_len)
+    }
+
+    /// `MPI_File_preallocate`.
+    pub fn preallocate(&self, size: u64) -> Result<()> {
+        self.resize(size, Storage::preallocate)
+    }
+
+    fn resize(&self, size: u64, resize: fn(&Storage, u64) -> Result<()>) -> Result<()> {
+        self.require_writable().and(self.require_random_access())?;
+        self.comm.require_same(size, "sizes")?;
+        self.once(|| resize(&self.storage, size).map(|()| 0)).map(drop)
+    }
+
+    /// Whether each access is atomic, which takes a lock on its bytes.
+    pub fn is_atomic(&self) -> bool {
+        self.atomic.load(Relaxed)
+    }
+
+    /// `MPI_File_set_atomicity`.
+    pub fn set_atomic(&self, atomic: bool) -> Result<()> {
+        self.comm.require_same(atomic.into(), "flags").map(|()| self.atomic.store(atomic, Relaxed))
+    }
+
+    /// `MPI_File_sync`.
+    pub fn sync(&self) -> Result<()> {
+        self.comm.together(async |team| team.agree(self.storage.sync()).await)
+    }
+}

@@ -1,0 +1,104 @@
+//! Reading and writing: where, with whom, and whether the call waits.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::File;
+use super::access::Access;
+use super::representation::Stream;
+use crate::coll::Call;
+use crate::{Buffer, Builtin, Request, Result, Status, Tag, ensure, error};
+
+/// Where in the view an access starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// At this etype.
+    Explicit(u64),
+    /// At the rank's own pointer, which moves on.
+    Individual,
+    /// At the shared pointer, which moves on: in a collective access, in rank order.
+    Shared,
+}
+
+/// A read or a write.
+#[derive(Clone, Copy)]
+pub struct Transfer<'a> {
+    /// The program's side.
+    pub data: &'a Buffer,
+    /// The file's side.
+    pub position: Position,
+    /// The direction.
+    pub writing: bool,
+    /// Whether all the file's ranks take part.
+    pub collective: bool,
+}
+
+impl File {
+    /// Checks a transfer, converts what it writes, and moves its pointer.
+    fn prepare(&self, transfer: Transfer<'_>) -> Result<Access> {
+        let (Transfer { data, position, writing, collective }, view) = (transfer, self.view());
+        if writing {
+            self.require_writable()?;
+        }
+        ensure!(writing || self.mode.read, Access, "the file was opened for writing only");
+        if position != Position::Shared {
+            self.require_random_access()?;
+        }
+        let stream = Stream::new(data, &view.representation, writing)?;
+        let (len, unit) = (stream.bytes().len(), view.unit);
+        ensure!(len.is_multiple_of(unit), Type, "{len} bytes are no whole number of the view's etypes of {unit}");
+        let etypes = (len / unit) as u64;
+        let start = match position {
+            Position::Explicit(start) => start,
+            Position::Individual => self.position.fetch_add(etypes, Relaxed),
+            Position::Shared if collective => self.take_turn(etypes)?,
+            Position::Shared => self.shared_pointer.update(Builtin::Sum, etypes)?,
+        };
+        Ok(Access { visible: view.locate(start, len)?, view, stream, writing })
+    }
+
+    /// The steps of a prepared transfer, which own all that they need. A collective one has its `tag`.
+    fn steps(&self, access: Access, tag: Option<Tag>) -> impl Future<Output = Result<Status>> + use<> {
+        let (comm, storage, striping) = (self.comm.clone(), Arc::clone(&self.storage), self.striping());
+        let atomic = self.is_atomic();
+        async move {
+            let moved = match tag.zip(striping).filter(|_| !atomic && comm.size() > 1) {
+                Some((tag, striping)) => {
+                    access.perform_with(Call::new(&comm, tag)?.local(), &storage, &striping).await?
+                }
+                None => access.perform(&storage, atomic)?,
+            };
+            Ok(Status { bytes: access.stream.finish(access.writing, moved)?, ..Status::EMPTY })
+        }
+    }
+
+    fn begin(&self, transfer: Transfer<'_>) -> Result<impl Future<Output = Result<Status>> + use<>> {
+        let access = self.prepare(transfer)?;
+        Ok(self.steps(access, transfer.collective.then(|| self.comm.collectives().next_tag())))
+    }
+
+    /// Reads or writes. A read stops at the end of the file, and its status says how far it came.
+    pub fn transfer(&self, transfer: Transfer<'_>) -> Result<Status> {
+        self.comm.runtime().block_on(self.begin(transfer)?)
+    }
+
+    /// Starts a transfer. The system calls themselves block, so only the waiting for other ranks is put off.
+    pub fn start_transfer(&self, transfer: Transfer<'_>) -> Result<Request> {
+        self.comm.runtime().spawn(self.comm.context(), self.begin(transfer)?)
+    }
+
+    /// The first half of a split collective.
+    pub fn begin_split(&self, transfer: Transfer<'_>) -> Result<()> {
+        ensure!(self.state().split.is_none(), Io, "a split collective on this file has not been ended");
+        let request = self.start_transfer(transfer)?;
+        self.state().split = Some(request);
+        Ok(())
+    }
+
+    /// The second half.
+    pub fn end_split(&self) -> Result<Status> {
+        let request =
+            self.state().split.take().ok_or_else(|| error!(Io, "no split collective on this file has begun"))?;
+        self.comm.runtime().wait(request)?.into_result()
+    }
+}
