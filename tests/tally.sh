@@ -7,20 +7,20 @@ passed=0 failed=0
 
 # check NAME COMMAND...: runs COMMAND in a subshell that stops at its first failure, and shows its output if it fails.
 check() {
-    local name=$1 status
+    local name=$1 status log=$scratch/check-$BASHPID.log
     shift
     # As a condition, the subshell would ignore `set -e`.
     (
         set -eo pipefail
         "$@"
-    ) >"$scratch/check.log" 2>&1 </dev/null
+    ) >"$log" 2>&1 </dev/null
     status=$?
     if ((status == 0)); then
         passed=$((passed + 1))
     else
         failed=$((failed + 1))
         echo "FAIL $name (status $status)"
-        tail -n 12 "$scratch/check.log" | sed 's/^/    /'
+        tail -n 12 "$log" | sed 's/^/    /'
     fi
     return "$status"
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use crate::report::News;
+
 /// The result of a request to the launcher.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -103,6 +105,14 @@ pub trait Job: Send {
     fn hardware(&mut self, _with_adapters: bool) -> Option<Hardware> {
         None
     }
+
+    /// Whether the launcher looks for deadlocks.
+    fn takes_reports(&self) -> bool {
+        false
+    }
+
+    /// Tells such a launcher of a long wait. There is no answer.
+    fn report(&mut self, _news: &News) {}
 
     /// Tells the launcher that this rank may now exit without harm.
     fn finalize(&mut self) -> Result<()>;

@@ -1,11 +1,13 @@
 //! How a rank finds its job. [`join`] asks whichever launcher started the process, and gives a [`Job`].
 //!
-//! [`pmi`] holds the parts of the PMI-1 protocol that a rank and `mpiexec` share.
+//! [`pmi`] holds the parts of the PMI-1 protocol that a rank and `mpiexec` share, and [`report`] what a rank tells
+//! `mpiexec` of a long wait.
 
 mod detect;
 mod job;
 pub mod pmi;
 mod pmix;
+pub mod report;
 mod singleton;
 
 pub use detect::join;

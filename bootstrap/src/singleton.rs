@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use crate::pmi::{ADOPT, Client};
+use crate::report::News;
 use crate::{Command, Error, Job, Result};
 
 pub(crate) struct Singleton {
@@ -112,6 +113,14 @@ impl Job for Singleton {
             Some(launcher) => launcher.unpublish(service),
             None => self.names.remove(service).map(drop).ok_or_else(|| Error::unpublished(service)),
         }
+    }
+
+    fn takes_reports(&self) -> bool {
+        self.launcher.is_some()
+    }
+
+    fn report(&mut self, news: &News) {
+        self.launcher.iter_mut().for_each(|launcher| launcher.report(news));
     }
 
     fn finalize(&mut self) -> Result<()> {

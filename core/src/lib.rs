@@ -9,6 +9,7 @@ mod buffer;
 mod coll;
 mod comm;
 mod datatype;
+mod diagnosis;
 mod engine;
 mod envelope;
 mod error;

@@ -1,5 +1,6 @@
 //! Point-to-point communication. A destination of `None` is `MPI_PROC_NULL`, and a tag of `None` is `MPI_ANY_TAG`.
 
+use crate::diagnosis::Awaited;
 use crate::engine::requests::Role;
 use crate::engine::{Address, Engine};
 use crate::envelope::{Envelope, Lane};
@@ -183,11 +184,16 @@ impl Comm {
     }
 
     /// Calls `look` until it finds something, or if not `blocking` until progress has been made once.
-    fn search<T>(&self, blocking: bool, mut look: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+    fn search<T>(
+        &self,
+        pattern: Envelope,
+        blocking: bool,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
         let runtime = self.runtime();
         let mut look = || look(&mut runtime.lock());
         if blocking {
-            return Some(runtime.wait_for(look));
+            return Some(runtime.wait_on(|| Awaited::Probe(pattern), look));
         }
         look().or_else(|| {
             runtime.progress();
@@ -201,7 +207,7 @@ impl Comm {
         if source == Source::Null {
             return Ok(Some(Status::NULL));
         }
-        Ok(self.search(blocking, |engine| engine.protocol.probe(pattern, false)).map(|(_, status)| status))
+        Ok(self.search(pattern, blocking, |engine| engine.protocol.probe(pattern, false)).map(|(_, status)| status))
     }
 
     /// Like [`Comm::probe`], and takes the message. That is `None` for `MPI_MESSAGE_NO_PROC`.
@@ -215,7 +221,7 @@ impl Comm {
         if source == Source::Null {
             return Ok(Some((None, Status::NULL)));
         }
-        let found = self.search(blocking, |engine| {
+        let found = self.search(pattern, blocking, |engine| {
             let protocol = &mut engine.protocol;
             protocol.probe(pattern, false)?;
             Some(protocol.requests.create().map(|request| {

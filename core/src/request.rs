@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::diagnosis::Awaited;
 use crate::engine::Address;
 use crate::engine::requests::{Requests, Role, Slot, State};
 use crate::envelope::Envelope;
@@ -62,9 +63,10 @@ impl Runtime {
 
     #[inline(never)]
     pub(crate) fn wait_pending(&self, request: Request) -> Result<Completion> {
-        self.wait_for(|| {
-            self.lock().protocol.requests.get(request).is_none_or(|slot| slot.state != State::Active).then_some(())
-        });
+        self.wait_on(
+            || Awaited::Requests(vec![request]),
+            || self.lock().protocol.requests.get(request).is_none_or(|slot| slot.state != State::Active).then_some(()),
+        );
         self.take_plain(request).map_or_else(|| self.conclude(request, true), |status| Ok(Completion::of(status)))
     }
 
@@ -184,7 +186,7 @@ impl Runtime {
             (complete || !pending).then_some(Ok(complete))
         };
         if block {
-            return self.wait_for(look);
+            return self.wait_on(|| Awaited::Requests(requests.clone().flatten().collect()), look);
         }
         look().unwrap_or_else(|| {
             self.progress();

@@ -32,8 +32,17 @@ pub(crate) struct Options {
     pub(crate) rsh: Option<Vec<String>>,
     pub(crate) host_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) on_deadlock: OnDeadlock,
     pub(crate) label: bool,
     pub(crate) universe: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum OnDeadlock {
+    #[default]
+    Report,
+    Abort,
+    Ignore,
 }
 
 #[derive(Default)]
@@ -125,6 +134,14 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         }
         "host-timeout" => options.host_timeout = Some(words.seconds()?),
         "timeout" => options.timeout = Some(words.seconds()?),
+        "on-deadlock" => {
+            options.on_deadlock = match words.text()?.to_lowercase().as_str() {
+                "report" => OnDeadlock::Report,
+                "abort" => OnDeadlock::Abort,
+                "ignore" => OnDeadlock::Ignore,
+                other => return Err(format!("{} needs report, abort or ignore, not {other:?}", words.option)),
+            }
+        }
         "l" | "prepend-rank" | "tag-output" => options.label = true,
         "usize" => options.universe = Some(words.count()?),
         "configfile" => words.include()?,

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::time::Duration;
 
+use ferrule_bootstrap::report::Report;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,8 @@ pub(crate) enum Order {
     },
     /// More of rank 0's input, or its end if empty.
     Input(Vec<u8>),
+    /// Answer with [`Event::Confirmed`], after any news of the ranks.
+    Confirm(u32),
     /// Pass a signal on to the ranks.
     Signal(i32),
     /// Wait for the remaining processes; after `delay` send them `signal`, and after `grace` more, SIGKILL. Then exit.
@@ -116,6 +119,12 @@ pub(crate) enum Event {
         stream: Stream,
         bytes: Vec<u8>,
     },
+    /// What a rank has long been waiting for, or `None` once it no longer is.
+    Blocked {
+        rank: RankId,
+        report: Option<Report>,
+    },
+    Confirmed(u32),
     /// Where a rank runs, for `--report-bindings`.
     Seated {
         rank: RankId,

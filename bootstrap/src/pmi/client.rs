@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::env;
+use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -14,6 +15,7 @@ use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
 
 use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, card_key, escape, mapping, unescape};
 use crate::job::id_from_name;
+use crate::report::News;
 use crate::{Command, Error, Hardware, Job, Result};
 
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
@@ -263,6 +265,18 @@ impl Job for Client {
         let reply =
             self.ask(Message::new("get_hardware").with("adapters", u8::from(with_adapters)), "hardware").ok()?;
         Some(Hardware { machine: unescape(reply.get("machine")?), cpus: reply.get("cpus").map(Into::into) })
+    }
+
+    fn takes_reports(&self) -> bool {
+        self.welcome.is_some()
+    }
+
+    fn report(&mut self, news: &News) {
+        // Only `mpiexec` can end a rank that waits for ever, so without it the rank ends itself.
+        if let Err(error) = self.send(&Message::new("report").with("news", news.to_hex())) {
+            let _ = writeln!(std::io::stderr(), "ferrule: rank {}: {error}", self.rank);
+            let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+        }
     }
 
     fn finalize(&mut self) -> Result<()> {

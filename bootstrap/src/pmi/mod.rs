@@ -7,6 +7,7 @@
 //! | `init` | also has `job`, `rank`, `size`, `mapping`, `appnum` and `universe` |
 //! | `exchange card=HEX` | `cards`, with `RANK=HEX` for each rank of the node: a put, a barrier and gets in one |
 //! | `get_hardware adapters=0` | `hardware`, with `machine`, and `cpus` if that is imaginary |
+//! | `report news=HEX` | none: see [`crate::report`] |
 //! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
 
 mod client;

@@ -83,6 +83,11 @@ impl Board {
     }
 
     #[inline(always)]
+    pub(super) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    #[inline(always)]
     fn slot(&self, rank: usize, step: u64) -> usize {
         assert!(rank < self.size());
         rank * SLOTS as usize + (step % SLOTS) as usize
@@ -135,7 +140,7 @@ impl Board {
     #[inline(always)]
     pub(super) fn wait_for_all(&self, step: u64) {
         let mut next = 0;
-        self.runtime.watch(|| {
+        self.runtime.watch(self.address(), || {
             while next < self.size() && (next == self.rank || self.has_shown(next, step)) {
                 next += 1;
             }
@@ -159,7 +164,7 @@ impl Board {
             let step = if self.rank == root { self.next_step_to_write() } else { self.next_step() };
             if self.rank != root {
                 self.show(step);
-                self.runtime.watch(|| self.has_shown(root, step));
+                self.runtime.watch(self.address(), || self.has_shown(root, step));
                 total = self.head(root, step).len.load(Ordering::Relaxed);
             }
             let len = piece_for(total).min(total - offset);

@@ -62,6 +62,10 @@ impl CollectiveState {
         self.partition_tags.fetch_add(count, Relaxed)
     }
 
+    pub(crate) fn board_address(&self) -> Option<usize> {
+        self.board.get().map(Board::address)
+    }
+
     /// All ranks make the same calls in the same order, so a count names one.
     pub(crate) fn next_tag(&self) -> Tag {
         Tag(count(&self.calls) & Tag::MAX.0)

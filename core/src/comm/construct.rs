@@ -34,7 +34,7 @@ impl Comm {
     fn twin(&self, topology: Option<Arc<Topology>>) -> Self {
         let Shared { targets, local, session, .. } = &*self.0;
         let shared = Shared::new(OwnContext::new(self.runtime()), targets.clone(), local.clone(), session.clone());
-        Self(Arc::new(Shared { topology, ..shared }))
+        Self::listed(Shared { topology, ..shared })
     }
 
     async fn complete_twin(&self, tag: Tag, twin: &Self) -> Result<Status> {

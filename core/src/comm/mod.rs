@@ -5,6 +5,7 @@ mod contexts;
 mod dynamic;
 mod hardware;
 mod inter;
+mod labels;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -35,6 +36,7 @@ struct Shared {
     attachment: Attachment,
     session: Option<Arc<Attachment>>,
     hints: Mutex<Info>,
+    label: Mutex<String>,
 }
 
 /// The contexts of the members of `targets`, and of `local`.
@@ -84,11 +86,12 @@ impl Shared {
             attachment: Attachment::default(),
             session,
             hints: Mutex::default(),
+            label: Mutex::default(),
         }
     }
 
     fn ready(self, targets: ContextTable, local: Option<ContextTable>) -> Comm {
-        Comm(Arc::new(Self { tables: Tables { targets, local }.into(), ..self }))
+        Comm::listed(Self { tables: Tables { targets, local }.into(), ..self })
     }
 }
 

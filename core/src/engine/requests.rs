@@ -214,6 +214,10 @@ impl Requests {
         self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.state != State::Free)
     }
 
+    pub(super) fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
     #[inline(always)]
     pub(super) fn at(&self, index: u32) -> Request {
         self.slots[index as usize].id

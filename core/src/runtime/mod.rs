@@ -29,6 +29,7 @@ use self::sleep::{Dormitory, Sleepers};
 use self::tasks::Ready;
 use self::wait::Crowding;
 use crate::comm::Contexts;
+use crate::diagnosis::Waiters;
 use crate::engine::Engine;
 use crate::engine::links::Links;
 use crate::{Attachment, Collective, Comm, Result, Settings, Traffic, error};
@@ -53,6 +54,7 @@ struct Inner {
     node: Option<Arc<Node>>,
     contexts: Contexts,
     ports: strangers::Ports,
+    waiters: Waiters,
     attachment: Attachment,
 }
 
@@ -124,6 +126,7 @@ impl Runtime {
             process,
             contexts: Contexts::default(),
             ports: strangers::Ports::default(),
+            waiters: Waiters::default(),
             attachment: Attachment::default(),
         }));
         Comm::predefined(&runtime)
@@ -150,6 +153,10 @@ impl Runtime {
     /// A number that two peers have in common if they are ranks of this job on one node.
     pub(crate) fn node_of(&self, peer: Peer) -> u32 {
         self.0.process.nodes.get(peer.index()).copied().unwrap_or(peer.0)
+    }
+
+    pub(crate) fn waiters(&self) -> &Waiters {
+        &self.0.waiters
     }
 
     pub(crate) fn contexts(&self) -> &Contexts {

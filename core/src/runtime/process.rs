@@ -33,6 +33,11 @@ impl Process {
         self.job.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The job, unless another thread is talking to the launcher.
+    pub(crate) fn try_job(&self) -> Option<MutexGuard<'_, Box<dyn Job>>> {
+        self.job.try_lock().ok()
+    }
+
     pub(crate) fn card(&self, rank: u32) -> Vec<u8> {
         let card = self.job().card(rank);
         card.unwrap_or_else(|error| self.fatal(format_args!("cannot learn the address of rank {rank}: {error}")))
@@ -63,7 +68,7 @@ impl Process {
         unsafe { libc::fflush(std::ptr::null_mut()) };
         let _ = std::io::stdout().flush();
         // Another thread may be waiting on the launcher, which then learns of the end from the exit.
-        if let Ok(mut job) = self.job.try_lock() {
+        if let Some(mut job) = self.try_job() {
             job.abort(status);
         }
         // SAFETY: it has no preconditions. Exit handlers are skipped, since they may call MPI and wait for ever.

@@ -11,6 +11,7 @@ use ferrule_transports::Sleep;
 
 use super::Runtime;
 use super::sleep::Drowsy;
+use crate::diagnosis::{Awaited, Vigil};
 
 /// Idle polls between yields on a core of one's own: some microseconds of shared memory.
 const SPINS: u32 = 2048;
@@ -64,6 +65,7 @@ struct Idleness<'a> {
     since: Option<Instant>,
     napped: bool,
     drowsy: Option<Drowsy<'a>>,
+    vigil: Option<Vigil<'a>>,
 }
 
 impl Runtime {
@@ -93,7 +95,13 @@ impl Runtime {
     /// Advances everything until `ready` gives a value. That runs with no lock held, and whatever it waits for must
     /// come with a frame, a completion or a nudge.
     #[inline(always)]
-    pub(crate) fn wait_for<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+    pub(crate) fn wait_for<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
+        self.wait_on(|| Awaited::Steps, ready)
+    }
+
+    /// Like [`Runtime::wait_for`]. If it takes long, `awaited` tells a deadlock report what for.
+    #[inline(always)]
+    pub(crate) fn wait_on<T>(&self, awaited: impl Fn() -> Awaited, mut ready: impl FnMut() -> Option<T>) -> T {
         let (mut spins, mut idleness) = (0, None::<Box<Idleness<'_>>>);
         loop {
             if let Some(value) = ready() {
@@ -105,29 +113,29 @@ impl Runtime {
             }
             spins += if self.0.has_network.load(Relaxed) { NETWORK_POLL } else { 1 };
             if spins >= SPINS || self.0.crowding.crowded.load(Relaxed) {
-                spins = self.rest(idleness.get_or_insert_default());
+                spins = self.rest(idleness.get_or_insert_default(), &awaited);
             }
         }
     }
 
-    /// Waits for a store to shared memory, which comes with a nudge. At first it looks at nothing else.
+    /// Waits for a store to the `board` at that address, which comes with a nudge. At first it looks at nothing else.
     #[inline(always)]
-    pub(crate) fn watch(&self, mut seen: impl FnMut() -> bool) {
+    pub(crate) fn watch(&self, board: usize, mut seen: impl FnMut() -> bool) {
         let looks = if self.0.crowding.crowded.load(Relaxed) { 1 } else { SPINS / 4 };
         if !(0..looks).any(|_| seen()) {
-            self.watch_long(&mut seen);
+            self.watch_long(board, &mut seen);
         }
     }
 
     #[inline(never)]
-    fn watch_long(&self, seen: &mut dyn FnMut() -> bool) {
-        self.wait_for(|| seen().then_some(()));
+    fn watch_long(&self, board: usize, seen: &mut dyn FnMut() -> bool) {
+        self.wait_on(|| Awaited::Board(board), || seen().then_some(()));
     }
 
     /// Gives up the core for a moment. Returns the spins to count as spent: all, when the next pass is the last look
     /// before a sleep.
     #[cold]
-    fn rest<'a>(&'a self, idleness: &mut Idleness<'a>) -> u32 {
+    fn rest<'a>(&'a self, idleness: &mut Idleness<'a>, awaited: &dyn Fn() -> Awaited) -> u32 {
         if let Some(drowsy) = idleness.drowsy.take() {
             drowsy.lie_down(if idleness.napped { DEEP_SLEEP } else { NAP });
             idleness.napped = true;
@@ -138,6 +146,9 @@ impl Runtime {
         if is_young && self.0.crowding.try_yield(now) {
             // Threads that spin side by side fight for the lock.
             return if self.0.locked.is_biased() { 0 } else { SPINS - SPINS / 32 };
+        }
+        if idleness.napped {
+            idleness.vigil.get_or_insert_with(|| Vigil::new(self)).keep(awaited);
         }
         idleness.drowsy = Drowsy::new(self, if idleness.napped { Sleep::Deep } else { Sleep::Nap });
         SPINS

@@ -5,6 +5,7 @@ mod hardware;
 mod rank;
 pub(crate) mod service;
 mod start;
+mod vigil;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -174,7 +175,11 @@ impl Agent {
         }
         poll.readable(&self.signals, Source::Signals);
         self.doorway.watch(&mut poll, Source::Door);
-        let timers = [self.pulse.map(|(_, due)| due), self.ending.as_ref().map(|ending| ending.at)];
+        let timers = [
+            self.pulse.map(|(_, due)| due),
+            self.ending.as_ref().map(|ending| ending.at),
+            self.service.vigil.deadline(),
+        ];
         poll.wait(earliest(self.ranks.values().map(|rank| rank.missed).chain(timers)))
     }
 
@@ -225,6 +230,10 @@ impl Agent {
                 Some(rank) => rank.input = None,
                 None => {}
             },
+            Order::Confirm(round) => {
+                self.service.events.extend(self.service.vigil.expire(Instant::now()));
+                self.service.events.push(Event::Confirmed(round));
+            }
             Order::Signal(number) => self.ranks.values().for_each(|rank| rank.signal(known(number))),
             Order::End { delay, signal, grace } => self.end(delay, known(signal), grace),
         }
@@ -327,6 +336,7 @@ impl Agent {
             *due = now + *period;
             self.service.events.push(Event::Alive);
         }
+        self.service.events.extend(self.service.vigil.expire(now));
         for (&id, rank) in &mut self.ranks {
             if rank.missed.take_if(|at| *at <= now).is_some() {
                 self.service.events.push(Event::Failed { rank: id, fault: Fault::Vanished });

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, card_key, escape, unescape};
+use ferrule_bootstrap::report::News;
 
 use super::hardware::{Hardware, Seat};
+use super::vigil::Vigil;
 use crate::Result;
 use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 
@@ -12,6 +14,7 @@ use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 pub(crate) struct Service {
     jobs: HashMap<u32, Job>,
     pub(super) hardware: Hardware,
+    pub(super) vigil: Vigil,
     pub(crate) replies: Vec<(RankId, Message)>,
     pub(crate) events: Vec<Event>,
 }
@@ -159,6 +162,11 @@ impl Service {
             }
             "lookup_name" => return ask(member, "lookup_result", Request::Lookup { service: service()? }),
             "unpublish_name" => return ask(member, "unpublish_result", Request::Unpublish { service: service()? }),
+            "report" => {
+                let news = News::from_hex(field("news")?).ok_or("its report is damaged")?;
+                self.events.extend(self.vigil.hear(from, news));
+                return Ok(());
+            }
             "finalize" => {
                 member.phase = Phase::Finalized;
                 Message::new("finalize_ack")

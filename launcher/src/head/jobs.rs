@@ -1,6 +1,7 @@
 //! The head's part in running jobs: starting them, their barriers, spawning, and the name service.
 
 use std::collections::hash_map::Entry;
+use std::time::Instant;
 
 use ferrule_bootstrap::Error;
 use ferrule_bootstrap::pmi::mapping;
@@ -80,6 +81,11 @@ impl Head {
             Event::Alive => {}
             Event::Output { from, stream, bytes } => self.terminal.add(from, stream, &bytes),
             Event::Seated { rank, seat } => self.terminal.say(&format!("{rank} on {}: {seat}", self.nodes[node].name)),
+            Event::Blocked { rank, report } => {
+                self.watch.update(rank, report.filter(|_| self.live.contains_key(&rank)), Instant::now());
+            }
+            Event::Confirmed(round) if self.watch.confirm(round) => self.deadlocked(),
+            Event::Confirmed(_) => {}
             Event::InputTaken => self.wants_input = true,
             Event::Started { job, outcome } => self.started(node, job, outcome),
             Event::Waiting { job } => {
@@ -132,6 +138,7 @@ impl Head {
 
     fn exited(&mut self, node: usize, rank: RankId, exit: Exit, phase: Phase) {
         self.terminal.release(rank);
+        self.watch.update(rank, None, Instant::now());
         if self.live.remove(&rank).is_none() {
             return;
         }

@@ -3,9 +3,11 @@
 mod console;
 mod jobs;
 mod node;
+mod picture;
 mod plan;
 mod terminal;
 mod verdict;
+mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -17,11 +19,13 @@ use nix::unistd::getppid;
 
 use self::jobs::Job;
 use self::node::{Heard, Node};
+use self::picture::Picture;
 use self::plan::{Plan, Planner};
 use self::terminal::Terminal;
 use self::verdict::{Verdict, signal_status};
+use self::watch::Watch;
 use crate::channel::{CHUNK, Poll, earliest};
-use crate::options::Options;
+use crate::options::{OnDeadlock, Options};
 use crate::wire::{Order, RankId};
 use crate::{Result, processes};
 
@@ -76,6 +80,7 @@ struct Head {
     names: HashMap<String, String>,
     /// Whether rank 0 is on another host, and ready for more input.
     wants_input: bool,
+    watch: Watch,
     stage: Stage,
     verdict: Option<Verdict>,
     /// The first status other than 0 of a rank that had finalized.
@@ -102,6 +107,7 @@ pub(crate) fn run(options: Options) -> Result<u8> {
         jobs: Vec::new(),
         live: BTreeMap::new(),
         names: HashMap::new(),
+        watch: Watch::default(),
         stage: Stage::Running,
         verdict: None,
         status: 0,
@@ -135,7 +141,7 @@ impl Head {
             node.watch(&mut poll, Source::Node(index));
         }
         let stage_ends = match self.stage {
-            Stage::Running => self.deadline,
+            Stage::Running => earliest([self.deadline, self.watch.deadline()]),
             Stage::Failing(until) => Some(until),
             Stage::Ending(heard) => Some(heard + FAREWELL),
         };
@@ -194,7 +200,8 @@ impl Head {
                     self.order_all(&Order::Signal(libc::SIGSTOP));
                     raise(Signal::SIGSTOP).expect("a process may stop itself");
                 }
-                signal @ (Signal::SIGCONT | Signal::SIGUSR1 | Signal::SIGUSR2) => {
+                Signal::SIGUSR1 => self.terminal.say(&format!("the ranks now:{}", self.picture())),
+                signal @ (Signal::SIGCONT | Signal::SIGUSR2) => {
                     self.order_all(&Order::Signal(signal as i32));
                 }
                 signal => {
@@ -243,8 +250,13 @@ impl Head {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
                 let seconds = self.options.timeout.unwrap_or_default().as_secs_f64();
-                self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, format!("the time limit of {seconds} s is up")));
+                let message = format!("the time limit of {seconds} s is up:{}", self.picture());
+                self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, message));
                 self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE);
+            }
+            Stage::Running => {
+                let suspicion = self.watch.suspect(self.live.len(), self.nodes.len(), now);
+                suspicion.into_iter().for_each(|round| self.order_all(&Order::Confirm(round)));
             }
             Stage::Failing(until) if until <= now || self.live.is_empty() => {
                 self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);
@@ -253,6 +265,22 @@ impl Head {
                 self.nodes.iter_mut().filter(|node| !node.closed).for_each(Node::abandon);
             }
             _ => {}
+        }
+    }
+
+    fn picture(&self) -> String {
+        Picture::new(&self.watch.reports).draw(self.live.keys().copied())
+    }
+
+    fn deadlocked(&mut self) {
+        let report = || format!("deadlock: every rank is waiting, and no message is on its way:{}", self.picture());
+        match self.options.on_deadlock {
+            OnDeadlock::Report => {
+                self.terminal
+                    .say(&(report() + "\nThe job is left running, for a debugger. `--on-deadlock abort` ends it."));
+            }
+            OnDeadlock::Abort => self.fail(Verdict::outside(1, report())),
+            OnDeadlock::Ignore => {}
         }
     }
 

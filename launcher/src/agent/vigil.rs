@@ -1,0 +1,47 @@
+//! Passes on to the head what ranks wait for, but only when that changes.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use ferrule_bootstrap::report::{News, Report};
+
+use crate::wire::{Event, RankId};
+
+/// A waiting rank speaks about four times a second. One that does not has been stopped, and may have messages to take.
+const SILENCE: Duration = Duration::from_millis(1500);
+
+#[derive(Default)]
+pub(super) struct Vigil {
+    /// The last report of each waiting rank, and when it stops counting unless it has already.
+    waiting: BTreeMap<RankId, (Report, Option<Instant>)>,
+}
+
+impl Vigil {
+    pub(super) fn hear(&mut self, rank: RankId, news: News) -> Option<Event> {
+        let expiry = Instant::now() + SILENCE;
+        let report = match news {
+            News::Waits(report) => {
+                self.waiting.insert(rank, (report.clone(), Some(expiry)));
+                Some(report)
+            }
+            News::StillWaits => {
+                let (report, until) = self.waiting.get_mut(&rank)?;
+                Some(until.replace(expiry).is_none().then(|| report.clone())?)
+            }
+            News::Resumed => self.waiting.remove(&rank).map(|_| None)?,
+        };
+        Some(Event::Blocked { rank, report })
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.waiting.values().filter_map(|&(_, until)| until).min()
+    }
+
+    /// Withdraws the reports of ranks that have fallen silent.
+    pub(super) fn expire(&mut self, now: Instant) -> impl Iterator<Item = Event> {
+        let silent = move |(&rank, (_, until)): (&RankId, &mut (Report, Option<Instant>))| {
+            until.take_if(|until| *until <= now).map(|_| Event::Blocked { rank, report: None })
+        };
+        self.waiting.iter_mut().filter_map(silent)
+    }
+}

@@ -1,0 +1,44 @@
+//! Short ways to write many numbers, and a place in a program.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::{Command, Stdio};
+
+use crate::wire::RankId;
+
+const MAX_SPANS: usize = 8;
+
+/// Such as `0-3, 8`.
+pub(super) fn spans(numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers: Vec<_> = numbers.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b);
+    let shown = runs.clone().take(MAX_SPANS).map(|run| match run {
+        [first, last] => format!("{first}, {last}"),
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let more = runs.clone().nth(MAX_SPANS).map(|_| format!("... ({} in all)", numbers.len()));
+    shown.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+/// Such as `ranks 0-3, 8`.
+pub(super) fn ranks(ids: impl IntoIterator<Item = RankId>) -> String {
+    let mut jobs: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+    for id in ids {
+        jobs.entry(id.job).or_default().insert(id.rank);
+    }
+    let of_job = |(job, ranks): (u32, BTreeSet<u32>)| {
+        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+        let suffix = if job == 0 { String::new() } else { format!(" of spawned job {job}") };
+        format!("{noun} {}{suffix}", spans(ranks))
+    };
+    jobs.into_iter().map(of_job).collect::<Vec<_>>().join(" and ")
+}
+
+/// Such as `heat.c:42`, if the program has debugging information and binutils are installed.
+pub(super) fn source_line((object, address): &(String, u64)) -> Option<String> {
+    let mut addr2line = Command::new("addr2line");
+    addr2line.args(["--basenames", "--exe", object, &format!("{address:#x}")]).stdin(Stdio::null());
+    // It would otherwise ask a server for what the file lacks.
+    let output = String::from_utf8(addr2line.env_remove("DEBUGINFOD_URLS").output().ok()?.stdout).ok()?;
+    output.split_whitespace().next().filter(|line| !line.contains('?') && !line.ends_with(":0")).map(Into::into)
+}

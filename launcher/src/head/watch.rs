@@ -1,0 +1,130 @@
+//! Decides when the ranks are deadlocked.
+//!
+//! That is when all of them have waited for a while with nothing changing and nothing in flight, and every agent then
+//! confirms that it has no news on the way.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use ferrule_bootstrap::report::Report;
+
+use crate::wire::RankId;
+
+/// Longer than an agent takes to notice that a rank has fallen silent.
+const STILLNESS: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Watch {
+    pub(super) reports: BTreeMap<RankId, Report>,
+    state: State,
+    /// Tells answers to the latest question from those to earlier ones.
+    round: u32,
+    /// Whether this standstill has been reported. A thread's waking and sleeping again makes it no new one.
+    reported: Option<BTreeMap<RankId, Report>>,
+}
+
+#[derive(Default)]
+enum State {
+    /// There is nothing to look at until something changes.
+    #[default]
+    Idle,
+    /// Nothing has changed since.
+    Still(Instant),
+    /// This many agents have yet to confirm.
+    Confirming(usize),
+}
+
+impl Watch {
+    /// Notes what a rank waits for now, if anything.
+    pub(super) fn update(&mut self, rank: RankId, report: Option<Report>, now: Instant) {
+        match report {
+            Some(report) => self.reports.insert(rank, report),
+            None => self.reports.remove(&rank),
+        };
+        self.state = if self.reports.is_empty() { State::Idle } else { State::Still(now) };
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        if let State::Still(since) = self.state { Some(since + STILLNESS) } else { None }
+    }
+
+    /// The round that all `agents` are to confirm, if the `live` ranks look deadlocked by `now`.
+    pub(super) fn suspect(&mut self, live: usize, agents: usize, now: Instant) -> Option<u32> {
+        self.deadline().filter(|&deadline| deadline <= now)?;
+        let is_new = self.reports.len() == live && self.is_hopeless() && self.reported.as_ref() != Some(&self.reports);
+        self.state = if is_new { State::Confirming(agents) } else { State::Idle };
+        self.round += 1;
+        is_new.then_some(self.round)
+    }
+
+    /// Takes an agent's confirmation, and says whether that settles it.
+    pub(super) fn confirm(&mut self, round: u32) -> bool {
+        match &mut self.state {
+            State::Confirming(1) if round == self.round => {
+                (self.state, self.reported) = (State::Idle, Some(self.reports.clone()));
+                return true;
+            }
+            State::Confirming(left) if round == self.round => *left -= 1,
+            _ => {}
+        }
+        false
+    }
+
+    fn is_hopeless(&self) -> bool {
+        let mut in_flight: HashMap<u64, (i64, i64)> = HashMap::new();
+        for report in self.reports.values() {
+            let (messages, offers) = in_flight.entry(report.job).or_default();
+            (*messages, *offers) = (messages.wrapping_add(report.messages), offers.wrapping_add(report.offers));
+        }
+        let needs = self.reports.values().flat_map(|report| &report.calls).flat_map(|call| &call.needs);
+        // A job that another launcher runs may act at any time.
+        let is_closed = needs.flat_map(|need| &need.comm.members).all(|((job, _), _)| in_flight.contains_key(job));
+        is_closed && self.reports.values().all(|it| it.hope.is_none()) && in_flight.values().all(|&it| it == (0, 0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrule_bootstrap::report::Hope;
+
+    use super::*;
+
+    fn two_waiting(second: Report) -> (Watch, Instant) {
+        let (mut watch, start) = (Watch::default(), Instant::now());
+        watch.update(RankId { job: 0, rank: 0 }, Some(Report::default()), start);
+        watch.update(RankId { job: 0, rank: 1 }, Some(second), start);
+        assert_eq!(watch.suspect(2, 2, start), None);
+        (watch, start + STILLNESS)
+    }
+
+    #[test]
+    fn every_agent_confirms_and_a_standstill_is_reported_once() {
+        let (mut watch, later) = two_waiting(Report::default());
+        let round = watch.suspect(2, 2, later).unwrap();
+        assert_eq!([watch.confirm(round), watch.confirm(round)], [false, true]);
+        watch.update(RankId { job: 0, rank: 1 }, Some(Report::default()), later);
+        assert_eq!(watch.suspect(2, 2, later + STILLNESS), None);
+    }
+
+    #[test]
+    fn news_that_was_on_its_way_clears_the_suspicion() {
+        let (mut watch, later) = two_waiting(Report::default());
+        let round = watch.suspect(2, 1, later).unwrap();
+        watch.update(RankId { job: 0, rank: 1 }, None, later);
+        assert!(!watch.confirm(round));
+    }
+
+    #[test]
+    fn a_running_rank_a_thread_or_a_message_in_flight_is_no_deadlock() {
+        let quiet = Report::default;
+        for (second, live) in [
+            (quiet(), 3),
+            (Report { hope: Some(Hope::Thread), ..quiet() }, 2),
+            (Report { messages: 1, ..quiet() }, 2),
+            (Report { offers: 1, ..quiet() }, 2),
+        ] {
+            let (mut watch, later) = two_waiting(second);
+            assert_eq!(watch.suspect(live, 1, later), None);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+/* Jobs that wait: some for ever, and some only for longer than it takes mpiexec to suspect them. */
+#include <mpi.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { LONG_ENOUGH = 5, LARGE = 1 << 22 };
+static int rank, size, value;
+static const MPI_Comm WORLD = MPI_COMM_WORLD;
+
+static void receive(int source, int tag, MPI_Comm comm) {
+    MPI_Recv(&value, 1, MPI_INT, source, tag, comm, MPI_STATUS_IGNORE); /* the blocked line */
+}
+
+static void *receive_in_thread(void *unused) {
+    receive(1 - rank, 0, WORLD);
+    return unused;
+}
+
+static void *send_late(void *unused) {
+    sleep(LONG_ENOUGH);
+    MPI_Send(&rank, 1, MPI_INT, 1 - rank, 0, WORLD);
+    return unused;
+}
+
+int main(int argc, char **argv) {
+    int provided;
+    MPI_Comm comm;
+    MPI_Request requests[2];
+    pthread_t thread;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &size);
+    const int next = (rank + 1) % size;
+#define IS(name) (strcmp(argv[1], name) == 0)
+
+    if (IS("receive-cycle")) {
+        receive(next, 7, WORLD);
+    } else if (IS("send-cycle")) {
+        MPI_Send(calloc(LARGE, sizeof(int)), LARGE, MPI_INT, next, 3, WORLD);
+    } else if (IS("wrong-tag")) {
+        MPI_Send(&rank, 1, MPI_INT, next, 5, WORLD);
+        receive(next, 6, WORLD);
+    } else if (IS("wrong-communicator")) {
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Comm_set_name(comm, "halo");
+        MPI_Send(&rank, 1, MPI_INT, next, 5, comm);
+        MPI_Probe(next, 5, WORLD, MPI_STATUS_IGNORE);
+    } else if (IS("waitany")) {
+        MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &requests[0]);
+        MPI_Issend(&rank, 1, MPI_INT, next, 2, WORLD, &requests[1]);
+        MPI_Waitany(2, requests, &provided, MPI_STATUS_IGNORE);
+    } else if (IS("collectives")) {
+        /* Later collectives take another route than the first few. */
+        for (int i = 0; i < atoi(argv[2]); i++) MPI_Barrier(WORLD);
+        if (rank == 0) MPI_Gather(&rank, 1, MPI_INT, calloc(size, sizeof(int)), 1, MPI_INT, 0, WORLD);
+        else MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
+    } else if (IS("finalized")) {
+        if (rank == 1) receive(0, 0, WORLD);
+    } else if (IS("joined-thread")) {
+        pthread_create(&thread, NULL, receive_in_thread, NULL);
+        pthread_join(thread, NULL);
+    } else if (IS("computing")) {
+        if (rank == 0) sleep(atoi(argv[2]));
+        MPI_Barrier(WORLD);
+    } else if (IS("late-thread")) {
+        pthread_create(&thread, NULL, send_late, NULL);
+        receive(next, 0, WORLD);
+        pthread_join(thread, NULL);
+    } else if (IS("stopped")) {
+        /* Rank 1 is stopped while it waits, as by a debugger, and its message comes after that. */
+        pid_t pids[2] = {getpid(), getpid()};
+        MPI_Bcast(&pids[1], sizeof(pid_t), MPI_BYTE, 1, WORLD);
+        if (rank == 0) {
+            sleep(1);
+            kill(pids[1], SIGSTOP);
+            if (fork() == 0) {
+                sleep(LONG_ENOUGH);
+                _exit(kill(pids[1], SIGCONT));
+            }
+        }
+        MPI_Barrier(WORLD);
+    } else {
+        MPI_Abort(WORLD, 2);
+    }
+    return MPI_Finalize();
+}
