@@ -2,6 +2,7 @@
 # make run           the same, then a table of latency and bandwidth between two ranks
 # make test          the linters and every test
 # make conformance   suites written elsewhere; SUITES=, and for MPICH's TESTS=, choose among them
+# make dist          a tarball, a Debian package and a wheel in build/dist; `make test-dist` tries them, as root
 # make install       copies the installation to PREFIX
 #
 # PROFILE=quick builds in seconds, with debug assertions. FEATURES= leaves out hwloc, verbs and libfabric.
@@ -19,12 +20,17 @@ BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev li
 TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv cmake iproute2
 
 .NOTPARALLEL:
-.PHONY: all run install test conformance clean build-packages test-packages lint test-rust test-loom test-programs test-bindings
+.PHONY: all crates run install test conformance clean build-packages test-packages lint test-rust test-loom
+.PHONY: test-programs test-bindings
 
 all: libraries commands
 
 include bindings/bindings.mk
 include launcher/launcher.mk
+
+# One invocation, so that the core is compiled once for the libraries and the commands.
+crates:
+	$(CARGO) build --profile $(PROFILE) -p ferrule-c -p ferrule-table -p ferrule-launcher --features '$(FEATURES)'
 
 run: build-packages all
 	$(STAGE)/bin/ferrule bench
@@ -32,6 +38,15 @@ run: build-packages all
 install: build-packages all
 	mkdir -p '$(DESTDIR)$(PREFIX)'
 	cp -RP --remove-destination $(STAGE)/. '$(DESTDIR)$(PREFIX)/'
+
+.PHONY: dist test-dist
+dist: build-packages all
+	@ci/setup patchelf dpkg-dev python3-wheel
+	@rm -rf build/dist
+	@for format in tarball deb wheel; do packaging/$$format $(STAGE) $(VERSION) build/dist || exit; done
+
+test-dist: test-packages dist
+	tests/install/packages build/dist
 
 clean:
 	rm -rf build $(CARGO_TARGET_DIR)
@@ -47,6 +62,7 @@ test: test-rust
 test: test-loom
 test: test-programs
 test: test-bindings
+test: test-launch
 
 lint: test-packages
 	ci/lint --features '$(FEATURES)'
@@ -64,7 +80,16 @@ test-bindings: test-packages all
 test-programs: test-packages all
 	tests/run-programs $(STAGE)
 
-SUITES ?= abi netpipe osu mpich
+.PHONY: test-launch
+test-launch: test-packages all
+	@ci/setup libpmix2 libevent-pthreads-2.1-7
+	tests/install/build-systems $(STAGE)
+	tests/launch/placement $(STAGE)
+	tests/launch/deadlocks $(STAGE)
+	tests/launch/other-launchers $(STAGE)
+	tests/launch/namespaces $(STAGE)
+
+SUITES ?= abi slurm rsmpi netpipe osu mpich
 conformance: test-packages all
 	@failed=; for suite in $(SUITES); do \
 	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \

@@ -5,7 +5,6 @@
 
 PROFILE ?= release
 STAGE ?= build/$(PROFILE)
-CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
 GENERATED := $(CARGO_TARGET_DIR)/$(PROFILE)/generated
@@ -15,14 +14,10 @@ LIBRARY_LDFLAGS := -shared -Wl,--gc-sections,--as-needed,--no-undefined,-z,relro
 
 .PHONY: libraries linked-libraries generated-files
 
-libraries:
-	$(CARGO) build --profile $(PROFILE) -p ferrule-c -p ferrule-table \
-	    --features '$(addprefix ferrule-core/,$(subst $(comma), ,$(FEATURES)))'
+libraries: crates
 	$(CARGO_TARGET_DIR)/$(PROFILE)/ferrule-table bindings/c/src/procedures $(GENERATED)
 	+@$(MAKE) --no-print-directory -f bindings/bindings.mk -j $$(nproc) linked-libraries \
 	    PROFILE='$(PROFILE)' STAGE='$(STAGE)' CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)'
-
-comma := ,
 
 linked-libraries: generated-files $(addprefix $(STAGE)/lib/,libmpi.so.12 libmpi_abi.so.1 libmpicxx.so.12)
 	@cd $(STAGE)/lib && ln -sf libmpi_abi.so.1 libmpi_abi.so && \

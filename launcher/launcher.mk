@@ -8,8 +8,7 @@ PKGCONFIG := $(addprefix $(STAGE)/lib/pkgconfig/,$(addsuffix .pc,ferrule mpi mpi
 ALIASES := $(foreach part,.so cxx.so fort.so,$(addprefix $(STAGE)/lib/ferrule/,libmpi$(part).0 libmpich$(part).12))
 
 .PHONY: commands
-commands: $(WRAPPERS) $(PKGCONFIG) $(ALIASES)
-	$(CARGO) build --profile $(PROFILE) -p ferrule-launcher --features '$(FEATURES)'
+commands: crates $(WRAPPERS) $(PKGCONFIG) $(ALIASES)
 	install -C $(addprefix $(CARGO_TARGET_DIR)/$(PROFILE)/,mpiexec ferrule) $(STAGE)/bin/
 	@ln -sf mpiexec $(STAGE)/bin/mpirun
 

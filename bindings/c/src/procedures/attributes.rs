@@ -106,6 +106,7 @@ pub(crate) fn comm_get_attr(comm: Handle<Comm>, key: i32, value: Output, flag: O
 }
 
 pub(crate) fn comm_set_name(comm: Handle<Comm>, name: &[u8]) -> Result<()> {
+    comm.set_label(&String::from_utf8_lossy(name.trim_ascii_end()));
     set_name(comm, name)
 }
 

@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.17)
+project(finds_mpi C CXX Fortran)
+
+find_package(MPI 5.0 REQUIRED COMPONENTS C CXX Fortran)
+if(NOT (MPI_Fortran_HAVE_F77_HEADER AND MPI_Fortran_HAVE_F90_MODULE AND MPI_Fortran_HAVE_F08_MODULE))
+  message(FATAL_ERROR "A Fortran binding was not found")
+endif()
+
+enable_testing()
+configure_file(size.c size.cpp COPYONLY)
+set(languages C CXX Fortran)
+set(sources size.c ${CMAKE_BINARY_DIR}/size.cpp size.f90)
+foreach(language source IN ZIP_LISTS languages sources)
+  add_executable(size_${language} ${source})
+  target_link_libraries(size_${language} MPI::MPI_${language})
+  add_test(NAME ${language} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:size_${language}>)
+  set_tests_properties(${language} PROPERTIES PASS_REGULAR_EXPRESSION "2 ranks on Ferrule")
+endforeach()
