@@ -63,6 +63,7 @@ test: test-loom
 test: test-programs
 test: test-bindings
 test: test-launch
+test: test-faults
 
 lint: test-packages
 	ci/lint --features '$(FEATURES)'
@@ -88,6 +89,15 @@ test-launch: test-packages all
 	tests/launch/deadlocks $(STAGE)
 	tests/launch/other-launchers $(STAGE)
 	tests/launch/namespaces $(STAGE)
+
+# The scenarios that involve the launcher also run over TCP, across hosts and behind wrappers.
+LAUNCH_FAULTS := baseline rank-killed launcher-killed ctrl-c abort no-finalize stdin whole-lines fork
+.PHONY: test-faults
+test-faults: test-packages all
+	tests/faults/faults $(STAGE)
+	FERRULE_TRANSPORTS=tcp tests/faults/faults $(STAGE) $(LAUNCH_FAULTS) deadlock idle-wait truncation unknown-hostname
+	FAULTS_HOSTS=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS) missing-executable
+	FAULTS_WRAP=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS)
 
 SUITES ?= abi slurm rsmpi netpipe osu mpich
 conformance: test-packages all

@@ -33,7 +33,8 @@ unpack() {
 # Debian's MPICH, with its launcher and NetPIPE.
 debian_mpich=$cache/debian-mpich
 need_debian_mpich() {
-    once "$debian_mpich" unpack mpich libmpich-dev libmpich12 libucx0 netpipe-mpich2
+    once "$debian_mpich" unpack mpich libmpich-dev libmpich12 libucx0 netpipe-mpich2 \
+        "$(apt-cache depends mpich | grep -om1 'libslurm[0-9a-z]*')"
 }
 
 # need_conda NAME PACKAGE...: makes $cache/NAME/env, an environment with packages from conda-forge.

@@ -29,7 +29,7 @@ mod topology;
 pub use bsend::{Attachment, BsendBuffer};
 pub use buffer::{Buffer, Scratch};
 pub use coll::{Blocks, Collective, Reduction, Root};
-pub use comm::Comm;
+pub use comm::{Comm, Places};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
 pub use engine::Traffic;
 pub use engine::requests::Request;

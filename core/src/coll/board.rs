@@ -13,6 +13,7 @@ use ferrule_transports::shm::SharedRegion;
 
 use super::Team;
 use super::bcast::mismatch;
+use crate::diagnosis::Awaited;
 use crate::{Buffer, Result, Runtime};
 
 /// Reading every member's line stops paying beyond this.
@@ -140,12 +141,15 @@ impl Board {
     #[inline(always)]
     pub(super) fn wait_for_all(&self, step: u64) {
         let mut next = 0;
-        self.runtime.watch(self.address(), || {
-            while next < self.size() && (next == self.rank || self.has_shown(next, step)) {
-                next += 1;
-            }
-            next == self.size()
-        });
+        self.runtime.watch(
+            || Awaited::Board(self.address()),
+            || {
+                while next < self.size() && (next == self.rank || self.has_shown(next, step)) {
+                    next += 1;
+                }
+                next == self.size()
+            },
+        );
         self.floor.store(step, Ordering::Relaxed);
     }
 
@@ -164,7 +168,7 @@ impl Board {
             let step = if self.rank == root { self.next_step_to_write() } else { self.next_step() };
             if self.rank != root {
                 self.show(step);
-                self.runtime.watch(self.address(), || self.has_shown(root, step));
+                self.runtime.watch(|| Awaited::Board(self.address()), || self.has_shown(root, step));
                 total = self.head(root, step).len.load(Ordering::Relaxed);
             }
             let len = piece_for(total).min(total - offset);

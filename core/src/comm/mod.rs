@@ -13,6 +13,7 @@ use ferrule_transports::Peer;
 
 pub(crate) use self::construct::hashed_tag;
 pub(crate) use self::contexts::{ContextTable, Contexts};
+pub use self::hardware::Places;
 use crate::coll::CollectiveState;
 use crate::engine::Address;
 use crate::envelope::{Envelope, Lane};

@@ -4,6 +4,7 @@ use std::sync::atomic::{self, Ordering::Relaxed};
 use std::sync::{MutexGuard, PoisonError};
 
 use super::{Lock, Target, Window};
+use crate::diagnosis::Awaited;
 use crate::{Buffer, Collective, Group, Mode, Rank, Request, Result, Source, Tag, ensure, error};
 
 const POST: Tag = Tag(0);
@@ -123,7 +124,7 @@ impl Window {
         let runtime = self.comm.runtime();
         // SAFETY: control words last as long as the window.
         if let Some(control) = unsafe { target.control.as_ref() } {
-            runtime.watch(|| control.try_lock(lock));
+            runtime.watch(|| Awaited::Steps, || control.try_lock(lock));
         } else {
             runtime.lock().lock_window(self.id, &target.remote, lock);
             self.await_pending(Some(target.remote.rank));

@@ -118,18 +118,18 @@ impl Runtime {
         }
     }
 
-    /// Waits for a store to the `board` at that address, which comes with a nudge. At first it looks at nothing else.
+    /// Waits for a store to shared memory, which comes with a nudge. At first it looks at nothing else.
     #[inline(always)]
-    pub(crate) fn watch(&self, board: usize, mut seen: impl FnMut() -> bool) {
+    pub(crate) fn watch(&self, awaited: impl Fn() -> Awaited, mut seen: impl FnMut() -> bool) {
         let looks = if self.0.crowding.crowded.load(Relaxed) { 1 } else { SPINS / 4 };
         if !(0..looks).any(|_| seen()) {
-            self.watch_long(board, &mut seen);
+            self.watch_long(&awaited, &mut seen);
         }
     }
 
     #[inline(never)]
-    fn watch_long(&self, board: usize, seen: &mut dyn FnMut() -> bool) {
-        self.wait_on(|| Awaited::Board(board), || seen().then_some(()));
+    fn watch_long(&self, awaited: &dyn Fn() -> Awaited, seen: &mut dyn FnMut() -> bool) {
+        self.wait_on(awaited, || seen().then_some(()));
     }
 
     /// Gives up the core for a moment. Returns the spins to count as spent: all, when the next pass is the last look

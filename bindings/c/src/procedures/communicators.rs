@@ -8,7 +8,7 @@ use super::info::Hints;
 use crate::abi::mpi;
 use crate::arguments::{FromInteger, Output, Variable, resolve};
 use crate::failure::Result;
-use crate::handle::{Handle, Held, RawHandle, object};
+use crate::handle::{Handle, Held, RawHandle, lock, object};
 use crate::handler::Errhandler;
 use crate::life;
 
@@ -126,22 +126,36 @@ pub(crate) fn comm_split(comm: Handle<Comm>, color: i32, key: i32, new: New) -> 
     new.derive(comm.split(color.try_into().ok(), key), comm)
 }
 
-/// The only resource that ranks are known to share is their node's memory. For any other, the standard's answer is the
-/// null communicator.
-pub(crate) fn comm_split_type(comm: Handle<Comm>, split_type: i32, key: i32, info: Info, new: New) -> Result<()> {
+/// A rank that gives `MPI_UNDEFINED` does not know what the others ask for, so every type takes the same two steps.
+pub(crate) fn comm_split_type(
+    comm: Handle<Comm>,
+    split_type: i32,
+    key: i32,
+    hints: Option<&Hints>,
+    new: New,
+) -> Result<()> {
+    let info = hints.map(|hints| lock(hints).clone()).unwrap_or_default();
     let is = |constant: crate::abi::Constant| split_type == constant.get();
     let is_guided = is(mpi::COMM_TYPE_HW_GUIDED) || is(mpi::COMM_TYPE_RESOURCE_GUIDED);
     let is_known = is_guided || is(mpi::COMM_TYPE_SHARED) || is(mpi::COMM_TYPE_HW_UNGUIDED) || is(mpi::UNDEFINED);
     ensure!(is_known, Arg, "split_type is {split_type}, which is none of the standard's");
     let resource = info.get("mpi_hw_resource_type").filter(|_| is_guided);
     let pset = info.get("mpi_pset_name").filter(|_| is(mpi::COMM_TYPE_RESOURCE_GUIDED) && comm.session().is_some());
+    let shares_memory = is(mpi::COMM_TYPE_SHARED) || resource == Some("mpi_shared_memory");
+    let is_unguided = is(mpi::COMM_TYPE_HW_UNGUIDED);
+    let places = comm.places(is_unguided || resource.is_some() && !shares_memory)?;
     let made = match pset {
         Some("mpi://WORLD") => comm.split(Some(0), key),
         Some("mpi://SELF") => comm.split(Some(comm.rank().0), key),
-        _ if is(mpi::COMM_TYPE_HW_UNGUIDED) => {
-            comm.split_by_node(true, key).map(|node| node.filter(|node| node.size() < comm.size()))
+        _ if shares_memory => comm.split_by_node(true, key),
+        _ if is_unguided => {
+            let found = places.dividing_resource().and_then(|resource| Some((places.color(&resource)?, resource)));
+            if let Some((hints, (_, resource))) = hints.zip(found.as_ref()) {
+                lock(hints).set("mpi_hw_resource_type", resource)?;
+            }
+            comm.split(found.map(|(color, _)| color), key)
         }
-        _ => comm.split_by_node(is(mpi::COMM_TYPE_SHARED) || resource == Some("mpi_shared_memory"), key),
+        _ => comm.split(resource.and_then(|resource| places.color(resource)), key),
     };
     new.derive(made, comm)
 }

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use ferrule_core::{ensure, error, host_name};
 
-use super::info::{Hints, THREAD_LEVELS, info_of, refresh_environment};
+use super::info::{Hints, THREAD_LEVELS, refresh_environment};
 use crate::abi::{Constant, mpi};
 use crate::arguments::{Output, Raw, TextOutput, Variable};
 use crate::failure::Result;
@@ -71,7 +71,9 @@ pub(crate) fn get_processor_name(text: TextOutput, length: Output) -> Result<()>
 
 /// The resources that `MPI_Comm_split_type` knows, and that the process is confined to one of each.
 pub(crate) fn get_hw_resource_info(info: Variable<Hints>) -> Result<()> {
-    info.set(info_of([("mpi_shared_memory", "true")]).into())
+    let mut resources = life::runtime()?.hardware_info()?;
+    resources.set("mpi_shared_memory", "true")?;
+    info.set(resources.into())
 }
 
 /// What `clock` says of the monotonic clock, in seconds.
