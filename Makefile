@@ -10,7 +10,7 @@
 PROFILE ?= release
 STAGE ?= build/$(PROFILE)
 PREFIX ?= /usr/local
-FEATURES ?= hwloc
+FEATURES ?= hwloc verbs libfabric
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 VERSION := $(shell sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -64,6 +64,7 @@ test: test-programs
 test: test-bindings
 test: test-launch
 test: test-faults
+test: test-cluster
 
 lint: test-packages
 	ci/lint --features '$(FEATURES)'
@@ -100,6 +101,12 @@ test-faults: test-packages all
 	FAULTS_WRAP=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS)
 
 SUITES ?= abi slurm rsmpi netpipe osu mpich
+.PHONY: test-cluster
+test-cluster: test-packages all
+	tests/cluster/run $(STAGE) "$$($(CARGO) test --workspace --profile quick --features '$(FEATURES)' --no-run 2>&1 | \
+	    sed -n 's|.*tests/conformance/main.rs (\(.*\))|\1|p')"
+
+SUITES ?= netpipe osu mpich
 conformance: test-packages all
 	@failed=; for suite in $(SUITES); do \
 	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \

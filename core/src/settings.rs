@@ -69,6 +69,18 @@ impl Typed for usize {
     }
 }
 
+impl Typed for String {
+    const FORM: &str = "a name";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+
+    fn value(&self) -> Value {
+        Value::Text(self.clone())
+    }
+}
+
 impl Typed for Vec<Kind> {
     const FORM: &str = "a comma-separated list from shm, verbs, libfabric and tcp";
 
@@ -130,6 +142,8 @@ macro_rules! settings {
 settings! {
     /// The transports allowed. A peer that none of them reaches is an error.
     "FERRULE_TRANSPORTS" transports: Vec<Kind> = "shm,verbs,libfabric,tcp";
+    /// The device or port that verbs uses, such as `mlx5_0` or `mlx5_0:1`. By default, the nearest of the fastest.
+    "FERRULE_VERBS_DEVICE" verbs_device: String = "auto";
     /// At finalize, print on stderr what each transport has carried.
     "FERRULE_STATS" stats: bool = "0";
     /// The memory that a rank spends on messages that arrive before their receive. Past it, senders wait for theirs.

@@ -5,14 +5,22 @@
 //! its help.
 
 mod error;
+#[cfg(feature = "libfabric")]
+pub mod libfabric;
+#[cfg(any(feature = "verbs", feature = "libfabric"))]
+mod library;
 mod local;
 mod memory;
+#[cfg(any(feature = "verbs", feature = "libfabric"))]
+mod rdma;
 pub mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod table;
 pub mod tcp;
 mod transport;
+#[cfg(feature = "verbs")]
+pub mod verbs;
 
 pub use error::{Error, Result};
 pub use local::Local;

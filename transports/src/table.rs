@@ -23,6 +23,14 @@ impl<T: Default> Table<T> {
     }
 }
 
+#[cfg(any(feature = "verbs", feature = "libfabric"))]
+impl<T> Table<T> {
+    #[inline]
+    pub(crate) fn get_mut(&mut self, peer: Peer) -> Option<&mut T> {
+        self.0.get_mut(peer.index())?.as_deref_mut()
+    }
+}
+
 impl<T> Index<Peer> for Table<T> {
     type Output = T;
 

@@ -2,12 +2,19 @@
 
 use std::os::fd::BorrowedFd;
 
+use ferrule_transports::tcp::{Scope, Tcp};
 use ferrule_transports::{
-    Kind, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token, Transport,
+    Error, Kind, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token, Transport,
 };
 
+use crate::Settings;
+
 pub(crate) enum Network {
-    Tcp(Box<ferrule_transports::tcp::Tcp>),
+    #[cfg(feature = "verbs")]
+    Verbs(Box<ferrule_transports::verbs::Verbs>),
+    #[cfg(feature = "libfabric")]
+    Libfabric(Box<ferrule_transports::libfabric::Libfabric>),
+    Tcp(Box<Tcp>),
     #[cfg(feature = "sim")]
     Simulated(Box<ferrule_transports::sim::Endpoint>),
 }
@@ -15,6 +22,10 @@ pub(crate) enum Network {
 macro_rules! each {
     ($network:expr, $transport:ident => $call:expr) => {
         match $network {
+            #[cfg(feature = "verbs")]
+            Network::Verbs($transport) => $call,
+            #[cfg(feature = "libfabric")]
+            Network::Libfabric($transport) => $call,
             Network::Tcp($transport) => $call,
             #[cfg(feature = "sim")]
             Network::Simulated($transport) => $call,
@@ -50,18 +61,61 @@ impl Transport for Network {
     }
 }
 
+/// What opening a network depends on.
+#[cfg_attr(not(all(feature = "verbs", feature = "libfabric")), expect(dead_code, reason = "only RDMA reads it all"))]
+pub(crate) struct Circumstances<'a> {
+    pub(crate) me: ProcessId,
+    pub(crate) processes: usize,
+    /// A job that does not stays on the loopback interface.
+    pub(crate) spans_nodes: bool,
+    pub(crate) allowed: &'a [Kind],
+    pub(crate) settings: &'a Settings,
+    /// Adapters, nearest first.
+    pub(crate) nearest: &'a [String],
+}
+
 impl Network {
     /// The kinds that reach other nodes, most preferred first.
-    pub(crate) const KINDS: [Kind; 1] = [Kind::Tcp];
+    pub(crate) const KINDS: [Kind; 3] = [Kind::Verbs, Kind::Libfabric, Kind::Tcp];
 
-    /// Opens one of [`Network::KINDS`]. A job that does not `span_nodes` stays on the loopback interface.
-    pub(crate) fn open(kind: Kind, me: ProcessId, spans_nodes: bool) -> Result<Self> {
-        use ferrule_transports::tcp::{Scope, Tcp};
+    /// Opens one of [`Network::KINDS`].
+    pub(crate) fn open(kind: Kind, given: &Circumstances) -> Result<Self> {
+        let scope = if given.spans_nodes { Scope::Hosts } else { Scope::Loopback };
         match kind {
-            Kind::Tcp => {
-                Ok(Self::Tcp(Box::new(Tcp::open(me, if spans_nodes { Scope::Hosts } else { Scope::Loopback })?)))
+            #[cfg(feature = "verbs")]
+            Kind::Verbs => {
+                use ferrule_transports::verbs::{Choice, Verbs};
+                let named = Some(&*given.settings.verbs_device).filter(|&name| name != "auto");
+                Ok(Self::Verbs(Box::new(Verbs::open(given.me, scope, Choice { named, nearest: given.nearest })?)))
             }
-            _ => unreachable!("{kind} is not a network"),
+            #[cfg(feature = "libfabric")]
+            Kind::Libfabric => {
+                use ferrule_transports::libfabric::{Libfabric, Providers};
+                // It takes only what no other allowed transport does better.
+                let providers = match given.allowed {
+                    allowed if !allowed.contains(&Kind::Tcp) => Providers::All,
+                    allowed if allowed.contains(&Kind::Verbs) && cfg!(feature = "verbs") => Providers::BeyondVerbs,
+                    _ => Providers::Hardware,
+                };
+                let opened = Libfabric::open(given.me, scope, providers, given.processes, given.nearest)?;
+                Ok(Self::Libfabric(Box::new(opened)))
+            }
+            Kind::Tcp => Ok(Self::Tcp(Box::new(Tcp::open(given.me, scope)?))),
+            _ => Err(Error::Absent {
+                why: "this build leaves it out".into(),
+                remedy: format!("Build with `make`, or with `--features {kind}`."),
+            }),
+        }
+    }
+
+    /// The device in use, for people.
+    pub(crate) fn device(&self) -> Option<String> {
+        match self {
+            #[cfg(feature = "verbs")]
+            Self::Verbs(verbs) => Some(verbs.describe()),
+            #[cfg(feature = "libfabric")]
+            Self::Libfabric(libfabric) => Some(libfabric.describe()),
+            _ => None,
         }
     }
 }

@@ -4,8 +4,8 @@ use ferrule_hwloc_topo::{Cpus, Level, Machine};
 use ferrule_transports::{Kind, ProcessId};
 
 use super::{Process, Runtime};
-use crate::engine::network::Network;
-use crate::{Info, Result, ensure, error};
+use crate::engine::network::{Circumstances, Network};
+use crate::{Info, Result, Settings, error};
 
 impl Process {
     /// The machine, and the CPUs of it that this process runs on.
@@ -33,17 +33,14 @@ impl Runtime {
     }
 }
 
-/// Tries to open a transport as a job on several nodes would, and says why not if it cannot.
-pub fn probe_transport(kind: Kind) -> Result<()> {
-    if kind == Kind::Shm {
-        return ferrule_transports::shm::Host::new([0, 1].map(ferrule_transports::Peer).into())
-            .map(drop)
-            .map_err(|error| error!(Other, "{error}"));
-    }
-    ensure!(
-        Network::KINDS.contains(&kind),
-        Other,
-        "this build leaves it out. Build with `make`, or with `--features {kind}`."
-    );
-    Network::open(kind, ProcessId { job: 0, rank: 0 }, true).map(drop).map_err(|error| error!(Other, "{error}"))
+/// Tries to open a transport as a job on several nodes with these `settings` would. Gives the device, if it uses one,
+/// or says why it cannot be opened.
+pub fn probe_transport(kind: Kind, settings: &Settings) -> Result<Option<String>> {
+    let (me, allowed) = (ProcessId { job: 0, rank: 0 }, &settings.transports);
+    let given = Circumstances { me, processes: 2, spans_nodes: true, allowed, settings, nearest: &[] };
+    let opened = match kind {
+        Kind::Shm => ferrule_transports::shm::Host::new([0, 1].map(ferrule_transports::Peer).into()).map(|_| None),
+        _ => Network::open(kind, &given).map(|network| network.device()),
+    };
+    opened.map_err(|error| error!(Other, "{error}"))
 }

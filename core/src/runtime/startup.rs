@@ -5,14 +5,23 @@ use ferrule_transports::{self as transports, Kind, Peer};
 
 use super::Process;
 use crate::engine::links::{Links, add_to_card, address_on_card};
-use crate::engine::network::Network;
+use crate::engine::network::{Circumstances, Network};
 use crate::{Result, ensure, error};
 
 /// Opens the allowed networks. One that is absent is passed over in silence, and one that is broken with a warning.
 pub(super) fn open_networks(process: &Process, allowed: &[Kind], spans_nodes: bool) -> Result<Vec<Network>> {
+    let me = process.id.rank as usize;
+    let place_on_node = process.nodes[..me].iter().filter(|&node| *node == process.nodes[me]).count();
+    let mut nearest = Vec::new();
+    if allowed.contains(&Kind::Verbs) || allowed.contains(&Kind::Libfabric) {
+        let (machine, cpus) = process.hardware(true);
+        nearest.extend(machine.nearest_adapters(&cpus, place_on_node).into_iter().map(String::from));
+    }
+    let (processes, settings) = (process.nodes.len(), &process.settings);
+    let given = Circumstances { me: process.id, processes, spans_nodes, allowed, settings, nearest: &nearest };
     let (mut networks, mut failures) = (Vec::new(), Vec::new());
     for kind in Network::KINDS.into_iter().filter(|kind| allowed.contains(kind)) {
-        match Network::open(kind, process.id, spans_nodes) {
+        match Network::open(kind, &given) {
             Ok(network) => networks.push(network),
             Err(error) => failures.push((kind, error)),
         }
@@ -24,8 +33,7 @@ pub(super) fn open_networks(process: &Process, allowed: &[Kind], spans_nodes: bo
         "some peers can only be reached by a network, and FERRULE_TRANSPORTS allows none that works here. \
          Add tcp to it.{reasons}"
     );
-    let me = process.id.rank as usize;
-    if !process.nodes[..me].contains(&process.nodes[me]) {
+    if place_on_node == 0 {
         let broken = failures.iter().filter(|(_, error)| !matches!(error, transports::Error::Absent { .. }));
         broken.for_each(|(kind, error)| process.say(format_args!("not using {kind}: {error}")));
     }

@@ -252,6 +252,9 @@ impl Tcp {
 
     /// Changes a link's state, and closes the sockets of the old one.
     pub(super) fn enter(&mut self, peer: Peer, state: State) {
+        if matches!(state, State::Closed) {
+            self.departures.push(peer);
+        }
         match std::mem::replace(&mut self.links[peer].state, state) {
             State::Calling(call) => {
                 call.ringing.into_iter().for_each(|(_, greeting)| self.epoll.forget(greeting.socket));

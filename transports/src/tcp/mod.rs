@@ -98,6 +98,8 @@ pub struct Tcp {
     unwritten: Vec<Peer>,
     completed: Vec<Token>,
     lost: VecDeque<Error>,
+    /// The peers that have left or been lost.
+    departures: Vec<Peer>,
     polls: u64,
     /// When the watch list was last asked, unless there has been a sleep since.
     looked: Option<Instant>,
@@ -141,6 +143,7 @@ impl Tcp {
             unwritten: Vec::new(),
             completed: Vec::new(),
             lost: VecDeque::new(),
+            departures: Vec::new(),
             polls: 0,
             looked: None,
             closing: false,
@@ -321,6 +324,20 @@ impl Tcp {
             let interval = Expiration::Interval(period.unwrap_or_default().into());
             self.timer.set(interval, TimerSetTimeFlags::empty()).expect("the interval is valid");
         }
+    }
+}
+
+/// For a transport that uses this one as its side channel.
+#[cfg(any(feature = "verbs", feature = "libfabric"))]
+impl Tcp {
+    /// A poll that misses nothing that has already arrived.
+    pub(crate) fn poll_all(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        self.looked = None;
+        self.poll(sink)
+    }
+
+    pub(crate) fn take_departures(&mut self) -> Vec<Peer> {
+        std::mem::take(&mut self.departures)
     }
 }
 

@@ -13,13 +13,13 @@ use rank::{on_threads, process};
 
 /// Defines a test for each scenario. `$run` takes a number of ranks and the scenario.
 macro_rules! suite {
-    ($name:ident, $(#[$attribute:meta])* $run:expr) => {
-        suite!($name, [$(#[$attribute])*], $run,
+    ($(#[$attribute:meta])* $name:ident, $run:expr) => {
+        suite!(@each $name, [$(#[$attribute])*], $run,
             frames_of_every_length_arrive_in_order 3, both_sides_may_start_at_once 4, a_receiver_need_not_connect 2,
             a_deaf_peer_leaves_room_for_others 3, a_sleeper_is_woken 2, bulk_bodies_keep_their_place 2,
             remote_memory_is_read_and_written 2, frames_sent_before_closing_arrive 2);
     };
-    ($name:ident, $attributes:tt, $run:expr, $($scenario:ident $ranks:literal),+) => {
+    (@each $name:ident, $attributes:tt, $run:expr, $($scenario:ident $ranks:literal),+) => {
         mod $name {
             use super::*;
             $(suite!(@test $attributes, $run, $scenario $ranks);)+
@@ -79,3 +79,24 @@ fn tcp_keeps_one_connection_a_pair() {
 
 #[cfg(feature = "sim")]
 mod simulation;
+
+#[cfg(feature = "verbs")]
+fn over_verbs(ranks: usize) -> Vec<ferrule_transports::verbs::Verbs> {
+    each(ranks, |me| ferrule_transports::verbs::Verbs::open(me, Scope::Loopback, Default::default()))
+}
+
+/// Over a device if there is one, and otherwise over the `tcp` provider.
+#[cfg(feature = "libfabric")]
+fn over_libfabric(ranks: usize) -> Vec<ferrule_transports::libfabric::Libfabric> {
+    use ferrule_transports::libfabric::{Libfabric, Providers};
+    each(ranks, |me| Libfabric::open(me, Scope::Loopback, Providers::All, ranks, &[]))
+}
+
+#[cfg(feature = "verbs")]
+suite!(
+    #[ignore = "needs an RDMA device"]
+    verbs,
+    |ranks, scenario| on_threads(over_verbs(ranks), scenario)
+);
+#[cfg(feature = "libfabric")]
+suite!(libfabric, |ranks, scenario| on_threads(over_libfabric(ranks), scenario));

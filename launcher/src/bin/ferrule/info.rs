@@ -19,9 +19,13 @@ pub(crate) fn describe() -> Result<ExitCode> {
 
     report += "\nTransports\n";
     for kind in Settings::default().transports {
-        let state = match probe_transport(kind) {
-            Ok(()) if settings.transports.contains(&kind) => "available".into(),
-            Ok(()) => "available, but not in FERRULE_TRANSPORTS".into(),
+        let mut alone = settings.clone();
+        alone.transports = vec![kind];
+        let available = |device: Option<String>| device.map_or("available".into(), |it| format!("available ({it})"));
+        let state = match probe_transport(kind, &alone).map(available) {
+            Ok(state) if !settings.transports.contains(&kind) => state + ", but not in FERRULE_TRANSPORTS",
+            Ok(state) if probe_transport(kind, &settings).is_ok() => state,
+            Ok(state) => format!("{state}, but used only with FERRULE_TRANSPORTS=shm,{kind}"),
             Err(error) => format!("not available: {error}").replace('\n', &format!("\n{:13}", "")),
         };
         report += &format!("  {:<10} {state}\n", kind.name());

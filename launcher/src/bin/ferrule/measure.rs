@@ -34,9 +34,10 @@ pub(crate) struct Row {
 }
 
 pub(crate) fn run() -> Result<ExitCode> {
-    let kind = *settings()?.transports.first().ok_or("FERRULE_TRANSPORTS is empty")?;
+    let settings = settings()?;
+    let kind = *settings.transports.first().ok_or("FERRULE_TRANSPORTS is empty")?;
     let report = |outcome: Outcome| print(&(serde_json::to_string(&outcome).expect("it is plain data") + "\n"));
-    let world = match probe_transport(kind).map(|()| Runtime::start()) {
+    let world = match probe_transport(kind, &settings).map(|_| Runtime::start()) {
         Ok(Ok((world, _))) => world,
         Ok(Err(_)) if kind == TransportKind::Shm => return report(Outcome::Unavailable("it needs one host".into())),
         Ok(Err(error)) | Err(error) => return report(Outcome::Unavailable(error.to_string().replace('\n', " "))),

@@ -69,9 +69,11 @@ fn tree(machine: &Machine) -> String {
 }
 
 fn paths(machine: &Machine, seats: &[Cpus]) -> Result<String> {
-    let allowed = settings()?.transports;
+    let settings = settings()?;
+    let allowed = &settings.transports;
     let preferred = ferrule_core::Settings::default().transports.into_iter().filter(|kind| allowed.contains(kind));
-    let network = preferred.filter(|&kind| kind != TransportKind::Shm).find(|&kind| probe_transport(kind).is_ok());
+    let network =
+        preferred.filter(|&kind| kind != TransportKind::Shm).find(|&kind| probe_transport(kind, &settings).is_ok());
     let network = network.map_or("none that FERRULE_TRANSPORTS allows", |kind| kind.name());
     let local = if allowed.contains(&TransportKind::Shm) { "shm" } else { network };
     let mut text = format!("\nTransport to other hosts: {network}\nTransport between these ranks: {local}\n");

@@ -1,0 +1,377 @@
+//! Other fabrics through libfabric, on one reliable datagram endpoint.
+
+mod library;
+mod provider;
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use ferrule_libfabric_sys::*;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use slab::Slab;
+
+use self::library::{Library, Owned, call, library};
+pub use self::provider::Providers;
+use self::provider::{Infos, names};
+use crate::rdma::adapter::{Adapter, Completion, Limits, Memory, Piece, Work, cannot_register, unlock_memory};
+use crate::rdma::{RECEIVES, Rdma};
+use crate::table::Table;
+use crate::tcp::Scope;
+use crate::{Access, Error, Kind, Peer, ProcessId, RemoteAddress, Result, Span};
+
+/// Completions taken in one poll.
+const BATCH: usize = 32;
+const IN_FLIGHT: usize = 4096;
+/// Providers do some work, such as accepting connections, only when polled, and not all of it wakes a sleeper. These
+/// bound a sleep with work under way or no descriptor to sleep on, and any other.
+const SLEEPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+const AGAIN: isize = -(FI_EAGAIN as isize);
+
+/// The libfabric transport.
+pub type Libfabric = Rdma<Endpoint>;
+
+impl Libfabric {
+    /// Opens the first provider that works, for a job of so many `processes`. `nearest` lists devices, nearest first.
+    pub fn open(
+        me: ProcessId,
+        scope: Scope,
+        providers: Providers,
+        processes: usize,
+        nearest: &[String],
+    ) -> Result<Self> {
+        let mut failure = None;
+        if providers.are_plausible() {
+            let library = library(processes)?;
+            unlock_memory();
+            for info in Infos::find(library).candidates(providers, scope, nearest) {
+                match Endpoint::open(library, info).and_then(|endpoint| Self::new(endpoint, me, scope)) {
+                    Ok(transport) => return Ok(transport),
+                    Err(error) => _ = failure.get_or_insert(error),
+                }
+            }
+        }
+        Err(failure.unwrap_or_else(|| match providers {
+            Providers::All => Error::Absent {
+                why: "libfabric has no provider with reliable messages and RMA here".into(),
+                remedy: "Check FI_PROVIDER against `fi_info -t FI_EP_RDM`.".into(),
+            },
+            _ => Error::Absent {
+                why: "there is no fabric that needs libfabric".into(),
+                remedy: "To use its providers over sockets, set FERRULE_TRANSPORTS=shm,libfabric.".into(),
+            },
+        }))
+    }
+
+    /// The provider and the domain in use, for people.
+    pub fn describe(&self) -> String {
+        self.adapter().description.clone()
+    }
+}
+
+/// What the library hands back with a completion.
+#[repr(C)]
+#[derive(Default)]
+struct Context {
+    /// The provider's own while it has the work, as the mode bits allow.
+    scratch: fi_context2,
+    is_receive: bool,
+    /// The work's id, or the receive buffer's number.
+    id: u32,
+}
+
+/// An open endpoint. Each field is dropped before those that it was made from.
+pub struct Endpoint {
+    /// Registrations that are bound to the endpoint, and so must be closed before it.
+    bound_regions: Slab<Owned<fid_mr>>,
+    endpoint: Owned<fid_ep>,
+    regions: Slab<Owned<fid_mr>>,
+    av: Owned<fid_av>,
+    cq: Owned<fid_cq>,
+    domain: Owned<fid_domain>,
+    fabric: Owned<fid_fabric>,
+    /// One for each receive buffer, then one for each id. The allocation never moves.
+    contexts: Vec<Context>,
+    library: &'static Library,
+    description: String,
+    name: Vec<u8>,
+    addresses: Table<fi_addr_t>,
+    mr_mode: u32,
+    key_mask: u64,
+    limits: Limits,
+    /// The completion queue's descriptor, if the provider has one.
+    descriptor: Option<c_int>,
+    timer: TimerFd,
+}
+
+// SAFETY: the domain's threading model lets any thread use its objects, one at a time.
+unsafe impl Send for Endpoint {}
+
+/// The object that `open` writes through its argument.
+fn create<T>(open: impl FnOnce(*mut *mut T) -> c_int) -> std::result::Result<Owned<T>, isize> {
+    let mut object = null_mut();
+    checked(open(&mut object)).map(|()| Owned(object))
+}
+
+fn checked(code: c_int) -> std::result::Result<(), isize> {
+    if code == 0 { Ok(()) } else { Err(code as isize) }
+}
+
+impl Endpoint {
+    fn open(library: &'static Library, info: &fi_info) -> Result<Self> {
+        let (provider, domain) = names(info);
+        let description = format!("{provider} on {domain}");
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC);
+        let timer = timer.map_err(Error::system("create a timer"))?;
+        Self::assemble(library, info, description.clone(), timer).map_err(|code| Error::Unusable {
+            why: format!("cannot open libfabric's {description}: {}", library.explain(code)),
+            remedy: "Check `ulimit -l`, set FI_LOG_LEVEL=warn to see more, or choose another with FI_PROVIDER.".into(),
+        })
+    }
+
+    fn assemble(
+        library: &'static Library,
+        info: &fi_info,
+        description: String,
+        timer: TimerFd,
+    ) -> std::result::Result<Self, isize> {
+        // SAFETY: the description is the library's, which only reads it. Each object is made from live ones, which the
+        // order of locals and of fields drops after it.
+        unsafe {
+            let (raw, wanted) = (std::ptr::from_ref(info).cast_mut(), &*info.domain_attr);
+            let limits = Limits {
+                // An injected packet has no completion, so nothing would tell that it still needs polls to leave.
+                inline: 0,
+                transfer: (*info.ep_attr).max_msg_size.min(1 << 30),
+                gathers: (*info.tx_attr).iov_limit >= 2,
+                receives: RECEIVES.min((*info.rx_attr).size),
+                in_flight: IN_FLIGHT,
+                needs_polling: true,
+            };
+            let fabric = create(|out| (library.fi_fabric)(info.fabric_attr, out, null_mut()))?;
+            let domain = create(|out| call!(fabric.0 => ops: domain(fabric.0, raw, out, null_mut())))?;
+            let open_cq = |wait_obj| {
+                let size = IN_FLIGHT + RECEIVES;
+                let mut wish = fi_cq_attr { size, format: FI_CQ_FORMAT_MSG, wait_obj, ..Default::default() };
+                create(|out| call!(domain.0 => ops: cq_open(domain.0, &mut wish, out, null_mut())))
+            };
+            let cq = open_cq(FI_WAIT_FD).or_else(|_| open_cq(FI_WAIT_NONE))?;
+            let mut wish = fi_av_attr { type_: wanted.av_type, ..Default::default() };
+            let av = create(|out| call!(domain.0 => ops: av_open(domain.0, &mut wish, out, null_mut())))?;
+            let endpoint = create(|out| call!(domain.0 => ops: endpoint(domain.0, raw, out, null_mut())))?;
+            let this = endpoint.fid();
+            checked(call!(this => ops: bind(this, av.fid(), 0)))?;
+            checked(call!(this => ops: bind(this, cq.fid(), (FI_SEND | FI_RECV).into())))?;
+            checked(call!(this => ops: control(this, FI_ENABLE as c_int, null_mut())))?;
+            let (mut name, mut len, mut descriptor) = (vec![0; 256], 256, -1);
+            checked(call!(endpoint.0 => cm: getname(this, name.as_mut_ptr().cast(), &mut len)))?;
+            name.truncate(len);
+            call!(cq.fid() => ops: control(cq.fid(), FI_GETWAIT as c_int, (&raw mut descriptor).cast()));
+            Ok(Self {
+                bound_regions: Slab::new(),
+                endpoint,
+                regions: Slab::new(),
+                av,
+                cq,
+                domain,
+                fabric,
+                contexts: Vec::with_capacity(RECEIVES + IN_FLIGHT),
+                library,
+                description,
+                name,
+                addresses: Table::default(),
+                mr_mode: wanted.mr_mode as u32,
+                key_mask: u64::MAX >> (64 - 8 * wanted.mr_key_size.clamp(1, 8)),
+                limits,
+                descriptor: (descriptor >= 0).then_some(descriptor),
+                timer,
+            })
+        }
+    }
+
+    fn context(&mut self, is_receive: bool, id: u32) -> *mut c_void {
+        let index = id as usize + if is_receive { 0 } else { RECEIVES };
+        assert!(index < self.contexts.capacity());
+        // SAFETY: the place is inside the allocation, and the work that last had it is complete.
+        unsafe {
+            let context = self.contexts.as_mut_ptr().add(index);
+            context.write(Context { is_receive, id, ..Context::default() });
+            context.cast()
+        }
+    }
+
+    fn regions(&mut self) -> &mut Slab<Owned<fid_mr>> {
+        if self.mr_mode & FI_MR_ENDPOINT != 0 { &mut self.bound_regions } else { &mut self.regions }
+    }
+
+    fn open_region(&self, span: Span, access: u32) -> std::result::Result<Owned<fid_mr>, isize> {
+        // Where we choose the key, it is one that a stranger cannot guess.
+        let key = getrandom::u64().map_err(|_| FI_EIO as isize)? & self.key_mask;
+        let (domain, start) = (&self.domain, span.start().cast());
+        // SAFETY: the span is valid until it is deregistered, and regions are dropped before their domain.
+        unsafe {
+            let region = create(
+                |out| call!(domain.0 => mr: reg(domain.fid(), start, span.len(), access.into(), 0, key, 0, out, null_mut())),
+            )?;
+            if self.mr_mode & FI_MR_ENDPOINT != 0 {
+                checked(call!(region.fid() => ops: bind(region.fid(), self.endpoint.fid(), 0)))?;
+                checked(call!(region.fid() => ops: control(region.fid(), FI_ENABLE as c_int, null_mut())))?;
+            }
+            Ok(region)
+        }
+    }
+
+    #[cold]
+    fn read_error(&mut self) -> Option<Completion> {
+        // A newer library than these headers may write a longer entry.
+        let mut entries = [fi_cq_err_entry::default(); 2];
+        // SAFETY: there is room for the entry, and its context is null or one of ours.
+        let &Context { is_receive, id, .. } = unsafe {
+            call!(self.cq.0 => ops: readerr(self.cq.0, entries.as_mut_ptr(), 0));
+            entries[0].op_context.cast::<Context>().as_ref()?
+        };
+        let why = format!("{} on {}", self.library.explain(entries[0].err as isize), self.description);
+        Some(if is_receive {
+            Completion::Received { buffer: id, len: 0 }
+        } else {
+            Completion::Failed { id: Some(id), peer: None, why }
+        })
+    }
+}
+
+impl Adapter for Endpoint {
+    const KIND: Kind = Kind::Libfabric;
+
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn prepare(&mut self, _: Peer) -> std::result::Result<Vec<u8>, String> {
+        let provider = self.description.split(' ').next().unwrap_or_default();
+        Ok([provider.as_bytes(), b"\n", &self.name].concat())
+    }
+
+    fn join(&mut self, peer: Peer, offer: &[u8]) -> std::result::Result<(), String> {
+        let ours = self.prepare(peer)?;
+        let mut name = offer.strip_prefix(&ours[..ours.len() - self.name.len()]).map(Vec::from).ok_or_else(|| {
+            let theirs = String::from_utf8_lossy(offer.split(|&byte| byte == b'\n').next().unwrap_or_default());
+            format!("it uses {theirs} and this rank {}. Choose one with FI_PROVIDER", self.description)
+        })?;
+        // The provider reads as much as its own addresses have, or up to the end of a string.
+        name.resize(name.len().max(self.name.len()) + 1, 0);
+        let address = self.addresses.entry(peer);
+        // SAFETY: one address is read, and one written.
+        match unsafe { call!(self.av.0 => ops: insert(self.av.0, name.as_ptr().cast(), 1, address, 0, null_mut())) } {
+            1 => Ok(()),
+            _ => Err(format!("{} does not accept its address", self.description)),
+        }
+    }
+
+    fn register(&mut self, span: Span, access: Option<Access>) -> Result<Memory> {
+        let flags = match access {
+            None => FI_SEND | FI_RECV,
+            Some(Access::Source) => FI_SEND | FI_WRITE | FI_REMOTE_READ,
+            Some(Access::Destination) => FI_READ,
+            Some(Access::Full) => FI_SEND | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE,
+        };
+        // A short key may be taken already.
+        let mut attempts = std::iter::repeat_with(|| self.open_region(span, flags)).take(16);
+        let region = attempts.find(|region| !matches!(region, Err(code) if *code == -(FI_ENOKEY as isize)));
+        let region = region.unwrap_or(Err(FI_ENOKEY as isize)).map_err(|code| {
+            cannot_register(format_args!("register {} KiB", span.len().div_ceil(1024)), self.library.explain(code))
+        })?;
+        // SAFETY: the region is open.
+        let (descriptor, key) = unsafe { ((*region.0).mem_desc.expose_provenance() as u64, (*region.0).key) };
+        let address = if self.mr_mode & FI_MR_VIRT_ADDR != 0 { span.start().addr() as u64 } else { 0 };
+        let handle = self.regions().insert(region);
+        Ok(Memory { whole: Piece { span, descriptor }, remote: RemoteAddress { address, key }, handle })
+    }
+
+    fn deregister(&mut self, memory: Memory) {
+        self.regions().remove(memory.handle);
+    }
+
+    fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool> {
+        let (context, endpoint, span) = (self.context(true, buffer), self.endpoint.0, piece.span);
+        // SAFETY: the buffer is registered, and it and the context outlive the endpoint.
+        match unsafe {
+            call!(endpoint => msg: recv(endpoint, span.start().cast(), span.len(), descriptor(piece), u64::MAX, context))
+        } {
+            0 => Ok(true),
+            AGAIN => Ok(false),
+            code => Err(Error::system("post a libfabric receive")(std::io::Error::other(self.library.explain(code)))),
+        }
+    }
+
+    fn post(&mut self, to: Peer, work: Work, id: Option<u32>) -> std::result::Result<bool, String> {
+        let context = self.context(false, id.expect("nothing is sent inline"));
+        let pieces = match &work {
+            Work::Send(pieces) => pieces,
+            Work::Fence(piece) | Work::Read(piece, _) | Work::Write(piece, _) => std::slice::from_ref(piece),
+        };
+        let both = [pieces[0], pieces[pieces.len() - 1]];
+        let vectors = both.map(|piece| iovec { iov_base: piece.span.start().cast(), iov_len: piece.span.len() });
+        let mut descriptors = both.map(descriptor);
+        let (msg_iov, desc, iov_count) = (vectors.as_ptr(), descriptors.as_mut_ptr(), pieces.len());
+        let (endpoint, addr) = (self.endpoint.0, self.addresses[to]);
+        let message = fi_msg { msg_iov, desc, iov_count, addr, context, data: 0 };
+        let mut access =
+            fi_msg_rma { msg_iov, desc, iov_count, addr, context, rma_iov: null(), rma_iov_count: 1, data: 0 };
+        let (done, delivered) = (FI_COMPLETION.into(), (FI_COMPLETION | FI_DELIVERY_COMPLETE).into());
+        // SAFETY: the pieces stay registered, and the context unused, until the work completes.
+        let code = unsafe {
+            match work {
+                Work::Send(_) => call!(endpoint => msg: sendmsg(endpoint, &message, done)),
+                Work::Fence(_) => call!(endpoint => msg: sendmsg(endpoint, &message, delivered)),
+                Work::Read(piece, remote) | Work::Write(piece, remote) => {
+                    let target = fi_rma_iov { addr: remote.address, len: piece.span.len(), key: remote.key };
+                    access.rma_iov = &target;
+                    match work {
+                        Work::Read(..) => call!(endpoint => rma: readmsg(endpoint, &access, done)),
+                        _ => call!(endpoint => rma: writemsg(endpoint, &access, delivered)),
+                    }
+                }
+            }
+        };
+        match code {
+            0 => Ok(true),
+            AGAIN => Ok(false),
+            code => Err(self.library.explain(code)),
+        }
+    }
+
+    fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+        let mut batch = [fi_cq_msg_entry::default(); BATCH];
+        // SAFETY: there is room for a batch in the queue's format.
+        match unsafe { call!(self.cq.0 => ops: read(self.cq.0, batch.as_mut_ptr().cast(), BATCH)) } {
+            AGAIN => {}
+            count @ 0.. => completions.extend(batch[..count as usize].iter().map(|entry| {
+                // SAFETY: the context is one of ours, and the provider is done with it.
+                let &Context { is_receive, id, .. } = unsafe { &*entry.op_context.cast() };
+                if is_receive { Completion::Received { buffer: id, len: entry.len } } else { Completion::Done { id } }
+            })),
+            code if code == -(FI_EAVAIL as isize) => completions.extend(self.read_error()),
+            code => return Err(Error::system("poll libfabric")(std::io::Error::other(self.library.explain(code)))),
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self, waiting: bool) -> bool {
+        let longest = SLEEPS[usize::from(!waiting && self.descriptor.is_some())];
+        let timed = self.timer.set(Expiration::OneShot(longest.into()), TimerSetTimeFlags::empty()).is_ok();
+        // SAFETY: the queue is open, and has a descriptor.
+        let may_wait = || unsafe { call!(self.fabric.0 => ops: trywait(self.fabric.0, &mut self.cq.fid(), 1)) };
+        timed && (self.descriptor.is_none() || may_wait() as isize != AGAIN)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        // SAFETY: the descriptor is open for as long as the queue.
+        let queue = self.descriptor.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
+        [self.timer.as_fd()].into_iter().chain(queue).collect()
+    }
+}
+
+fn descriptor(piece: Piece) -> *mut c_void {
+    std::ptr::with_exposed_provenance_mut(piece.descriptor as usize)
+}

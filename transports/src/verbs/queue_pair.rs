@@ -1,0 +1,183 @@
+//! One reliable connection.
+
+use std::io;
+use std::mem::zeroed;
+use std::net::Ipv6Addr;
+
+use rdma_sys::{
+    ibv_access_flags, ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_init_attr, ibv_qp_state,
+    ibv_qp_type, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode, rdma_t,
+};
+
+use super::library::{Library, Owned};
+use super::port::Port;
+use super::{Device, Receipt, checked};
+use crate::rdma::adapter::{Piece, Work};
+
+/// Work requests that a send queue holds.
+const DEPTH: u32 = 64;
+/// Of inline sends in a row, one in this many asks for a completion, which frees the places of them all.
+const SIGNAL_EVERY: u8 = 16;
+/// 4.096 µs × 2^18 is about a second. After eight of them without an answer, the link is lost.
+const ACK_TIMEOUT: u8 = 18;
+/// Retries while the receiver has no buffer. Seven means for ever: it may be computing.
+const RNR_RETRIES: u8 = 7;
+/// The code for 0.64 ms between those retries.
+const RNR_TIMER: u8 = 12;
+
+/// What one end tells the other.
+struct Offer {
+    gid: Ipv6Addr,
+    number: u32,
+    sequence: u32,
+    lid: u16,
+    mtu: u8,
+    /// How many reads it serves at once.
+    reads: u8,
+    is_roce: bool,
+}
+
+impl Offer {
+    fn encode(&self) -> Vec<u8> {
+        let small = [self.mtu, self.reads, self.is_roce.into()];
+        let (number, sequence) = (self.number.to_le_bytes(), self.sequence.to_le_bytes());
+        [&self.gid.octets()[..], &number, &sequence, &self.lid.to_le_bytes(), &small].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&gid, bytes) = bytes.split_first_chunk::<16>()?;
+        let (&number, bytes) = bytes.split_first_chunk()?;
+        let (&sequence, bytes) = bytes.split_first_chunk()?;
+        let (&lid, &[mtu, reads, is_roce]) = bytes.split_first_chunk()? else { return None };
+        let (number, sequence, lid) =
+            (u32::from_le_bytes(number), u32::from_le_bytes(sequence), u16::from_le_bytes(lid));
+        Some(Self { gid: gid.into(), number, sequence, lid, mtu, reads, is_roce: is_roce != 0 })
+    }
+}
+
+pub(super) struct QueuePair {
+    qp: Owned<ibv_qp>,
+    ours: Offer,
+    /// Free places in the send queue.
+    pub(super) room: u32,
+    /// Work requests since the last that asked for a completion.
+    unsignalled: u8,
+}
+
+impl QueuePair {
+    pub(super) fn new(device: &Device, inline: usize) -> io::Result<Self> {
+        let Device { verbs, port, .. } = device;
+        let room = DEPTH.min(port.limits.max_qp_wr as u32);
+        // SAFETY: the attributes are plain data, and the device drops its queue pairs before what they are made from.
+        let qp = unsafe {
+            let mut wish: ibv_qp_init_attr = zeroed();
+            (wish.send_cq, wish.recv_cq, wish.srq) = (device.cq.raw, device.cq.raw, device.srq.raw);
+            wish.qp_type = ibv_qp_type::IBV_QPT_RC;
+            (wish.cap.max_send_wr, wish.cap.max_inline_data) = (room, inline as u32);
+            wish.cap.max_send_sge = port.limits.max_sge.min(2) as u32;
+            Owned::new((verbs.ibv_create_qp)(device.pd.raw, &mut wish), verbs.ibv_destroy_qp)?
+        };
+        let ours = Offer {
+            gid: port.gid,
+            // SAFETY: the queue pair is live.
+            number: unsafe { (*qp.raw).qp_num },
+            // Packets left over from an earlier pair of this number then do not fit.
+            sequence: getrandom::u32()? & 0xff_ffff,
+            lid: port.attributes.lid,
+            mtu: port.attributes.active_mtu as u8,
+            reads: port.limits.max_qp_rd_atom.min(16) as u8,
+            is_roce: port.is_roce(),
+        };
+        let pair = Self { qp, ours, room, unsignalled: 0 };
+        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        pair.enter(verbs, ibv_qp_state::IBV_QPS_INIT, mask, |it| {
+            it.port_num = port.number;
+            it.qp_access_flags =
+                (ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE).0;
+        })?;
+        Ok(pair)
+    }
+
+    pub(super) fn offer(&self) -> Vec<u8> {
+        self.ours.encode()
+    }
+
+    pub(super) fn join(&self, verbs: &Library, port: &Port, offer: &[u8]) -> io::Result<()> {
+        let (ours, theirs) = (&self.ours, Offer::decode(offer).ok_or(io::ErrorKind::InvalidData)?);
+        if theirs.is_roce != ours.is_roce {
+            return Err(io::Error::other("one port is InfiniBand and the other RoCE"));
+        }
+        let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let mask = mask | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+        self.enter(verbs, ibv_qp_state::IBV_QPS_RTR, mask, |it| {
+            (it.dest_qp_num, it.rq_psn, it.path_mtu) =
+                (theirs.number, theirs.sequence, ours.mtu.min(theirs.mtu).into());
+            (it.max_dest_rd_atomic, it.min_rnr_timer) = (ours.reads, RNR_TIMER);
+            (it.ah_attr.dlid, it.ah_attr.port_num) = (theirs.lid, port.number);
+            if port.needs_global_route(theirs.gid) {
+                it.ah_attr.is_global = 1;
+                it.ah_attr.grh.dgid.raw = theirs.gid.octets();
+                (it.ah_attr.grh.sgid_index, it.ah_attr.grh.hop_limit) = (port.gid_index, 64);
+            }
+        })?;
+        let mask = Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        self.enter(verbs, ibv_qp_state::IBV_QPS_RTS, mask | Mask::IBV_QP_MAX_QP_RD_ATOMIC, |it| {
+            (it.sq_psn, it.timeout, it.retry_cnt, it.rnr_retry) = (ours.sequence, ACK_TIMEOUT, 7, RNR_RETRIES);
+            it.max_rd_atomic = port.limits.max_qp_init_rd_atom.min(theirs.reads.into()) as u8;
+        })
+    }
+
+    fn enter(
+        &self,
+        verbs: &Library,
+        state: ibv_qp_state::Type,
+        mask: Mask,
+        set: impl FnOnce(&mut ibv_qp_attr),
+    ) -> io::Result<()> {
+        // SAFETY: the attributes are plain data, and the queue pair is live.
+        unsafe {
+            let mut attributes: ibv_qp_attr = zeroed();
+            attributes.qp_state = state;
+            set(&mut attributes);
+            checked((verbs.ibv_modify_qp)(self.qp.raw, &mut attributes, (mask | Mask::IBV_QP_STATE).0 as i32))
+        }
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, work: Work, mut receipt: Receipt) -> io::Result<bool> {
+        if self.room == 0 {
+            return Ok(false);
+        }
+        let (opcode, pieces, remote) = match &work {
+            Work::Send(pieces) => (ibv_wr_opcode::IBV_WR_SEND, *pieces, None),
+            Work::Fence(piece) => (ibv_wr_opcode::IBV_WR_SEND, std::slice::from_ref(piece), None),
+            Work::Read(piece, remote) => (ibv_wr_opcode::IBV_WR_RDMA_READ, std::slice::from_ref(piece), Some(remote)),
+            Work::Write(piece, remote) => (ibv_wr_opcode::IBV_WR_RDMA_WRITE, std::slice::from_ref(piece), Some(remote)),
+        };
+        let is_inline = receipt.id.is_none();
+        let is_signalled = !is_inline || self.unsignalled + 1 == SIGNAL_EVERY || self.room == 1;
+        receipt.places = if is_signalled { self.unsignalled + 1 } else { 0 };
+        let mut entries = [entry(pieces[0]), entry(pieces[pieces.len() - 1])];
+        // SAFETY: the request is plain data. The pieces are registered, and stay so until the work completes.
+        unsafe {
+            let mut request: ibv_send_wr = zeroed();
+            (request.wr_id, request.opcode) = (receipt.encode(), opcode);
+            (request.sg_list, request.num_sge) = (entries.as_mut_ptr(), pieces.len() as i32);
+            request.send_flags = (u32::from(is_inline) * ibv_send_flags::IBV_SEND_INLINE.0)
+                | (u32::from(is_signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
+            if let Some(remote) = remote {
+                request.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key as u32 };
+            }
+            checked(ibv_post_send(self.qp.raw, &mut request, &mut std::ptr::null_mut()))?;
+        }
+        self.room -= 1;
+        self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
+        Ok(true)
+    }
+}
+
+#[inline]
+pub(super) fn entry(piece: Piece) -> ibv_sge {
+    let addr = piece.span.start().expose_provenance() as u64;
+    ibv_sge { addr, length: piece.span.len() as u32, lkey: piece.descriptor as u32 }
+}
