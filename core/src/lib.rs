@@ -33,6 +33,8 @@ pub use comm::{Comm, Places};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
 pub use engine::Traffic;
 pub use engine::requests::Request;
+#[cfg(fuzzing)]
+pub use engine::wire::fuzz_header;
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::Command;

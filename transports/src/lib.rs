@@ -25,4 +25,6 @@ pub mod verbs;
 pub use error::{Error, Result};
 pub use local::Local;
 pub use memory::{Access, Region, RemoteAddress, RemoteMemory, Span};
+#[cfg(all(fuzzing, feature = "libfabric"))]
+pub use rdma::fuzz_packets;
 pub use transport::{Bulk, Flow, Kind, MIN_SLOT, Peer, ProcessId, Profile, Sink, Sleep, Token, Transport};

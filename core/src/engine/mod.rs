@@ -21,7 +21,7 @@ mod send;
 mod stats;
 pub(crate) mod window;
 mod window_target;
-mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 

@@ -186,6 +186,16 @@ headers! {
     18 Card { len: usize }
 }
 
+/// For `cargo fuzz`: a header that is accepted comes back from its own encoding.
+#[cfg(fuzzing)]
+pub fn fuzz_header(mut frame: &[u8]) {
+    if read_short(frame).is_none()
+        && let Some(header) = Header::decode(&mut frame)
+    {
+        assert_eq!(Header::decode(&mut header.encode().as_bytes()), Some(header));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

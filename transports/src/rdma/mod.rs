@@ -392,3 +392,17 @@ impl<A: Adapter> RemoteMemory for Rdma<A> {
         self.access(to, OneSided { local, remote, is_write: true, transfer });
     }
 }
+
+/// For `cargo fuzz`: packets, each after its length, reach the sink only with the link's ticket.
+#[cfg(fuzzing)]
+pub fn fuzz_packets(mut bytes: &[u8]) {
+    let (mut link, mut sink) = (Link { ticket: Some(0), ..Link::default() }, crate::tcp::fuzz::Recorder::default());
+    while let Some((packet, rest)) = bytes.split_first().and_then(|(&len, rest)| rest.split_at_checked(len.into())) {
+        if let Some((header, payload)) = Header::decode(packet) {
+            let before = sink.bytes.len();
+            assert_eq!(header.encode(), packet[..HEADER]);
+            assert!(link.receive(header, payload, &mut sink) && header.ticket == 0 || sink.bytes.len() == before);
+        }
+        bytes = rest;
+    }
+}

@@ -4,6 +4,8 @@
 //! side; a burst of them shares a few. Bulk data goes between the caller's memory and the kernel with no other copy.
 
 mod address;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod handshake;
 mod socket;
 mod stream;
