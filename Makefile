@@ -100,13 +100,12 @@ test-faults: test-packages all
 	FAULTS_HOSTS=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS) missing-executable
 	FAULTS_WRAP=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS)
 
-SUITES ?= abi slurm rsmpi netpipe osu mpich
 .PHONY: test-cluster
 test-cluster: test-packages all
 	tests/cluster/run $(STAGE) "$$($(CARGO) test --workspace --profile quick --features '$(FEATURES)' --no-run 2>&1 | \
 	    sed -n 's|.*tests/conformance/main.rs (\(.*\))|\1|p')"
 
-SUITES ?= netpipe osu mpich
+SUITES ?= abi slurm rsmpi netpipe osu mpich
 conformance: test-packages all
 	@failed=; for suite in $(SUITES); do \
 	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \
