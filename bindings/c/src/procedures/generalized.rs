@@ -15,6 +15,8 @@ struct Callbacks {
     free: Function,
     cancel: Function,
     extra_state: isize,
+    /// In Fortran, the address of the variable that the extra state came from.
+    variable: usize,
     dialect: Dialect,
 }
 
@@ -29,6 +31,11 @@ impl Callbacks {
         match self.dialect {
             Dialect::C => code = in_c(state),
             _ => in_fortran(&mut state, &mut code),
+        }
+        if state != self.extra_state {
+            // SAFETY: a callback that changes its state expects the variable itself, as MPICH passes it, so the
+            // program has kept that variable.
+            unsafe { (self.variable as *mut isize).write(state) };
         }
         Failure::for_core(code)
     }
@@ -75,12 +82,17 @@ pub(crate) fn grequest_start(
     extra_state: Opaque,
     request: Variable<Request>,
 ) -> Result<()> {
+    let (dialect, variable) = (Dialect::take(), extra_state.0);
+    // SAFETY: the Fortran library passes this argument by address.
+    let extra_state =
+        if dialect == Dialect::C { variable as isize } else { unsafe { variable.cast::<isize>().read() } };
     let callbacks = Callbacks {
         query: query.required("query_fn")?,
         free: free.required("free_fn")?,
         cancel: cancel.required("cancel_fn")?,
-        extra_state: extra_state.0 as isize,
-        dialect: Dialect::take(),
+        extra_state,
+        variable: variable as usize,
+        dialect,
     };
     request.start(life::runtime()?.start_generalized(Arc::new(callbacks)))
 }

@@ -155,6 +155,7 @@ impl<'a> Entry<'a> {
                 emit!(self.after, "if (code == MPI_SUCCESS && *flag) *{name} = {name}_;");
                 format!("&{}", self.local("MPI_Aint", name, "0".into()))
             }
+            Kind::Value if call == "Grequest_start" => name.into(),
             Kind::Value | Kind::Value1 => format!("(void *)(MPI_Aint)*{name}"),
             Kind::Handle("File") if written => {
                 emit!(self.after, "*{name} = PMPI_File_c2f({name}_);");
