@@ -38,7 +38,7 @@ impl Policy {
         match words.next().unwrap_or_default() {
             "node" if self.per_object.is_some() => self.map = Some(Level::Machine),
             "node" => self.across_hosts = true,
-            "slot" => {}
+            "slot" | "" => {}
             level => self.map = Some(level.parse().map_err(|reason| format!("{reason}, nor slot or node"))?),
         }
         for word in words.filter(|&word| word != "oversubscribe") {

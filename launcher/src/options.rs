@@ -15,6 +15,9 @@ use crate::wire::Placement;
 /// The argument that makes `mpiexec` a node's agent.
 pub(crate) const AGENT: &str = "--agent";
 
+/// The default for `--timeout`, by the name that test suites know from MPICH.
+const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
+
 pub(crate) enum Invocation {
     Help,
     Version,
@@ -61,7 +64,7 @@ pub(crate) struct Program {
 pub(crate) struct Environment {
     /// The variables of `mpiexec` that are passed on, if not all.
     only: Option<Vec<OsString>>,
-    set: Vec<(OsString, OsString)>,
+    pub(crate) set: Vec<(OsString, OsString)>,
 }
 
 impl Environment {
@@ -82,6 +85,10 @@ impl Invocation {
         }
         let mut words = Words { rest: arguments.into(), option: String::new(), files: 0 };
         let mut options = Options::default();
+        if let Some(seconds) = std::env::var_os(TIMEOUT_VARIABLE).filter(|seconds| !seconds.is_empty()) {
+            options.timeout =
+                Some(Words { rest: [seconds].into(), option: TIMEOUT_VARIABLE.into(), files: 0 }.seconds()?);
+        }
         loop {
             let mut program = Program::default();
             while let Some(name) = words.next_option() {
@@ -163,7 +170,7 @@ fn unknown(option: &str, name: &str) -> String {
 }
 
 /// Splits `NAME=VALUE`.
-fn assignment(word: &OsStr) -> Option<(OsString, OsString)> {
+pub(crate) fn assignment(word: &OsStr) -> Option<(OsString, OsString)> {
     let (name, value) = word.as_bytes().split_at(word.as_bytes().iter().position(|&byte| byte == b'=')?);
     Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
 }

@@ -60,7 +60,7 @@ struct App {
 pub(super) struct Program {
     /// The executable, then its arguments.
     pub(super) argv: Vec<CString>,
-    pub(super) variable: CString,
+    pub(super) variables: Vec<CString>,
     pub(super) directory: CString,
     pub(super) ranks: c_int,
 }
@@ -163,8 +163,8 @@ impl Library {
 
     pub(super) fn spawn(&self, programs: &[Program]) -> Result<()> {
         let list = |strings: &[CString]| strings.iter().map(|s| s.as_ptr()).chain([null()]).collect::<Vec<_>>();
-        let lists: Vec<_> = programs.iter().map(|p| (list(&p.argv), [p.variable.as_ptr(), null()])).collect();
-        let app = |(program, (argv, env)): (&Program, &(Vec<_>, [_; 2]))| App {
+        let lists: Vec<_> = programs.iter().map(|p| (list(&p.argv), list(&p.variables))).collect();
+        let app = |(program, (argv, env)): (&Program, &(Vec<_>, Vec<_>))| App {
             command: argv[0],
             argv: argv.as_ptr(),
             env: env.as_ptr(),

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use library::{Datum, Library, Program, WHOLE_JOB};
 
-use crate::job::id_from_name;
+use crate::job::{heritage, id_from_name};
 use crate::pmi::mapping::renumber;
 use crate::{Command, Error, Job, Result};
 
@@ -75,9 +75,10 @@ impl Job for Pmix {
         let program = |command: &Command| {
             let directory = command.anchored().info.into_iter().find(|(key, _)| key == "wdir").unwrap_or_default().1;
             let words = [&command.program].into_iter().chain(&command.arguments);
+            let variables = heritage().into_iter().chain([format!("{PARENT_PORT}={port}")]);
             Ok(Program {
                 argv: words.map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
-                variable: c_string(format!("{PARENT_PORT}={port}"))?,
+                variables: variables.map(c_string).collect::<Result<_>>()?,
                 directory: c_string(directory)?,
                 ranks: command.ranks.try_into().unwrap_or(i32::MAX),
             })

@@ -124,6 +124,9 @@ pub(super) fn spawned(command: Command) -> Result<options::Program> {
         match key.as_str() {
             "host" | "hosts" => program.hosts.extend(hosts::parse_list(&value)?),
             "hostfile" => program.hosts.extend(hosts::read_file(Path::new(&value))?),
+            "env" => {
+                program.environment.set.extend(value.lines().filter_map(|line| options::assignment(line.as_ref())))
+            }
             "wdir" => program.directory = Some(value.into()),
             "path" => program.path = Some(value.into()),
             _ => {}
