@@ -47,6 +47,14 @@ pub fn join() -> Result<Box<dyn Job>> {
     Ok(job)
 }
 
+/// Whether some launcher has started this process as a rank.
+pub fn is_launched() -> bool {
+    let is_set = |name| env::var_os(name).is_some();
+    let has_protocol =
+        Door::from_environment().is_some() || ["PMI_FD", "PMI_PORT", "PMIX_RANK"].into_iter().any(is_set);
+    has_protocol || refuse_unknown_launcher(|name| env::var(name).ok()).is_err()
+}
+
 fn refuse_unknown_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<()> {
     for (name, remedy) in SIZES {
         if let Some(size @ 2..) = variable(name).and_then(|size| size.parse::<u32>().ok()) {

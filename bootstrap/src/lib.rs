@@ -10,5 +10,5 @@ mod pmix;
 pub mod report;
 mod singleton;
 
-pub use detect::join;
+pub use detect::{is_launched, join};
 pub use job::{Command, Error, Hardware, Job, Result};

@@ -37,7 +37,7 @@ pub use engine::requests::Request;
 pub use engine::wire::fuzz_header;
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
-pub use ferrule_bootstrap::Command;
+pub use ferrule_bootstrap::{Command, is_launched};
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};
 pub use group::{Comparison, Group};

@@ -1,5 +1,7 @@
 //! `MPI_Dims_create`.
 
+use std::cmp::Reverse;
+
 use crate::{Result, ensure};
 
 /// Replaces each 0 in `dims` so that their product is `nodes`. The new ones are in non-increasing order, and as close
@@ -23,8 +25,11 @@ pub fn balance_dimensions(nodes: usize, dims: &mut [usize]) -> Result<()> {
     Ok(())
 }
 
-/// Tries factorisations in lexicographic order, and keeps the one with the least spread: of those, the first with the
-/// largest smallest factor, as MPICH does.
+fn spread(factors: &[usize]) -> usize {
+factors.first().zip(factors.last()).map_or(0, |(largest, smallest)| largest - smallest)
+}
+
+/// Finds the factorisation with the least spread, and of those the one whose smallest factors are largest.
 struct Search {
     divisors: Vec<usize>,
     count: usize,
@@ -36,7 +41,10 @@ impl Search {
     fn extend(&mut self, rest: usize, limit: usize) {
         let left = (self.count - self.chosen.len()) as u32;
         if left == 0 {
-            self.best = Some(self.chosen.clone());
+            let merit = |factors: &[usize]| (Reverse(spread(factors)), factors.iter().rev().copied().collect::<Vec<_>>());
+if self.best.as_deref().is_none_or(|best| merit(&self.chosen) > merit(best)) {
+self.best = Some(self.chosen.clone());
+}
             return;
         }
         for index in 0..self.divisors.partition_point(|&divisor| divisor <= limit.min(rest)) {
@@ -44,12 +52,9 @@ impl Search {
             if !rest.is_multiple_of(factor) || factor.saturating_pow(left) < rest {
                 continue;
             }
-            // To do better, this and every later factor must be at least `least`. A larger first one need only tie.
-            let largest = self.chosen.first().copied().unwrap_or(factor);
-            let beat = |best: &Vec<usize>| {
-                (largest + usize::from(largest == best[0])).saturating_sub(best[0] - best[self.count - 1])
-            };
-            let least = self.best.as_ref().map_or(0, beat);
+// To do as well, this and every later factor must be at least `least`.
+let largest = self.chosen.first().copied().unwrap_or(factor);
+let least = self.best.as_deref().map_or(0, |best| largest.saturating_sub(spread(best)));
             if factor >= least && least.saturating_pow(left - 1) <= rest / factor {
                 self.chosen.push(factor);
                 self.extend(rest / factor, factor);
@@ -79,7 +84,8 @@ mod tests {
     fn finds_what_a_greedy_choice_misses() {
         assert_eq!(balanced(72, [0, 0]), Some([9, 8]));
         assert_eq!(balanced(5040, [0; 3]), Some([21, 16, 15]));
-        assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
+        assert_eq!(balanced(98_784, [0; 5]), Some([14, 14, 9, 8, 7]));
+assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
         assert_eq!(balanced(1 << 30, [0; 40]).unwrap()[29..31], [2, 1]);
         assert_eq!(balanced(2_095_133_040, [0; 6]).unwrap().iter().product::<usize>(), 2_095_133_040);
     }

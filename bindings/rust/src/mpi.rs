@@ -1,0 +1,83 @@
+//! Joining and leaving the job.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrule_core::{BsendBuffer, Result, Runtime, Span, ensure};
+
+use crate::Communicator;
+
+/// The exit status of a Rust program that panics.
+pub(crate) const PANICKED: i32 = 101;
+
+/// This process's membership of its job. Dropping it finalizes; dropping it in a panic ends the whole job, since the
+/// other ranks would wait for ever.
+pub struct Mpi {
+    world: Communicator<'static>,
+    /// The attached buffer.
+    bsend: Cell<Option<Vec<u8>>>,
+    is_finalized: bool,
+}
+
+impl Mpi {
+    /// Joins the job that a launcher started this process in, or makes a job of one. It works once in a process.
+    pub fn init() -> Result<Self> {
+        static STARTED: AtomicBool = AtomicBool::new(false);
+        ensure!(!STARTED.swap(true, Ordering::Relaxed), Other, "MPI can be initialized only once in a process");
+        let (world, _) = Runtime::start()?;
+        // A job that was spawned must answer its parents, even if it has nothing to say to them.
+        world.connect_to_parent()?;
+        Ok(Self { world: Communicator::new(world), bsend: Cell::new(None), is_finalized: false })
+    }
+
+    /// All the job's ranks.
+    pub fn world(&self) -> &Communicator<'_> {
+        &self.world
+    }
+
+    fn runtime(&self) -> &Runtime {
+        self.world.comm.runtime()
+    }
+
+    /// Hands over the memory that [`Mode::Buffered`](crate::Mode::Buffered) sends use: as many bytes as its length.
+    pub fn attach_buffer(&self, mut buffer: Vec<u8>) -> Result<()> {
+        // SAFETY: the vector is kept, untouched, until it has been detached.
+        let span = unsafe { Span::new(buffer.as_mut_ptr(), buffer.len()) };
+        self.runtime().attach_buffer(self.runtime().attachment(), BsendBuffer::Lent(span))?;
+        self.bsend.set(Some(buffer));
+        Ok(())
+    }
+
+    /// Waits for the buffered messages to leave, and gives the attached buffer back.
+    pub fn detach_buffer(&self) -> Option<Vec<u8>> {
+        self.runtime().detach_buffer(self.runtime().attachment());
+        self.bsend.take()
+    }
+
+    /// Ends the whole job with an exit status.
+    pub fn abort(&self, status: i32) -> ! {
+        self.runtime().abort(status)
+    }
+
+    /// Leaves the job, together with the other ranks. Unlike a drop, it reports an error.
+    pub fn finalize(mut self) -> Result<()> {
+        self.leave()
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.is_finalized = true;
+        self.detach_buffer();
+        self.runtime().finalize(&self.world.comm)
+    }
+}
+
+impl Drop for Mpi {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.abort(PANICKED);
+        }
+        if !self.is_finalized {
+            self.leave().unwrap_or_else(|error| self.runtime().say(error));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Blocking sends and receives.
+
+use ferrule_core::{self as core, Completion, Mode, Outbound, Result, Tag, ensure};
+
+use crate::communicator::rank;
+use crate::data::sealed::LendMut;
+use crate::data::zeroed;
+use crate::{Communicator, Data, Elements, ElementsMut};
+
+/// As a receive's tag, accepts any.
+pub const ANY_TAG: Option<u32> = None;
+
+/// Whom a receive accepts. A rank converts to it, and so does an `Option` of one, where `None` is nobody.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// This rank.
+    Rank(usize),
+    /// Any rank.
+    Any,
+    /// The receive completes at once, with nothing: what lies beyond the edge of a grid.
+    Nobody,
+}
+
+impl From<usize> for Source {
+    #[inline]
+    fn from(rank: usize) -> Self {
+        Self::Rank(rank)
+    }
+}
+
+impl From<Option<usize>> for Source {
+    #[inline]
+    fn from(rank: Option<usize>) -> Self {
+        rank.map_or(Self::Nobody, Self::Rank)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn source(from: impl Into<Source>) -> core::Source {
+    match from.into() {
+        Source::Rank(number) => core::Source::Rank(rank(number)),
+        Source::Any => core::Source::Any,
+        Source::Nobody => core::Source::Null,
+    }
+}
+
+/// What a receive got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The sender, unless the receive was from nobody.
+    pub source: Option<usize>,
+    /// The message's tag.
+    pub tag: u32,
+    /// How many values it had.
+    pub count: usize,
+}
+
+impl Status {
+    /// Fails if the bytes are no whole number of values, which shows that they were sent as another type.
+    #[inline(always)]
+    pub(crate) fn of<T: Data>(status: core::Status) -> Result<Self> {
+        let (bytes, size) = (status.bytes, T::datatype().size().max(1));
+        ensure!(
+            bytes.is_multiple_of(size),
+            Type,
+            "{} bytes arrived, which are no whole number of {}",
+            { bytes },
+            std::any::type_name::<T>()
+        );
+        let source = if let core::Source::Rank(rank) = status.source { Some(rank.index()) } else { None };
+        Ok(Self { source, tag: status.tag.map_or(0, |tag| tag.0), count: bytes / size })
+    }
+
+    #[inline(always)]
+    pub(crate) fn after<T: Data>(completion: Completion) -> Result<Self> {
+        Self::of::<T>(completion.into_result()?)
+    }
+}
+
+impl Communicator<'_> {
+    /// Sends `data` to a rank, or to nobody for `None`. It may wait until the message is received.
+    #[inline]
+    pub fn send(&self, data: &(impl Elements + ?Sized), to: impl Into<Option<usize>>, tag: u32) -> Result<()> {
+        self.send_in(Mode::Standard, data, to, tag)
+    }
+
+    /// Like [`send`](Self::send), in another mode. MPI's ready mode is the standard one here.
+    #[inline]
+    pub fn send_in(
+        &self,
+        mode: Mode,
+        data: &(impl Elements + ?Sized),
+        to: impl Into<Option<usize>>,
+        tag: u32,
+    ) -> Result<()> {
+        // SAFETY: the send is complete when the call returns.
+        self.comm.send(&unsafe { data.lend() }, to.into().map(rank), Tag(tag), mode)
+    }
+
+    /// Receives a message that fits `data`. A longer one is an error.
+    #[inline]
+    pub fn receive<B: ElementsMut + ?Sized>(
+        &self,
+        data: &mut B,
+        from: impl Into<Source>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<Status> {
+        // SAFETY: the receive is complete when the call returns.
+        Status::after::<B::Item>(self.comm.recv(&unsafe { data.lend_mut() }, source(from), tag.into().map(Tag))?)
+    }
+
+    /// Receives a message of any length.
+    pub fn receive_vec<T: Data>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<(Vec<T>, Status)> {
+        let (message, status) =
+            self.comm.matched_probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits");
+        let (runtime, mut data) =
+            (self.comm.runtime(), vec![zeroed(); status.bytes.div_ceil(T::datatype().size().max(1))]);
+        // SAFETY: the receive is waited for at once.
+        let request = runtime.receive_message(message, &unsafe { data.lend_mut() })?;
+        Status::after::<T>(runtime.wait(request)?).map(|status| (data, status))
+    }
+
+    /// Sends and receives at once, with one tag, so that a ring of ranks cannot deadlock.
+    pub fn send_receive<B: ElementsMut + ?Sized>(
+        &self,
+        send: &(impl Elements + ?Sized),
+        to: impl Into<Option<usize>>,
+        receive: &mut B,
+        from: impl Into<Source>,
+        tag: u32,
+    ) -> Result<Status> {
+        // SAFETY: both halves are complete when the call returns.
+        let (send, receive) = unsafe { (send.lend(), receive.lend_mut()) };
+        let outbound = Outbound { buffer: Some(&send), to: to.into().map(rank), tag: Tag(tag) };
+        Status::after::<B::Item>(self.comm.sendrecv(outbound, &receive, source(from), Some(Tag(tag)))?)
+    }
+
+    /// Waits for a message, and says what a receive of `T`s would get.
+    pub fn probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Status> {
+        Status::of::<T>(self.comm.probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits"))
+    }
+
+    /// Like [`probe`](Self::probe), if there is a message now.
+    pub fn try_probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Option<Status>> {
+        self.comm.probe(source(from), tag.into().map(Tag), false)?.map(Status::of::<T>).transpose()
+    }
+}

@@ -1,0 +1,197 @@
+//! One-sided communication.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+
+use ferrule_core::{self as core, Buffer, Info, Lock, Operation, Result, TargetBuffer, error};
+
+use crate::collectives::lend;
+use crate::communicator::rank;
+use crate::{Communicator, Data, Elements, ElementsMut, Op};
+
+/// Memory on each rank that the others can read and write without its help. Dropping it is collective.
+///
+/// ```
+/// # use ferrule_mpi::Op;
+/// # fn main() -> ferrule_mpi::Result<()> { ferrule_mpi::launch(3, |mpi| {
+/// let world = mpi.world();
+/// let mut counter = world.window::<u64>(1)?;
+/// let ticket = counter.lock_all(|epoch| epoch.fetch_and_op(1, &Op::SUM, 0, 0))?;
+/// assert_eq!(world.all_reduce_one(ticket, &Op::SUM)?, 0 + 1 + 2);
+/// # Ok(()) }) }
+/// ```
+pub struct Window<'mpi, T> {
+    window: ManuallyDrop<core::Window>,
+    len: usize,
+    marker: PhantomData<(&'mpi (), Cell<T>)>,
+}
+
+impl<'mpi> Communicator<'mpi> {
+    /// Makes a window in which this rank has `len` values, all of zero bytes. Collective.
+    pub fn window<T: Data>(&self, len: usize) -> Result<Window<'mpi, T>> {
+        const { assert!(align_of::<T>() <= 4096, "a window is aligned to at most a page") };
+        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| error!(Size, "{len} values do not fit in memory"))?;
+        let mut hints = Info::new();
+        hints.set("mpi_minimum_memory_alignment", &align_of::<T>().to_string())?;
+        let window = core::Window::allocate(&self.comm, bytes, size_of::<T>().max(1), &hints)?;
+        if bytes > 0 {
+// SAFETY: the part has these bytes, and no other rank has the window before the fence.
+unsafe { window.own_part().base.write_bytes(0, bytes) };
+}
+        window.fence(false)?;
+        Ok(Window { window: ManuallyDrop::new(window), len, marker: PhantomData })
+    }
+}
+
+/// Closes an epoch, also in a panic, so that no access outlives what it borrows.
+struct Closing<F: FnMut() -> Result<()>>(Option<F>);
+
+impl<F: FnMut() -> Result<()>> Closing<F> {
+    fn after<R>(close: F, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let mut closing = Self(Some(close));
+        let outcome = body();
+        closing.0.take().map_or(Ok(()), |mut close| close()).and(outcome)
+    }
+}
+
+impl<F: FnMut() -> Result<()>> Drop for Closing<F> {
+    fn drop(&mut self) {
+        drop(self.0.as_mut().map(|close| close()));
+    }
+}
+
+impl<T: Data> Window<'_, T> {
+    fn epoch<'env, R>(
+        &'env self,
+        close: impl FnMut() -> Result<()>,
+        body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let epoch = Epoch { window: &self.window, marker: PhantomData };
+        Closing::after(close, || body(&epoch))
+    }
+
+    /// Runs `body` between two fences, where it may access any rank. Collective.
+    pub fn fence<'env, R>(
+        &'env mut self,
+        body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let this = &*self;
+        this.window.fence(true)?;
+        this.epoch(|| this.window.fence(false), body)
+    }
+
+    /// Runs `body` with one rank's memory locked. That rank need not call anything.
+    pub fn lock<'env, R>(
+        &'env mut self,
+        target: usize,
+        lock: Lock,
+        body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let (this, target) = (&*self, Some(rank(target)));
+        this.window.lock(target, lock, false)?;
+        this.epoch(|| this.window.unlock(target), body)
+    }
+
+    /// Runs `body` with a shared lock on every rank's memory.
+    pub fn lock_all<'env, R>(
+        &'env mut self,
+        body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let this = &*self;
+        this.window.lock_all(false)?;
+        this.epoch(|| this.window.unlock_all(), body)
+    }
+
+    /// Lends this rank's own values, while an exclusive lock keeps the other ranks out.
+    pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let (me, part, len) = (self.window.comm().rank().index(), self.window.own_part(), self.len);
+        let start = if part.len == 0 { std::ptr::dangling_mut() } else { part.base.cast() };
+        // SAFETY: the values are aligned and initialised. Other ranks access them only under the lock, or between two
+        // fences, which this rank would be between too.
+        self.lock(me, Lock::Exclusive, |_| Ok(body(unsafe { std::slice::from_raw_parts_mut(start, len) })))
+    }
+}
+
+impl<T> Drop for Window<'_, T> {
+    fn drop(&mut self) {
+        // In a panic the other ranks may never come, so the memory is left to the end of the job.
+        if !std::thread::panicking() {
+            // SAFETY: this is its last use.
+            drop(unsafe { ManuallyDrop::take(&mut self.window) }.free());
+        }
+    }
+}
+
+/// Accesses to a [`Window`], each to the values of a `target` rank from an `index` on. They are complete when the epoch
+/// ends, and borrow their data until then. Overlapping accesses leave unspecified values, unless all accumulate.
+pub struct Epoch<'epoch, 'env: 'epoch, T> {
+    window: &'env core::Window,
+    marker: PhantomData<(&'epoch mut &'epoch (), &'env mut &'env (), Cell<T>)>,
+}
+
+impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
+    fn at(data: &Buffer, target: usize, index: usize) -> TargetBuffer<'static> {
+        let (datatype, displacement) = (T::datatype(), index.try_into().unwrap_or(isize::MAX));
+        TargetBuffer { rank: Some(rank(target)), displacement, count: data.len() / datatype.size().max(1), datatype }
+    }
+
+    /// Writes `data`.
+    pub fn put(&self, data: &'epoch (impl Elements<Item = T> + ?Sized), target: usize, index: usize) -> Result<()> {
+        // SAFETY: the data is borrowed until the epoch is closed.
+        let data = &unsafe { data.lend() };
+        self.window.access(Operation::Put(data), Self::at(data, target, index))
+    }
+
+    /// Reads into `data`.
+    pub fn get(
+        &self,
+        data: &'epoch mut (impl ElementsMut<Item = T> + ?Sized),
+        target: usize,
+        index: usize,
+    ) -> Result<()> {
+        // SAFETY: the data is borrowed until the epoch is closed.
+        let data = &unsafe { data.lend_mut() };
+        self.window.access(Operation::Get(data), Self::at(data, target, index))
+    }
+
+    /// Combines `data` into the target's values, atomically, with a predefined operation.
+    pub fn accumulate(
+        &self,
+        data: &'epoch (impl Elements<Item = T> + ?Sized),
+        op: &Op<T>,
+        target: usize,
+        index: usize,
+    ) -> Result<()> {
+        // SAFETY: the data is borrowed until the epoch is closed.
+        let origin = &unsafe { data.lend() };
+        self.window.access(Operation::Accumulate { origin, op: &op.op, result: None }, Self::at(origin, target, index))
+    }
+
+    /// Does an access to one value, and waits for its result.
+    fn fetch(&self, operation: Operation<'_>, result: &Buffer, target: usize, index: usize) -> Result<()> {
+        let request = self.window.access_with_request(operation, Self::at(result, target, index))?;
+        self.window.comm().runtime().wait(request)?.into_result().map(drop)
+    }
+
+    /// Combines `value` into one of the target's, atomically, and gives what that was.
+    pub fn fetch_and_op(&self, value: T, op: &Op<T>, target: usize, index: usize) -> Result<T> {
+        let (operand, mut old) = ([value], [value]);
+        let (origin, result) = &lend(&operand, &mut old);
+        self.fetch(Operation::Accumulate { origin, op: &op.op, result: Some(result) }, result, target, index)
+            .map(|()| old[0])
+    }
+
+    /// Replaces one of the target's integers by `new` if it is `expected`, atomically, and gives what it was.
+    pub fn compare_and_swap(&self, expected: T, new: T, target: usize, index: usize) -> Result<T> {
+        let (operands, mut old) = ([new, expected], [new]);
+        let (operands, result) = &lend(&operands, &mut old);
+        let [origin, compare] = &[0, 1].map(|place| operands.elements(place, 1));
+        self.fetch(Operation::CompareAndSwap { origin, compare, result }, result, target, index).map(|()| old[0])
+    }
+
+    /// Under a lock, completes the accesses so far at their targets.
+    pub fn flush(&self) -> Result<()> {
+        self.window.flush_all(true)
+    }
+}

@@ -1,0 +1,11 @@
+#[derive(Clone, Copy, ferrule_mpi::Data)]
+enum Color {
+    Red,
+}
+
+#[derive(Clone, Copy, ferrule_mpi::Data)]
+struct Flagged {
+    flag: bool,
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+fn share<T: Sync>() {}
+
+fn main() {
+    share::<ferrule_mpi::Communicator>();
+}
