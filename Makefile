@@ -82,7 +82,7 @@ test-bindings: test-packages all
 test-programs: test-packages all
 	tests/run-programs $(STAGE)
 
-SUITES ?= abi slurm rsmpi netpipe osu scalapack mpich mpi4py
+SUITES ?= abi slurm rsmpi netpipe osu scalapack mpich mpi4py applications
 conformance: test-packages all
 	@failed=; for suite in $(SUITES); do \
 	    tests/conformance/$$suite $(STAGE) $$([ $$suite != mpich ] || echo $(TESTS)) || failed="$$failed $$suite"; \

@@ -25,10 +25,12 @@ static void null_delete(void *object, void *key, void *value, void *state, int *
     *ierror = MPI_SUCCESS;
 }
 
-#define CALLBACKS_OF(lower, upper, dup)                                            \
-    SPELLINGS(ALIAS, lower "_dup_fn", upper "_DUP_FN", dup)                          \
-    SPELLINGS(ALIAS, lower "_null_copy_fn", upper "_NULL_COPY_FN", null_copy)        \
-    SPELLINGS(ALIAS, lower "_null_delete_fn", upper "_NULL_DELETE_FN", null_delete)
+#define PREDEFINED(lower, upper, function) \
+    SPELLINGS(WEAK_ALIAS, lower, upper, function) SPELLINGS(ALIAS, "p" lower, "P" upper, function)
+#define CALLBACKS_OF(lower, upper, dup)                                 \
+    PREDEFINED(lower "_dup_fn", upper "_DUP_FN", dup)                   \
+    PREDEFINED(lower "_null_copy_fn", upper "_NULL_COPY_FN", null_copy) \
+    PREDEFINED(lower "_null_delete_fn", upper "_NULL_DELETE_FN", null_delete)
 CALLBACKS_OF("mpi", "MPI", narrow_dup)
 CALLBACKS_OF("mpi_comm", "MPI_COMM", wide_dup)
 CALLBACKS_OF("mpi_type", "MPI_TYPE", wide_dup)
@@ -36,13 +38,12 @@ CALLBACKS_OF("mpi_win", "MPI_WIN", wide_dup)
 
 /* Only the address of these matters. */
 static void conversion_null(void) {}
-SPELLINGS(ALIAS, "mpi_conversion_fn_null", "MPI_CONVERSION_FN_NULL", conversion_null)
+PREDEFINED("mpi_conversion_fn_null", "MPI_CONVERSION_FN_NULL", conversion_null)
 ALIAS("mpi_conversion_fn_null_c_", conversion_null)
 
 /* The compiler cannot see that this does nothing, which is all that it is for. */
 static void sync_reg(void *buffer) {}
-SPELLINGS(WEAK_ALIAS, "mpi_f_sync_reg", "MPI_F_SYNC_REG", sync_reg)
-SPELLINGS(ALIAS, "pmpi_f_sync_reg", "PMPI_F_SYNC_REG", sync_reg)
+PREDEFINED("mpi_f_sync_reg", "MPI_F_SYNC_REG", sync_reg)
 WEAK_ALIAS("mpi_f_sync_reg_f08ts_", sync_reg)
 ALIAS("pmpi_f_sync_reg_f08ts_", sync_reg)
 

@@ -256,6 +256,11 @@ impl Runtime {
         if state != State::Inactive {
             engine.cancel(request);
         }
+        drop(engine);
+        // A message to this very process is withdrawn in two passes, and programs expect that to be over on return.
+        for _ in 0..2 {
+            self.advance();
+        }
         Ok(())
     }
 

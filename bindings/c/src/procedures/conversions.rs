@@ -29,6 +29,11 @@ pub(crate) fn abi_get_info(info: Variable<Hints>) -> Result<()> {
 /// Fortran's datatypes are always gfortran's, whether or not the Fortran library is built.
 pub(crate) fn abi_get_fortran_info(info: Variable<Hints>) -> Result<()> {
     use Predefined as P;
+    // With MPICH's ABI, which optional types a program has depends on the header that it was compiled with.
+    if !abi::is_standard() {
+        info.set_null();
+        return Ok(());
+    }
     let key = |named: P, suffix| format!("{}_{suffix}", named.name().to_lowercase());
     let sized = [P::Logical, P::Integer, P::Real, P::DoublePrecision];
     let sizes = sized.map(|named| (key(named, "size"), Datatype::predefined(named).size().to_string()));

@@ -32,7 +32,6 @@ fn recipe(datatype: &Datatype) -> Option<Recipe> {
     let arguments = match *datatype.contents() {
         Contents::F90Real { precision, range } | Contents::F90Complex { precision, range } => [precision, range],
         Contents::F90Integer { range } => [None, Some(range)],
-        Contents::ValueIndex { value, index } => [Some(value as i32), Some(index as i32)],
         _ => return None,
     };
     Some((std::mem::discriminant(datatype.contents()), arguments))
@@ -202,11 +201,11 @@ pub(crate) fn type_create_f90_integer(range: i32, new: New) -> Result<()> {
     new.construct(Contents::F90Integer { range }, false)
 }
 
-/// A pair that cannot be reduced is no error: it has the null type.
+/// A pair that has no name gets the null type, as the standard allows: mpi4py cannot decode an unnamed one.
 pub(crate) fn type_get_value_index(value: &Datatype, index: &Datatype, pair: New) -> Result<()> {
-    let contents = value.named().zip(index.named()).map(|(value, index)| Contents::ValueIndex { value, index });
+    let named = value.named().zip(index.named()).and_then(|(value, index)| Predefined::pair(value, index));
     pair.set_null();
-    contents.and_then(|contents| Datatype::new(contents).ok()).map_or(Ok(()), |datatype| pair.export(datatype))
+    named.map_or(Ok(()), |named| pair.export(Datatype::predefined(named)))
 }
 
 pub(crate) fn type_match_size(class: i32, size: usize, datatype: New) -> Result<()> {
