@@ -149,10 +149,14 @@ impl File {
     /// Sets each rank's view, or none if any is in error. A `displacement` of `None` is the shared pointer's place.
     pub fn set_view(&self, displacement: Option<u64>, view: Result<View>) -> Result<()> {
         let view = view.and_then(|view| {
-ensure!(!(view.overlaps && self.mode.write), Io, "the filetype overlaps itself, and the file can be written");
-Ok(view)
-});
-let mut view = self.comm.together(async |team| team.agree(view).await)?;
+            ensure!(
+                !(view.overlaps && self.mode.write),
+                Io,
+                "the filetype overlaps itself, and the file can be written"
+            );
+            Ok(view)
+        });
+        let mut view = self.comm.together(async |team| team.agree(view).await)?;
         let is_current = displacement.is_none();
         ensure!(
             is_current == self.mode.sequential,

@@ -35,15 +35,24 @@ pub struct View {
     /// The pattern, and the bytes of a unit, as the file has them.
     tile: Datatype,
     pub(super) unit: usize,
-/// Some byte is seen twice, which only reading allows.
-pub(super) overlaps: bool,
+    /// Some byte is seen twice, which only reading allows.
+    pub(super) overlaps: bool,
 }
 
 impl Default for View {
     fn default() -> Self {
         let (byte, representation) = (Datatype::BYTE, Representation::Native);
         let (etype, filetype, representation_name) = (byte.clone(), byte.clone(), "native".into());
-        Self { displacement: 0, etype, filetype, representation_name, representation, tile: byte, unit: 1, overlaps: false }
+        Self {
+            displacement: 0,
+            etype,
+            filetype,
+            representation_name,
+            representation,
+            tile: byte,
+            unit: 1,
+            overlaps: false,
+        }
     }
 }
 
@@ -58,13 +67,13 @@ impl View {
             "the filetype's {} bytes are no whole number of etypes of {unit}",
             tile.size()
         );
-let (mut last, mut is_ordered, mut overlaps) = (0..0, tile.extent() >= 0, false);
-tile.for_each_run(0..tile.size(), |offset, len| {
-is_ordered &= last.start <= offset;
-overlaps |= offset < last.end;
-last = offset..offset + len as isize;
-});
-ensure!(is_ordered, Io, "the filetype's displacements must not be negative, and must not decrease");
+        let (mut last, mut is_ordered, mut overlaps) = (0..0, tile.extent() >= 0, false);
+        tile.for_each_run(0..tile.size(), |offset, len| {
+            is_ordered &= last.start <= offset;
+            overlaps |= offset < last.end;
+            last = offset..offset + len as isize;
+        });
+        ensure!(is_ordered, Io, "the filetype's displacements must not be negative, and must not decrease");
         let (etype, filetype) = (etype.clone(), filetype.clone());
         Ok(Self {
             displacement: 0,
@@ -73,7 +82,8 @@ ensure!(is_ordered, Io, "the filetype's displacements must not be negative, and 
             representation_name: name.into(),
             representation,
             tile,
-            unit: unit.max(1), overlaps,
+            unit: unit.max(1),
+            overlaps,
         })
     }
 

@@ -26,7 +26,7 @@ pub fn balance_dimensions(nodes: usize, dims: &mut [usize]) -> Result<()> {
 }
 
 fn spread(factors: &[usize]) -> usize {
-factors.first().zip(factors.last()).map_or(0, |(largest, smallest)| largest - smallest)
+    factors.first().zip(factors.last()).map_or(0, |(largest, smallest)| largest - smallest)
 }
 
 /// Finds the factorisation with the least spread, and of those the one whose smallest factors are largest.
@@ -41,10 +41,11 @@ impl Search {
     fn extend(&mut self, rest: usize, limit: usize) {
         let left = (self.count - self.chosen.len()) as u32;
         if left == 0 {
-            let merit = |factors: &[usize]| (Reverse(spread(factors)), factors.iter().rev().copied().collect::<Vec<_>>());
-if self.best.as_deref().is_none_or(|best| merit(&self.chosen) > merit(best)) {
-self.best = Some(self.chosen.clone());
-}
+            let merit =
+                |factors: &[usize]| (Reverse(spread(factors)), factors.iter().rev().copied().collect::<Vec<_>>());
+            if self.best.as_deref().is_none_or(|best| merit(&self.chosen) > merit(best)) {
+                self.best = Some(self.chosen.clone());
+            }
             return;
         }
         for index in 0..self.divisors.partition_point(|&divisor| divisor <= limit.min(rest)) {
@@ -52,9 +53,9 @@ self.best = Some(self.chosen.clone());
             if !rest.is_multiple_of(factor) || factor.saturating_pow(left) < rest {
                 continue;
             }
-// To do as well, this and every later factor must be at least `least`.
-let largest = self.chosen.first().copied().unwrap_or(factor);
-let least = self.best.as_deref().map_or(0, |best| largest.saturating_sub(spread(best)));
+            // To do as well, this and every later factor must be at least `least`.
+            let largest = self.chosen.first().copied().unwrap_or(factor);
+            let least = self.best.as_deref().map_or(0, |best| largest.saturating_sub(spread(best)));
             if factor >= least && least.saturating_pow(left - 1) <= rest / factor {
                 self.chosen.push(factor);
                 self.extend(rest / factor, factor);
@@ -85,7 +86,7 @@ mod tests {
         assert_eq!(balanced(72, [0, 0]), Some([9, 8]));
         assert_eq!(balanced(5040, [0; 3]), Some([21, 16, 15]));
         assert_eq!(balanced(98_784, [0; 5]), Some([14, 14, 9, 8, 7]));
-assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
+        assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
         assert_eq!(balanced(1 << 30, [0; 40]).unwrap()[29..31], [2, 1]);
         assert_eq!(balanced(2_095_133_040, [0; 6]).unwrap().iter().product::<usize>(), 2_095_133_040);
     }
