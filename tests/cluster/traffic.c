@@ -98,6 +98,32 @@ static void collectives(void) {
     }
 }
 
+/* Puts, gets and atomics under passive and active synchronisation, on the program's memory and on the library's. */
+static void windows(void) {
+    enum { BYTES = 100000, COUNTER = BYTES / 8 };
+    for (int allocated = 0; allocated < 2; allocated++) {
+        uint64_t *base = (uint64_t *)(out + 2 * BYTES), one = 1, before;
+        MPI_Win window;
+        if (allocated)
+            MPI_Win_allocate(BYTES + 8, 8, MPI_INFO_NULL, WORLD, &base, &window);
+        else
+            MPI_Win_create(base, BYTES + 8, 8, MPI_INFO_NULL, WORLD, &window);
+        base[COUNTER] = 0;
+        fill(out, BYTES, rank + allocated);
+        MPI_Win_fence(0, window);
+        MPI_Put(out, BYTES, MPI_BYTE, opposite(), 0, BYTES, MPI_BYTE, window);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+        REQUIRE(holds(base, BYTES, opposite() + allocated));
+        MPI_Win_lock_all(0, window);
+        MPI_Get(in, BYTES, MPI_BYTE, opposite(), 0, BYTES, MPI_BYTE, window);
+        MPI_Fetch_and_op(&one, &before, MPI_UINT64_T, 0, COUNTER, MPI_SUM, window);
+        MPI_Win_unlock_all(window);
+        MPI_Allreduce(MPI_IN_PLACE, &before, 1, MPI_UINT64_T, MPI_SUM, WORLD);
+        REQUIRE(holds(in, BYTES, rank + allocated) && before == (uint64_t)size * (size - 1) / 2);
+        MPI_Win_free(&window);
+    }
+}
+
 /* New pages at an old address must not be mistaken for the old ones, and read-only ones can be sent. */
 static void remapping(void) {
     enum { BYTES = 200000 };
@@ -146,6 +172,7 @@ int main(int argc, char **argv) {
         modes_and_sizes();
         derived_types();
         collectives();
+        windows();
         remapping();
         forking();
     }

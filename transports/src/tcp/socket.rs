@@ -29,6 +29,10 @@ fn open(address: SocketAddr) -> io::Result<Socket> {
     // Accepted sockets inherit these from the listener.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 6).with_retries(3))?;
+    if address.ip().is_loopback() {
+        // Within a host there is no congestion, and a default that paces packets, such as BBR, only adds timers.
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
     Ok(socket)
 }
 
