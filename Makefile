@@ -3,6 +3,7 @@
 # make test          the linters and every test
 # make conformance   suites written elsewhere; SUITES=, and for MPICH's TESTS=, choose among them
 # make dist          a tarball, a Debian package and a wheel in build/dist; `make test-dist` tries them, as root
+# make bench         speed beside four other MPIs, which micromamba fetches; ROWS= chooses among the rows
 # make install       copies the installation to PREFIX
 #
 # PROFILE=quick builds in seconds, with debug assertions. FEATURES= leaves out hwloc, verbs and libfabric.
@@ -17,11 +18,11 @@ VERSION := $(shell sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml
 
 BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev libudev-dev libibverbs-dev librdmacm-dev \
     libfabric-dev
-TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv cmake iproute2
+TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv valgrind cmake iproute2
 
 .NOTPARALLEL:
 .PHONY: all crates run install test conformance clean build-packages test-packages lint test-rust test-loom
-.PHONY: test-programs test-bindings
+.PHONY: test-programs test-bindings test-examples bench
 
 all: libraries commands
 
@@ -62,6 +63,7 @@ test: test-rust
 test: test-loom
 test: test-programs
 test: test-bindings
+test: test-examples
 test: test-launch
 test: test-faults
 test: test-cluster
@@ -81,6 +83,14 @@ test-bindings: test-packages all
 
 test-programs: test-packages all
 	tests/run-programs $(STAGE)
+
+test-examples: test-rust all
+	tests/examples $(STAGE) $(CARGO_TARGET_DIR)/quick/examples/heat
+
+bench: test-packages all
+	$(CARGO) build --release -p ferrule-mpi --example ping-pong
+	benches/ping-pong/run $(STAGE) $(CARGO_TARGET_DIR)/release/examples/ping-pong
+	benches/versus/versus --prefix $(STAGE) $(ROWS)
 
 SUITES ?= abi slurm rsmpi netpipe osu scalapack mpich mpi4py applications
 conformance: test-packages all

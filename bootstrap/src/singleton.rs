@@ -69,7 +69,7 @@ impl Job for Singleton {
     }
 
     fn universe_size(&mut self) -> Option<u32> {
-        std::thread::available_parallelism().ok().map(|cores| cores.get() as u32)
+        None
     }
 
     fn exchange(&mut self, card: &[u8]) -> Result<()> {

@@ -56,6 +56,8 @@ macro_rules! predefined {
     ) => {
         /// The datatypes that have a name in the standard.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        // As wide as the pointer that it alternates with, so that the two stay in registers.
+        #[repr(usize)]
         pub enum Predefined {
             $(#[doc = concat!("`", $name, "`")] $scalar,)+
             $(#[doc = concat!("`", $pair_name, "`")] $pair,)+

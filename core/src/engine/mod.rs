@@ -102,7 +102,10 @@ impl Engine {
     /// Takes in what has arrived and sends what now can be. True if anything moved.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
-        let mut moved = self.links.shm.as_mut().is_some_and(|shm| matches!(shm.poll(&mut self.protocol), Ok(true)));
+        let mut moved = match &mut self.links.shm {
+Some(shm) => matches!(shm.poll(&mut self.protocol), Ok(true)),
+None => false,
+};
         if self.links.has_others_to_poll() {
             moved |= self.poll_others();
         }

@@ -67,6 +67,13 @@ impl Protocol {
     }
 }
 
+#[inline(always)]
+fn fill_short(slot: &mut [u8], envelope: Envelope, buffer: &Buffer) {
+let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
+pack_whole(buffer, data);
+wire::write_short(envelope, header);
+}
+
 impl Engine {
     /// Sends a short message if nothing stands before it and there is room.
     #[inline(always)]
@@ -75,15 +82,10 @@ impl Engine {
         if len >= state.direct_below {
             return false;
         }
-        let fill = |slot: &mut [u8]| {
-            let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
-            pack_whole(buffer, data);
-            wire::write_short(to.envelope, header);
-        };
-        let sent = match (state.route, &mut self.links.shm) {
-            (Some(Route::Shm), Some(shm)) => shm.try_send(to.peer, SHORT + len, fill),
-            _ => self.send_frame_beyond_shm(to.peer, SHORT + len, &mut { fill }),
-        };
+let sent = match (state.route, &mut self.links.shm) {
+(Some(Route::Shm), Some(shm)) => shm.send_short(to.peer, SHORT + len, #[inline(always)] |slot| fill_short(slot, to.envelope, buffer)),
+_ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
+};
         if sent {
             self.count_message(to.peer, len);
         }
@@ -91,9 +93,9 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn send_frame_beyond_shm(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+    fn send_short_beyond_shm(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> bool {
         let route = self.route(peer);
-        let sent = self.send_frame(route, peer, len, fill);
+        let sent = self.send_frame(route, peer, SHORT + buffer.len(), &mut |slot| fill_short(slot, envelope, buffer));
         self.summon_if_held_back();
         sent
     }

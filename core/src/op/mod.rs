@@ -19,6 +19,8 @@ macro_rules! builtins {
     ($($op:ident = $name:literal,)+) => {
         /// The predefined operations.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        // As wide as the pointer that it alternates with, so that the two stay in registers.
+        #[repr(usize)]
         pub enum Builtin {
             $(#[doc = concat!("`", $name, "`")] $op,)+
         }

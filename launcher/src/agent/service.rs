@@ -23,7 +23,8 @@ pub(crate) struct Service {
 struct Job {
     name: u64,
     size: u32,
-    universe: u32,
+    /// -1 if it is not known.
+universe: i64,
     mapping: String,
     store: HashMap<String, String>,
     /// Put since the last barrier.
@@ -53,7 +54,7 @@ impl Service {
         let job = Job {
             name: launch.name,
             size: launch.size,
-            universe: launch.universe.unwrap_or_else(|| cores().max(launch.size)),
+            universe: launch.universe.map_or(-1, i64::from),
             mapping: launch.mapping.clone(),
             store: launch.pairs.iter().cloned().chain([(MAPPING_KEY.into(), launch.mapping.clone())]).collect(),
             fresh: Vec::new(),

@@ -11,6 +11,7 @@ pub(super) const CELL: usize = 64;
 /// Bytes that the announcing word takes from a frame's first cell.
 pub(super) const WORD: usize = size_of::<u64>();
 
+const LOOKAHEAD: u64 = 4;
 const INDIRECT: u64 = 1 << 16;
 const STAMP_SHIFT: u32 = 17;
 
@@ -39,7 +40,10 @@ pub(super) trait Cells {
     /// The producer has announced them, and they have not been given back.
     unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R;
 
-    /// The longest frame.
+    /// Hints that the cell at `position` is soon written.
+fn prefetch(&self, _position: u64) {}
+
+/// The longest frame.
     #[inline]
     fn max_frame(&self) -> usize {
         self.count() / 4 * CELL - WORD
@@ -94,8 +98,8 @@ impl<C: Cells> Producer<C> {
     }
 
     /// Whether a frame of `len` bytes fits now.
-    #[inline]
-    pub(super) fn has_room(&mut self, len: usize) -> bool {
+    #[inline(always)]
+pub(super) fn has_room(&mut self, len: usize) -> bool {
         let (end, count) = (self.position + cells_for(len), self.cells.count() as u64);
         if end > self.consumed + count {
             self.refresh();
@@ -129,7 +133,9 @@ impl<C: Cells> Producer<C> {
         // Release: the payload must be visible before the word that announces it.
         self.cells.word(start).store(word, Ordering::Release);
         self.position = end;
-        true
+// Later stores would queue behind one that has to fetch its line, so a stream fetches a few lines ahead.
+self.cells.prefetch(end + LOOKAHEAD);
+true
     }
 }
 

@@ -85,7 +85,7 @@ pub(crate) fn reduce(operands: Operands, root: Root, comm: &Comm, form: Form) ->
     form.perform(comm, Collective::Reduce(Reduction { send: own(operands.send, root)?, recv, op }, root))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn allreduce(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
     form.perform(comm, Collective::Allreduce(reduction(operands)?))
 }

@@ -1,0 +1,1 @@
+../../../benches/ping-pong/ping-pong.rs

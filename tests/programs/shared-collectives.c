@@ -1,0 +1,46 @@
+/* Barrier, broadcast and reductions, often enough to move into shared memory, at lengths on both sides of each of its
+ * thresholds. A sum has the same bits there as in the nonblocking call, which goes by messages.
+ * ranks: 2 3 6
+ */
+#include "check.h"
+
+enum { LONGEST = 40001 };
+static double mine[LONGEST], sum[LONGEST], expected[LONGEST];
+
+int main(int argc, char **argv)
+{
+    const int lengths[] = {0, 1, 2, 30, 31, 200, 1025, 2049, 16384, 16385, LONGEST};
+    int rank, size, pair[2] = {0};
+    MPI_Request request;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    for (int round = 0; round < 33; round++) {
+        int length = lengths[round % 11], root = round % size, bytes = length * sizeof *sum;
+        for (int i = 0; i < length; i++)
+            mine[i] = (rank % 2 ? -1e9 : 1e9) / (1 + (i + rank * round) % 97);
+        MPI_Iallreduce(mine, expected, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);
+        MPI_Allreduce(mine, sum, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(!memcmp(sum, expected, bytes));
+
+        MPI_Reduce(rank == root ? MPI_IN_PLACE : mine, mine, length, MPI_DOUBLE, MPI_SUM, root, MPI_COMM_WORLD);
+        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Bcast(mine, length, MPI_DOUBLE, root, MPI_COMM_WORLD);
+        CHECK(!memcmp(mine, expected, bytes));
+    }
+
+    /* A root may run ahead of slow ranks, but not overwrite what they have yet to read. */
+    for (int i = 0; i < 1000; i++) {
+        int value = rank == 0 ? i : -1;
+        MPI_Bcast(&value, 1, MPI_INT, 0, MPI_COMM_WORLD);
+        CHECK(value == i);
+    }
+
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    int code = MPI_Bcast(pair, rank == 0 ? 2 : 1, MPI_INT, 0, MPI_COMM_WORLD), class;
+    MPI_Error_class(code, &class);
+    CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
+    CHECK(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
+    MPI_Finalize();
+}
