@@ -52,14 +52,18 @@ fn matching(criterion: &mut Criterion) {
     let (mut group, nothing) = (criterion.benchmark_group("matching"), Buffer::empty());
     for (name, source) in [("exact", Source::Rank(Rank(0))), ("any-source", Source::Any)] {
         for depth in [1, 64, 4096] {
-            group.throughput(Throughput::Elements(depth.into())).bench_function(BenchmarkId::new(name, depth), |bencher| {
-                bencher.iter(|| {
-                    let post = |tag| world.irecv(&nothing, source, Some(Tag(tag))).unwrap();
-                    let receives: Vec<_> = (0..depth).rev().map(post).collect();
-                    (0..depth).for_each(|tag| world.send(&nothing, Some(Rank(0)), Tag(tag), Mode::Standard).unwrap());
-                    receives.into_iter().for_each(|receive| drop(world.runtime().wait(receive)));
-                });
-            });
+            group.throughput(Throughput::Elements(depth.into())).bench_function(
+                BenchmarkId::new(name, depth),
+                |bencher| {
+                    bencher.iter(|| {
+                        let post = |tag| world.irecv(&nothing, source, Some(Tag(tag))).unwrap();
+                        let receives: Vec<_> = (0..depth).rev().map(post).collect();
+                        (0..depth)
+                            .for_each(|tag| world.send(&nothing, Some(Rank(0)), Tag(tag), Mode::Standard).unwrap());
+                        receives.into_iter().for_each(|receive| drop(world.runtime().wait(receive)));
+                    });
+                },
+            );
         }
     }
 }

@@ -141,7 +141,7 @@ impl Buffer {
         unsafe {
             match (self.run, to.run) {
                 (Some(from), Some(to)) if len == 8 => ptr::copy(from.as_ptr(), to.as_ptr(), 8),
-(Some(from), Some(to)) => ptr::copy(from.as_ptr(), to.as_ptr(), len),
+                (Some(from), Some(to)) => ptr::copy(from.as_ptr(), to.as_ptr(), len),
                 (Some(from), None) => to.transfer::<false>(0, from.as_ptr(), len),
                 (None, Some(to)) => self.transfer::<true>(0, to.as_ptr(), len),
                 (None, None) => self.copy_staged(to, len),

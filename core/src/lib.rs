@@ -31,6 +31,7 @@ pub use buffer::{Buffer, Scratch};
 pub use coll::{Blocks, Collective, Reduction, Root};
 pub use comm::{Comm, Places};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
+pub use diagnosis::Profile;
 pub use engine::Traffic;
 pub use engine::requests::Request;
 #[cfg(fuzzing)]

@@ -146,6 +146,10 @@ settings! {
     "FERRULE_VERBS_DEVICE" verbs_device: String = "auto";
     /// At finalize, print on stderr what each transport has carried.
     "FERRULE_STATS" stats: bool = "0";
+    /// Look for mistakes in the program, as `mpiexec --check` does. All ranks need the same value.
+    "FERRULE_CHECK" check: bool = "0";
+    /// At finalize, print where the time went, as `mpiexec --profile` does. All ranks need the same value.
+    "FERRULE_PROFILE" profile: bool = "0";
     /// The memory that a rank spends on messages that arrive before their receive. Past it, senders wait for theirs.
     "FERRULE_UNEXPECTED_BYTES" unexpected_bytes: usize = "64m";
 }

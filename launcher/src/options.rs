@@ -150,6 +150,7 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
             }
         }
         "l" | "prepend-rank" | "tag-output" => options.label = true,
+        "check" | "profile" => environment.set.push((format!("FERRULE_{}", name.to_uppercase()).into(), "1".into())),
         "usize" => options.universe = Some(words.count()?),
         "configfile" => words.include()?,
         // Other launchers need these for what Ferrule does anyway.

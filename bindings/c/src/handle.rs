@@ -296,15 +296,29 @@ impl<T: Object> Slab<T> {
         vacancies.get_or_insert_default().freed.extend(handle.payload(T::KIND));
     }
 
-    /// The handle of an object that `matches`. It looks at every slot, so it is for errors only.
-    pub(crate) fn find(&self, matches: impl Fn(&T) -> bool) -> Option<RawHandle> {
+    /// Gives `look` all the entries. It visits every slot, so it is for errors and reports only.
+    fn survey<R>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Entry<T>>) -> R) -> R {
         let _nothing_leaves = lock(&self.vacancies);
         // SAFETY: a page is never freed.
         let pages = self.pages.iter().map_while(|page| unsafe { page.load(Acquire).as_ref() });
         // SAFETY: an entry's memory goes only after `vacate`, which waits for the lock.
-        let mut entries =
-            self.predefined.iter().chain(pages.flatten()).filter_map(|slot| unsafe { slot.load(Acquire).as_ref() });
-        entries.find(|entry| matches(entry)).map(Entry::raw)
+        look(
+            &mut self
+                .predefined
+                .iter()
+                .chain(pages.flatten())
+                .filter_map(|slot| unsafe { slot.load(Acquire).as_ref() }),
+        )
+    }
+
+    /// The handle of an object that `matches`.
+    pub(crate) fn find(&self, matches: impl Fn(&T) -> bool) -> Option<RawHandle> {
+        self.survey(|mut entries| (&mut entries).find(|entry| matches(entry)).map(Entry::raw))
+    }
+
+    /// How many of the program's own objects `match`.
+    pub(crate) fn count(&self, matches: impl Fn(&T) -> bool) -> usize {
+        self.survey(|entries| entries.filter(|entry| !entry.is_predefined() && matches(entry)).count())
     }
 }
 

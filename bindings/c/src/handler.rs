@@ -11,7 +11,7 @@ use crate::handle::{Held, Object, RawHandle, object};
 use crate::procedures::files::File;
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
-use crate::{code, life};
+use crate::{code, life, profile};
 
 /// What happens when a call fails.
 pub(crate) enum Errhandler {
@@ -129,7 +129,13 @@ pub(crate) fn enter(call: &'static str, body: impl FnOnce() -> Result<()>, site:
         }
     }
     let guard = AbortOnUnwind;
+    if profile::is_on() {
+        profile::begin_call();
+    }
     let result = body();
+    if profile::is_on() {
+        profile::end_call(call);
+    }
     std::mem::forget(guard);
     match result {
         Ok(()) => 0,

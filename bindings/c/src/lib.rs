@@ -15,6 +15,7 @@ mod handle;
 mod handler;
 mod life;
 mod procedures;
+mod profile;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, non_snake_case, unused)]
 mod entries {

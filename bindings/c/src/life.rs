@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use ferrule_core::{Comm, Runtime, Tag, ensure, error};
+use ferrule_core::{Comm, Datatype, Runtime, Tag, ensure, error};
 
 use crate::abi::{Constant, mpi};
 use crate::attribute::Value;
 use crate::failure::{Failure, Result};
 use crate::handle::{Object, RawHandle, lock};
 use crate::handler::Errhandler;
+use crate::profile;
 
 /// This process's membership of its job.
 pub(crate) struct Membership {
@@ -94,12 +95,26 @@ fn join() -> Result<&'static Membership> {
     let membership =
         MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, parent, process: std::process::id() });
     RUNTIME.store(std::ptr::from_ref(membership.world.runtime()).cast_mut(), Release);
+    if membership.world.runtime().settings().profile {
+        profile::start();
+    }
     Ok(membership)
 }
 
 fn leave() -> Result<()> {
     let (runtime, Membership { world, .. }) = (runtime()?, membership()?);
-    let result = runtime.finalize(world);
+    if runtime.settings().check {
+        // Those of `MPI_Type_create_f90_real` and its like may not be freed.
+        let is_own = |datatype: &Datatype| !datatype.contents().types().is_empty();
+        for (left, noun) in
+            [(Datatype::slab().count(is_own), "datatypes"), (Comm::slab().count(|_| true), "communicators")]
+        {
+            if left > 0 {
+                runtime.say(format_args!("check: {noun} not freed at finalize: {left}"));
+            }
+        }
+    }
+    let result = profile::report(world).and_then(|()| runtime.finalize(world));
     RUNTIME.store(std::ptr::null_mut(), Release);
     Ok(result?)
 }

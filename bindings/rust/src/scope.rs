@@ -26,7 +26,7 @@ impl Closing<'_> {
     fn wait_for_all(&self) -> Result<()> {
         let outcomes = self.1.take().into_iter().flatten().map(|request| self.0.runtime().wait(request)?.into_result());
         // Every one is waited for, even after one has failed.
-outcomes.filter_map(Result::err).reduce(|first, _| first).map_or(Ok(()), Err)
+        outcomes.filter_map(Result::err).reduce(|first, _| first).map_or(Ok(()), Err)
     }
 }
 

@@ -36,9 +36,9 @@ impl<'mpi> Communicator<'mpi> {
         hints.set("mpi_minimum_memory_alignment", &align_of::<T>().to_string())?;
         let window = core::Window::allocate(&self.comm, bytes, size_of::<T>().max(1), &hints)?;
         if bytes > 0 {
-// SAFETY: the part has these bytes, and no other rank has the window before the fence.
-unsafe { window.own_part().base.write_bytes(0, bytes) };
-}
+            // SAFETY: the part has these bytes, and no other rank has the window before the fence.
+            unsafe { window.own_part().base.write_bytes(0, bytes) };
+        }
         window.fence(false)?;
         Ok(Window { window: ManuallyDrop::new(window), len, marker: PhantomData })
     }

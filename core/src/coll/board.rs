@@ -143,6 +143,7 @@ impl Board {
         let mut next = 0;
         self.runtime.watch(
             || Awaited::Board(self.address()),
+            #[inline(always)]
             || {
                 while next < self.size() && (next == self.rank || self.has_shown(next, step)) {
                     next += 1;

@@ -11,6 +11,7 @@ mod bcast;
 mod board;
 mod board_reduce;
 mod check;
+mod compare;
 mod describe;
 mod gather;
 mod hierarchy;
@@ -95,7 +96,7 @@ impl Comm {
     fn run_by_messages(&self, collective: &Collective) -> Result<()> {
         let state = self.collectives();
         let call = Call::new(self, state.next_tag())?;
-        if count(&state.blocking_calls) == BOARD_AFTER && !self.is_inter() {
+        if count(&state.blocking_calls) == BOARD_AFTER && !self.is_inter() && !self.runtime().settings().check {
             let team = self.hierarchy().node(call.local());
             if let Some(board) = self.runtime().block_on(Board::open(team))? {
                 state.board.get_or_init(|| board);
@@ -158,6 +159,9 @@ impl Comm {
         if self.is_inter() {
             Box::pin(call.perform_inter(collective)).await?;
             return call.outcome();
+        }
+        if self.runtime().settings().check {
+            Box::pin(call.local().compare(collective)).await?;
         }
         let (team, levels) = (call.local(), self.hierarchy().levels(call.local(), board));
         let index =

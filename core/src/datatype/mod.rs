@@ -168,10 +168,10 @@ impl Datatype {
 
     /// The offsets that the data of `count` elements spans, unless they overflow.
     #[inline]
-pub fn footprint(&self, count: usize) -> Option<Range<isize>> {
-if count == 1 {
-return Some(self.shape().true_lb..self.shape().true_ub);
-}
+    pub fn footprint(&self, count: usize) -> Option<Range<isize>> {
+        if count == 1 {
+            return Some(self.shape().true_lb..self.shape().true_ub);
+        }
         self.shape().repeat(0, count, self.extent()).map(|all| all.true_lb..all.true_ub)
     }
 

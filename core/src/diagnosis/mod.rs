@@ -4,7 +4,9 @@
 //! nothing: what it is for is only a closure, and the call's name is read off the stack.
 
 mod caller;
+mod leftovers;
 mod needs;
+mod profile;
 mod threads;
 
 use std::collections::BTreeMap;
@@ -15,6 +17,7 @@ use ferrule_bootstrap::report::{Call, Hope, News, Report};
 use nix::unistd::{Pid, gettid};
 
 pub(crate) use self::needs::Awaited;
+pub use self::profile::Profile;
 use crate::Runtime;
 
 /// How long a wait lasts before it is reported, and the least time between two reports.

@@ -5,6 +5,7 @@
 
 mod bsend;
 mod cancel;
+pub(crate) mod check;
 mod errands;
 pub(crate) mod links;
 mod matching;
@@ -67,6 +68,8 @@ pub(crate) struct Protocol {
     chores: Vec<Chore>,
     /// There may be work for [`Engine::flush`].
     untidy: bool,
+    /// `--check` is on.
+    is_checking: bool,
     pub(crate) registry: Registry,
     pools: Slab<bsend::Pool>,
     windows: window::Windows,
@@ -89,6 +92,7 @@ impl Engine {
             backlog: Vec::new(),
             chores: Vec::new(),
             untidy: false,
+            is_checking: process.settings.check,
             registry: Registry::default(),
             pools: Slab::new(),
             windows: window::Windows::default(),
@@ -103,9 +107,9 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
         let mut moved = match &mut self.links.shm {
-Some(shm) => matches!(shm.poll(&mut self.protocol), Ok(true)),
-None => false,
-};
+            Some(shm) => matches!(shm.poll(&mut self.protocol), Ok(true)),
+            None => false,
+        };
         if self.links.has_others_to_poll() {
             moved |= self.poll_others();
         }

@@ -26,6 +26,8 @@ pub(crate) struct PeerState {
     pub(super) throttled: bool,
     /// We have asked that of the peer.
     pub(super) throttling: bool,
+    /// With `--check`, the types of the peer's next message.
+    pub(super) signature: Option<super::check::Signature>,
     /// It is known only from a port's name, and may be long gone.
     pub(crate) is_doubted: bool,
     /// Why it then could not be reached.

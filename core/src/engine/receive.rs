@@ -21,6 +21,7 @@ pub(super) struct Arrival {
     pub(super) len: usize,
     /// The send that waits to hear of it.
     pub(super) send: Option<Request>,
+    signature: Option<super::check::Signature>,
     content: Content,
 }
 
@@ -61,6 +62,9 @@ impl Engine {
         let protocol = &mut self.protocol;
         let slot = &mut protocol.requests[request];
         (slot.role, slot.envelope, slot.payload) = (Role::Posted, pattern, buffer.into());
+        if protocol.is_checking {
+            protocol.keep_type(request, buffer);
+        }
         if protocol.unexpected.is_empty() || !self.receive_unexpected(request, pattern) {
             self.protocol.posted.post(pattern, request.index());
         }
@@ -79,6 +83,9 @@ impl Engine {
         let slot = &mut self.protocol.requests[request];
         slot.payload = buffer.into();
         let arrival = slot.sequence as usize;
+        if self.protocol.is_checking {
+            self.protocol.keep_type(request, buffer);
+        }
         self.protocol.deliver(arrival, request);
         self.flush();
     }
@@ -163,7 +170,8 @@ impl Protocol {
 
     fn keep(&mut self, peer: Peer, envelope: Envelope, len: usize, send: Option<Request>, content: Content) -> usize {
         let state = &mut self.peers[peer];
-        let arrival = Arrival { envelope, peer, sequence: state.messages_received as u32, len, send, content };
+        let (sequence, signature) = (state.messages_received as u32, state.signature.take());
+        let arrival = Arrival { envelope, peer, sequence, len, send, signature, content };
         state.messages_received += 1;
         self.unexpected_bytes += arrival.cost();
         self.epoch += 1;
@@ -186,8 +194,9 @@ impl Protocol {
     }
 
     fn deliver(&mut self, number: usize, receive: Request) {
-        let Arrival { envelope, peer, len, send, content, .. } = self.discard(number);
+        let Arrival { envelope, peer, len, send, signature, content, .. } = self.discard(number);
         self.accept(receive, envelope, len);
+        self.compare_types(receive, signature);
         let data = match (&content, send) {
             (&Content::Offered { remote, exposed }, Some(send)) => {
                 return self.take_offer(peer, send, receive, remote, exposed);
@@ -211,6 +220,8 @@ impl Protocol {
         let receive = self.requests.at(index);
         self.peers[from].messages_received += 1;
         self.accept(receive, envelope, len);
+        let signature = self.peers[from].signature.take();
+        self.compare_types(receive, signature);
         Some(receive)
     }
 
@@ -252,6 +263,7 @@ impl Protocol {
             Header::Done { send } => self.settle(send, 1),
             Header::Withdraw { envelope, sequence, send } => self.on_withdraw(from, envelope, sequence, send),
             Header::Withdrawn { send, cancelled } => self.on_withdrawn(send, cancelled),
+            Header::Types { signature } => self.peers[from].signature = Some(signature),
             Header::Card { len } => return self.take_note(from, len, frame, Self::on_card),
             Header::Layout { len } => return self.take_note(from, len, frame, Self::on_layout),
             Header::Put { spot, len } => return self.on_put(from, spot, len, frame),

@@ -92,6 +92,8 @@ pub(crate) struct Extra {
     pub(super) pull: Option<Pull>,
     pub(super) block: Option<Block>,
     pub(crate) then: Option<Then>,
+    /// With `--check`, a send's buffer and a hash of it.
+    pub(super) digest: Option<(crate::Buffer, u64)>,
 }
 
 pub(crate) struct Slot {
@@ -131,7 +133,7 @@ impl Slot {
         let extra = self.extra.as_deref();
         Completion {
             status: self.status(),
-            error: extra.and_then(|extra| extra.error.clone()),
+            error: extra.and_then(|extra| extra.error.clone()).or_else(|| self.tampering()),
             context: self.envelope.context.lane(crate::envelope::Lane::PointToPoint),
             persists: extra.is_some_and(|extra| extra.persistent.is_some()),
         }

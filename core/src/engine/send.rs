@@ -69,9 +69,9 @@ impl Protocol {
 
 #[inline(always)]
 fn fill_short(slot: &mut [u8], envelope: Envelope, buffer: &Buffer) {
-let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
-pack_whole(buffer, data);
-wire::write_short(envelope, header);
+    let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
+    pack_whole(buffer, data);
+    wire::write_short(envelope, header);
 }
 
 impl Engine {
@@ -82,10 +82,15 @@ impl Engine {
         if len >= state.direct_below {
             return false;
         }
-let sent = match (state.route, &mut self.links.shm) {
-(Some(Route::Shm), Some(shm)) => shm.send_short(to.peer, SHORT + len, #[inline(always)] |slot| fill_short(slot, to.envelope, buffer)),
-_ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
-};
+        let sent = match (state.route, &mut self.links.shm) {
+            (Some(Route::Shm), Some(shm)) => shm.send_short(
+                to.peer,
+                SHORT + len,
+                #[inline(always)]
+                |slot| fill_short(slot, to.envelope, buffer),
+            ),
+            _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
+        };
         if sent {
             self.count_message(to.peer, len);
         }
@@ -132,6 +137,9 @@ _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
         if !synchronous && self.send_at_once(to, buffer) {
             self.protocol.mark_sent(request, to);
         } else {
+            if self.protocol.is_checking {
+                self.protocol.remember_contents(request, buffer);
+            }
             self.queue_send(request, to, buffer, synchronous, 0);
         }
         self.poll_if_due();
@@ -149,6 +157,9 @@ _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
         let slot = &mut self.protocol.requests[send];
         (slot.role, slot.peer, slot.envelope, slot.pending) = (Role::Queued, to.peer, to.envelope, 1);
         slot.payload = buffer.into();
+        if self.protocol.is_checking {
+            self.protocol.keep_type(send, buffer);
+        }
         self.protocol.enqueue(to.peer, Outgoing::Message { send, synchronous, eager_up_to });
         self.flush();
     }
@@ -167,7 +178,8 @@ _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
                 }
                 Outgoing::Message { send, synchronous, eager_up_to } => {
                     let first = self.begin_message(route, send, synchronous, eager_up_to);
-                    self.protocol.peers[peer].outbox.push_front(first);
+                    let types = self.protocol.signature_for(send).map(Outgoing::Control);
+                    [first].into_iter().chain(types).for_each(|item| self.protocol.peers[peer].outbox.push_front(item));
                     None
                 }
                 Outgoing::Data { send, receive, offset, end } => {
@@ -196,7 +208,8 @@ _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
             }
         }
         let state = &mut self.protocol.peers[peer];
-        state.direct_below = if state.throttled { 0 } else { self.links.whole_frame(route) - SHORT + 1 };
+        state.direct_below =
+            if state.throttled || self.protocol.is_checking { 0 } else { self.links.whole_frame(route) - SHORT + 1 };
         moved
     }
 

@@ -26,6 +26,13 @@ impl Engine {
         routes.map(|route| self.traffic_on(route)).collect()
     }
 
+    /// For each peer that has been sent anything: by which transport, and how many messages and bytes.
+    pub(crate) fn flows(&mut self) -> Vec<(Kind, ferrule_transports::Peer, u64, u64)> {
+        let used = self.protocol.peers.iter().filter(|(_, state)| state.messages_sent > 0);
+        used.filter_map(|(peer, it)| Some((self.links.kind(it.route?), peer, it.messages_sent, it.bytes_sent)))
+            .collect()
+    }
+
     fn traffic_on(&mut self, route: Route) -> Traffic {
         let peers = || self.protocol.peers.iter().map(|(_, state)| state).filter(|state| state.route == Some(route));
         let mut counters = on_route!(self.links, route, transport => transport.counters());

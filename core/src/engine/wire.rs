@@ -5,6 +5,7 @@
 
 use ferrule_transports::{MIN_SLOT, RemoteAddress};
 
+use super::check::Signature;
 use crate::envelope::Envelope;
 use crate::{Builtin, Context, Lock, Predefined, Request};
 
@@ -100,6 +101,7 @@ fields! {
     Lock: |lock| (lock == Lock::Shared) => |shared| if shared { Lock::Shared } else { Lock::Exclusive };
     Builtin: |op| (op as u32) => |index| *Builtin::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
     Predefined: |it| (it as u32) => |index| *Predefined::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
+    Signature: |it| (it.hash, it.basic) => |hash, basic| Signature { hash, basic };
     Spot: |it| (it.window, it.offset, it.count, it.element) => |window, offset, count, element| Spot { window, offset, count, element };
 }
 
@@ -184,6 +186,8 @@ headers! {
     17 Flush { window: u32, unlock: Option<Lock>, reply: Request }
     /// The body is the card of a sender that is calling at a port, so that it can be answered.
     18 Card { len: usize }
+    /// With `--check`, the types of the message that follows.
+    19 Types { signature: Signature }
 }
 
 /// For `cargo fuzz`: a header that is accepted comes back from its own encoding.

@@ -66,18 +66,18 @@ macro_rules! with_type {
 impl Kernel {
     /// The kernel, if the operation is defined for such elements.
     #[inline]
-pub(super) fn find(op: Builtin, elements: Elements) -> Option<Self> {
-static KNOWN: LazyLock<Vec<Option<Kernel>>> = LazyLock::new(|| {
-let row = |&op| Predefined::ALL.iter().map(move |&named| Kernel::choose(op, Elements::All(named)));
-Builtin::ALL.iter().flat_map(row).collect()
-});
-match elements {
-Elements::All(named) => KNOWN[op as usize * Predefined::ALL.len() + named as usize],
-_ => Self::choose(op, elements),
-}
-}
+    pub(super) fn find(op: Builtin, elements: Elements) -> Option<Self> {
+        static KNOWN: LazyLock<Vec<Option<Kernel>>> = LazyLock::new(|| {
+            let row = |&op| Predefined::ALL.iter().map(move |&named| Kernel::choose(op, Elements::All(named)));
+            Builtin::ALL.iter().flat_map(row).collect()
+        });
+        match elements {
+            Elements::All(named) => KNOWN[op as usize * Predefined::ALL.len() + named as usize],
+            _ => Self::choose(op, elements),
+        }
+    }
 
-fn choose(op: Builtin, elements: Elements) -> Option<Self> {
+    fn choose(op: Builtin, elements: Elements) -> Option<Self> {
         let (value, index) = match elements {
             Elements::All(named) => match named.form() {
                 Form::Scalar(scalar) => (scalar, None),

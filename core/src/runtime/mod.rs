@@ -204,6 +204,9 @@ impl Runtime {
         if self.settings().stats {
             self.print_traffic();
         }
+        if self.settings().check {
+            world.report_leftovers()?;
+        }
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
         world.run(&Collective::Barrier)?;
         self.dismiss_helper();

@@ -24,7 +24,7 @@ struct Job {
     name: u64,
     size: u32,
     /// -1 if it is not known.
-universe: i64,
+    universe: i64,
     mapping: String,
     store: HashMap<String, String>,
     /// Put since the last barrier.
@@ -49,7 +49,6 @@ struct Member {
 
 impl Service {
     pub(crate) fn add(&mut self, launch: &Launch) {
-        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let member = |&(rank, program): &(u32, u32)| (rank, Member { program, ..Member::default() });
         let job = Job {
             name: launch.name,

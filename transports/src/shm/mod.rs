@@ -106,12 +106,12 @@ impl Shm {
     }
 
     /// [`Transport::try_send`] for a frame of at most [`Shm::max_frame`] bytes.
-#[inline(always)]
-pub fn send_short(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-self.push(self.member_of[to.index()] as usize, len, false, fill)
-}
+    #[inline(always)]
+    pub fn send_short(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.push(self.member_of[to.index()] as usize, len, false, fill)
+    }
 
-/// The member number of a peer that shares this node's memory.
+    /// The member number of a peer that shares this node's memory.
     pub fn member(&self, peer: Peer) -> Option<usize> {
         self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.inbound.len())
     }

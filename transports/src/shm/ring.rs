@@ -41,9 +41,9 @@ pub(super) trait Cells {
     unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R;
 
     /// Hints that the cell at `position` is soon written.
-fn prefetch(&self, _position: u64) {}
+    fn prefetch(&self, _position: u64) {}
 
-/// The longest frame.
+    /// The longest frame.
     #[inline]
     fn max_frame(&self) -> usize {
         self.count() / 4 * CELL - WORD
@@ -99,7 +99,7 @@ impl<C: Cells> Producer<C> {
 
     /// Whether a frame of `len` bytes fits now.
     #[inline(always)]
-pub(super) fn has_room(&mut self, len: usize) -> bool {
+    pub(super) fn has_room(&mut self, len: usize) -> bool {
         let (end, count) = (self.position + cells_for(len), self.cells.count() as u64);
         if end > self.consumed + count {
             self.refresh();
@@ -133,9 +133,9 @@ pub(super) fn has_room(&mut self, len: usize) -> bool {
         // Release: the payload must be visible before the word that announces it.
         self.cells.word(start).store(word, Ordering::Release);
         self.position = end;
-// Later stores would queue behind one that has to fetch its line, so a stream fetches a few lines ahead.
-self.cells.prefetch(end + LOOKAHEAD);
-true
+        // Later stores would queue behind one that has to fetch its line, so a stream fetches a few lines ahead.
+        self.cells.prefetch(end + LOOKAHEAD);
+        true
     }
 }
 

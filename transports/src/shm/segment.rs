@@ -190,14 +190,16 @@ impl Cells for SharedCells {
     }
 
     #[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn prefetch(&self, position: u64) {
-// SAFETY: a prefetch has no effect that a program can see.
-unsafe { std::arch::asm!("prefetchw [{}]", in(reg) self.cell(position), options(nostack, readonly, preserves_flags)) };
-}
+    #[inline(always)]
+    fn prefetch(&self, position: u64) {
+        // SAFETY: a prefetch has no effect that a program can see.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self.cell(position), options(nostack, readonly, preserves_flags))
+        };
+    }
 
-#[inline(always)]
-unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
+    #[inline(always)]
+    unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the caller has the bytes to itself.
         fill(unsafe { slice::from_raw_parts_mut(self.cell(position).add(WORD), len) });
     }

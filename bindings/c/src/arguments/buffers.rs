@@ -6,6 +6,7 @@ use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
 use crate::failure::Result;
 use crate::handle::{Object, RawHandle};
+use crate::profile;
 
 /// An address, a count and a datatype that have not been checked yet.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ impl Data {
     #[inline(always)]
     pub(crate) fn checked(self) -> Result<Buffer> {
         // Null, and `MPI_IN_PLACE` in either ABI, are within one of zero.
-        let is_ordinary = self.address.addr().wrapping_add(1) > 2 && self.count.0 >= 0;
+        let is_ordinary = self.address.addr().wrapping_add(1) > 2 && self.count.0 >= 0 && !profile::is_on();
         match Datatype::slab().get(self.datatype) {
             // SAFETY: it was decoded from the program's arguments.
             Some(datatype) if is_ordinary => Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?),
@@ -54,6 +55,9 @@ impl Data {
         ensure!(buffer.is_empty() || !self.is_in_place(), Buffer, "{name} may not be MPI_IN_PLACE");
         // From `MPI_BOTTOM`, a datatype's displacements are addresses.
         ensure!(buffer.is_empty() || !address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
+        if profile::is_on() {
+            profile::count(buffer.len());
+        }
         Ok(buffer)
     }
 
@@ -158,7 +162,13 @@ impl Parts {
     /// The blocks of `ranks` ranks.
     pub(crate) fn checked(&self, ranks: usize) -> Result<Blocks> {
         let Self { data, places, datatypes } = *self;
-        let Some((counts, displacements)) = places else { return Ok(Blocks::Regular(data.checked()?)) };
+        let Some((counts, displacements)) = places else {
+            let first = data.checked()?;
+            if profile::is_on() {
+                profile::count(first.len() * ranks.saturating_sub(1));
+            }
+            return Ok(Blocks::Regular(first));
+        };
         let (counts, displacements) = (counts.read_counts(ranks)?, displacements.read::<isize>(ranks)?);
         let datatypes =
             datatypes.map(|first| Variables::<Datatype>::new(first, ranks, data.name.after(3))).transpose()?;
