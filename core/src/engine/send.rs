@@ -240,7 +240,8 @@ impl Engine {
         offset: &mut usize,
         end: usize,
     ) -> bool {
-        let encoded = head.map(Header::encode);
+        let is_long = route == Route::Shm && end - *offset > GATHER_ABOVE;
+        let encoded = head.map(Header::encode).map(|encoded| if is_long { encoded.padded() } else { encoded });
         let mut prefix = encoded.as_ref().map_or(&[][..], wire::Encoded::as_bytes);
         if head.is_some()
             && let Some(sent) = self.send_in_place(route, peer, send, prefix, *offset, end)

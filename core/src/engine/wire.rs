@@ -12,6 +12,9 @@ use crate::{Builtin, Context, Lock, Predefined, Request};
 /// The header of a message that is whole in one frame. With the ring's own word, 40 bytes of data fit in a cache line.
 pub(super) const SHORT: usize = 16;
 const SHORT_KIND: u32 = 0;
+/// In a header's kind: zeroes follow it, to the end of a line.
+const PADDED: u8 = 0x80;
+const LINE: usize = 64;
 
 #[inline(always)]
 pub(super) fn write_short(envelope: Envelope, header: &mut [u8; SHORT]) {
@@ -45,6 +48,13 @@ pub(super) struct Encoded {
 impl Encoded {
     pub(super) fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
+    }
+
+    /// Makes it end on a cache line, so that a long body is copied from and to aligned addresses.
+    pub(super) fn padded(mut self) -> Self {
+        self.bytes[0] |= PADDED;
+        self.len = self.len.next_multiple_of(LINE);
+        self
     }
 
     fn put(&mut self, bytes: &[u8]) {
@@ -140,10 +150,15 @@ macro_rules! headers {
 
             /// Takes a header off the front of a frame.
             pub(super) fn decode(frame: &mut &[u8]) -> Option<Self> {
-                match u32::read(frame)? {
-                    $($kind => Some(Self::$name { $($field: Field::read(frame)?),* }),)+
-                    _ => None,
+                let (whole, kind) = (*frame, u32::read(frame)?);
+                let header = match kind & !u32::from(PADDED) {
+                    $($kind => Self::$name { $($field: Field::read(frame)?),* },)+
+                    _ => return None,
+                };
+                if kind & u32::from(PADDED) != 0 {
+                    *frame = whole.get((whole.len() - frame.len()).next_multiple_of(LINE)..)?;
                 }
+                Some(header)
             }
         }
     };
@@ -217,6 +232,9 @@ mod tests {
         let mut rest = &frame[..];
         assert_eq!((Header::decode(&mut rest), rest), (Some(header), &b"body"[..]));
         assert_eq!(read_short(&frame), None);
+        let padded = [header.encode().padded().as_bytes(), b"body"].concat();
+        let mut rest = &padded[..];
+        assert_eq!((Header::decode(&mut rest), rest, padded.len() % LINE), (Some(header), &b"body"[..], 4));
         for len in 0..frame.len() - 4 {
             assert_eq!(Header::decode(&mut &frame[..len]), None);
         }

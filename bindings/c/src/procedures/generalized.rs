@@ -83,9 +83,11 @@ pub(crate) fn grequest_start(
     request: Variable<Request>,
 ) -> Result<()> {
     let (dialect, variable) = (Dialect::take(), extra_state.0);
-    // SAFETY: the Fortran library passes this argument by address.
-    let extra_state =
-        if dialect == Dialect::C { variable as isize } else { unsafe { variable.cast::<isize>().read() } };
+    let extra_state = match dialect {
+        Dialect::C => variable as isize,
+        // SAFETY: the Fortran library passes this argument by address.
+        _ => unsafe { variable.cast::<isize>().read() },
+    };
     let callbacks = Callbacks {
         query: query.required("query_fn")?,
         free: free.required("free_fn")?,
