@@ -10,6 +10,7 @@ root=$(realpath "$(dirname "$0")/..")
 summary='MPI 5.0 library that runs programs built for MPICH unchanged'
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+shopt -s nullglob
 umask 022
 mkdir -p "$out"
 export summary

@@ -1,6 +1,6 @@
 //! The hosts of a job, and which ranks go to each.
 
-mod file;
+pub(crate) mod file;
 mod slots;
 pub(crate) mod slurm;
 
