@@ -2,7 +2,6 @@
 # What the launch tests share. Source this file with the test's arguments: PREFIX [CHECK...].
 
 prefix=$(realpath "${1:?usage: ${0##*/} PREFIX [CHECK...]}")
-chosen=("${@:2}")
 here=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 # shellcheck source=tests/tally.sh
 source "$here/../tally.sh"
@@ -10,6 +9,7 @@ PATH=$prefix/bin:$PATH
 cd "$scratch" || exit
 
 # Stands in for ssh: every host is this machine.
+# shellcheck disable=SC2034 # For the tests.
 rsh=$here/local-rsh
 
 # compile NAME: builds NAME.c of this directory into ./NAME.
@@ -37,12 +37,13 @@ lacks() {
     ! grep -E -- "$1" <<<"$output"
 }
 
-# Runs the chosen functions of those named check_*, or all. With --together they run at once, for checks that mostly wait.
+# run_checks PREFIX [CHECK...]: runs those of the functions named check_*, or all. With together=1 they run at once,
+# which suits checks that mostly wait.
 run_checks() {
-    local name names=("${chosen[@]}") jobs=()
+    local name names=("${@:2}") jobs=()
     ((${#names[@]})) || mapfile -t names < <(compgen -A function check_ | cut -d_ -f2-)
     for name in "${names[@]}"; do
-        if [[ ${1-} == --together ]]; then
+        if [[ ${together-} ]]; then
             check "$name" "check_$name" &
             jobs+=($!)
         else
