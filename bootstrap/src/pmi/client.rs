@@ -291,7 +291,10 @@ impl Job for Client {
     }
 
     fn finalize(&mut self) -> Result<()> {
-        self.ask(Message::new("finalize"), "finalize_ack").map(drop)
+        match self.welcome {
+            Some(_) => self.send(&Message::new("finalize").with("ack", 0)),
+            None => self.ask(Message::new("finalize"), "finalize_ack").map(drop),
+        }
     }
 
     fn abort(&mut self, status: i32) {

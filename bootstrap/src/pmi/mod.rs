@@ -8,6 +8,7 @@
 //! | `exchange card=HEX` | `cards`, with `RANK=HEX` for each rank of the node: a put, a barrier and gets in one |
 //! | `get_hardware adapters=0` | `hardware`, with `machine`, and `cpus` if that is imaginary |
 //! | `report news=HEX` | none: see [`crate::report`] |
+//! | `finalize ack=0` | none: the agent reads all that a rank has sent before it judges the rank's exit |
 //! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
 
 mod client;

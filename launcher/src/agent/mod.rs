@@ -5,6 +5,7 @@ mod hardware;
 mod rank;
 pub(crate) mod service;
 mod start;
+mod vfork;
 mod vigil;
 
 use std::collections::BTreeMap;
@@ -249,7 +250,11 @@ impl Agent {
         let (ranks, placement) = (launch.ranks.len(), &launch.placement);
         let seats = self.service.hardware.seats(placement, ranks, ranks < launch.size as usize);
         let seats = seats.map_err(|reason| NotStarted { reason, status: 1 })?;
-        for (index, &(rank, _)) in launch.ranks.iter().enumerate() {
+        // A program that is missing is found out before any rank starts.
+        let programs = launch.ranks.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
+        let images = programs.map(|program| Ok((program, self.starter.image(&launch.programs[program as usize])?)));
+        let images: BTreeMap<_, _> = images.collect::<Result<_, _>>()?;
+        for (index, &(rank, program)) in launch.ranks.iter().enumerate() {
             let (id, seat) = (RankId { job: launch.job, rank }, seats.get(index));
             if let Some(seat) = seat {
                 self.service.seat(id, seat);
@@ -257,7 +262,7 @@ impl Agent {
                 self.service.events.extend(placement.report.then(report));
             }
             let mask = seat.filter(|seat| !seat.is_imaginary).and_then(|seat| seat.cpus.to_mask());
-            self.ranks.insert(id, self.starter.start(launch, index, mask)?);
+            self.ranks.insert(id, self.starter.start(&images[&program], launch, index, mask)?);
         }
         Ok(())
     }

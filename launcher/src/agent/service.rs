@@ -169,6 +169,9 @@ impl Service {
             }
             "finalize" => {
                 member.phase = Phase::Finalized;
+                if request.get("ack") == Some("0") {
+                    return Ok(());
+                }
                 Message::new("finalize_ack")
             }
             "abort" => {

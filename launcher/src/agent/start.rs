@@ -1,28 +1,28 @@
 //! Starts a rank's process.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
+use std::fmt::Display;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use ferrule_bootstrap::pmi::Door;
 use nix::errno::Errno;
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::prctl;
+use nix::sched::CpuSet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::{AccessFlags, access};
 
 use super::rank::Rank;
+use super::vfork::Child;
 use crate::channel::Channel;
 use crate::wire::{Launch, NotStarted, Program};
 
 /// Variables of an outer launcher, which would mislead a rank.
-const LAUNCHERS: [&str; 3] = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_"];
+const LAUNCHERS: [&str; 4] = ["MPI_LOCAL", "PMI_", "PMIX_", "OMPI_COMM_WORLD_"];
 
 /// Variables that describe the head's host or login, and keep their own values on other hosts.
 const HOST_BOUND: [&str; 9] = [
@@ -41,8 +41,17 @@ pub(super) struct Starter {
     /// Whether the head is on another host.
     remote: bool,
     door: u64,
-    /// The limits on open files that ranks inherit. The agent has four for each rank, so it raises its own.
+    /// The limits on open files that ranks inherit. The agent has several for each rank, so it raises its own.
     open_files: (u64, u64),
+    no_input: File,
+}
+
+/// A program as this node runs it, worked out once for all its ranks.
+pub(super) struct Image {
+    executable: CString,
+    arguments: Vec<CString>,
+    variables: Vec<CString>,
+    directory: CString,
 }
 
 impl Starter {
@@ -50,85 +59,101 @@ impl Starter {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // Where this is refused, a job too large for the old limit says so when it starts.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-        Ok(Self { remote, door, open_files: (soft, hard) })
+        Ok(Self { remote, door, open_files: (soft, hard), no_input: File::open("/dev/null")? })
     }
 
-    /// Starts the `index`th of the node's ranks.
-    pub(super) fn start(&self, launch: &Launch, index: usize, cpus: Option<CpuSet>) -> Result<Rank, NotStarted> {
-        let (rank, program) = launch.ranks[index];
-        let program = &launch.programs[program as usize];
-        let failed = |status, reason: &dyn std::fmt::Display| NotStarted {
-            reason: format!("cannot run {}: {reason}", program.words[0].display()),
-            status,
-        };
+    pub(super) fn image(&self, program: &Program) -> Result<Image, NotStarted> {
+        let name = &program.words[0];
         if !Path::new(&program.directory).is_dir() {
-            return Err(failed(126, &format_args!("there is no directory {}", program.directory.display())));
+            return Err(cannot_run(name, 126, format_args!("there is no directory {}", program.directory.display())));
         }
-        let executable = locate(program).ok_or_else(|| failed(127, &"no such program"))?;
-        let mut command = Command::new(executable);
-        command.arg0(&program.words[0]).args(&program.words[1..]).current_dir(&program.directory);
-        self.furnish(&mut command, program);
-        let numbers = [
-            ("PMI_FD", Door::DESCRIPTOR as usize),
-            ("PMI_RANK", rank as usize),
-            ("PMI_SIZE", launch.size as usize),
-            ("MPI_LOCALRANKID", index),
-            ("MPI_LOCALNRANKS", launch.ranks.len()),
-        ];
-        command.envs(numbers.map(|(name, number)| (name, number.to_string())));
-        command.envs((launch.job > 0).then_some(("PMI_SPAWNED", "1")));
-        command.stdin(match (launch.job, rank) {
-            (0, 0) if self.remote => Stdio::piped(),
-            (0, 0) => Stdio::inherit(),
-            _ => Stdio::null(),
-        });
-        self.spawn(command, cpus).map_err(|error| match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
-            Errno::ENOENT => failed(127, &"its interpreter does not exist"),
-            Errno::EMFILE => failed(126, &"too many ranks for the limit on open files. Raise it with `ulimit -Hn`."),
-            Errno::UnknownErrno => failed(126, &error),
-            errno => failed(126, &errno.desc().to_lowercase()),
+        let executable = locate(program).ok_or_else(|| cannot_run(name, 127, "no such program"))?;
+        let own: Vec<_> = self.remote.then(std::env::vars_os).into_iter().flatten().collect();
+        let sent = program.environment.iter().filter(|(name, _)| !(self.remote && is_among(&HOST_BOUND, name)));
+        let variables = own.iter().map(|(name, value)| (name, value)).chain(sent);
+        let mut variables: BTreeMap<&OsStr, &OsStr> = variables.map(|(name, value)| (&**name, &**value)).collect();
+        variables.retain(|name, _| !is_among(&LAUNCHERS, name));
+        variables.insert("PWD".as_ref(), &program.directory);
+
+        let text = |bytes: &[u8]| CString::new(bytes).map_err(|_| cannot_run(name, 126, "it is given a null byte"));
+        let variables = variables.iter().map(|(name, value)| text(&[name.as_bytes(), value.as_bytes()].join(&b'=')));
+        Ok(Image {
+            executable: text(executable.as_os_str().as_bytes())?,
+            arguments: program.words.iter().map(|word| text(word.as_bytes())).collect::<Result<_, _>>()?,
+            variables: variables.collect::<Result<_, _>>()?,
+            directory: text(program.directory.as_bytes())?,
         })
     }
 
-    fn furnish(&self, command: &mut Command, program: &Program) {
-        let among = |prefixes: &[&str], name: &OsStr| {
-            prefixes.iter().any(|prefix| match prefix.strip_suffix('=') {
-                Some(whole) => name == whole,
-                None => name.as_bytes().starts_with(prefix.as_bytes()),
-            })
-        };
-        let own = self.remote.then(std::env::vars_os).into_iter().flatten();
-        let sent = program.environment.iter().filter(|(name, _)| !(self.remote && among(&HOST_BOUND, name)));
-        let all = own.chain(sent.map(|(name, value)| (name.clone(), value.clone())));
-        command.env_clear().envs(all.filter(|(name, _)| !among(&LAUNCHERS, name))).env("PWD", &program.directory);
+    /// Starts the `index`th of the node's ranks.
+    pub(super) fn start(
+        &self,
+        image: &Image,
+        launch: &Launch,
+        index: usize,
+        cpus: Option<CpuSet>,
+    ) -> Result<Rank, NotStarted> {
+        let name = OsStr::from_bytes(image.arguments[0].as_bytes());
+        self.try_start(image, launch, index, cpus).map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::ENOENT) => cannot_run(name, 127, "its interpreter does not exist"),
+            Some(Errno::EMFILE) => {
+                cannot_run(name, 126, "too many ranks for the limit on open files. Raise it with `ulimit -Hn`.")
+            }
+            Some(errno) => cannot_run(name, 126, errno.desc().to_lowercase()),
+            None => cannot_run(name, 126, error),
+        })
     }
 
-    fn spawn(&self, mut command: Command, cpus: Option<CpuSet>) -> io::Result<Rank> {
+    fn try_start(&self, image: &Image, launch: &Launch, index: usize, cpus: Option<CpuSet>) -> io::Result<Rank> {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
-        let door = Door { name: self.door, key: u128::from_ne_bytes(key) };
+        let (door, number) = (Door { name: self.door, key: u128::from_ne_bytes(key) }, launch.ranks[index].0);
+        let variables = [
+            format!("{}={door}", Door::VARIABLE),
+            format!("PMI_FD={}", Door::DESCRIPTOR),
+            format!("PMI_RANK={number}"),
+            format!("PMI_SIZE={}", launch.size),
+            format!("PMI_SPAWNED={}", launch.job.min(1)),
+            format!("MPI_LOCALRANKID={index}"),
+            format!("MPI_LOCALNRANKS={}", launch.ranks.len()),
+        ];
+
         let (ours, theirs) = UnixStream::pair()?;
-        let (descriptor, (soft, hard)) = (theirs.as_raw_fd(), self.open_files);
-        command.env(Door::VARIABLE, door.to_string()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        // SAFETY: the agent has one thread, and the closure only makes system calls. `Agent::new` keeps the target
-        // descriptor occupied, so it is none that the child needs.
-        unsafe {
-            command.pre_exec(move || {
-                prctl::set_pdeathsig(Signal::SIGKILL)?;
-                signal(Signal::SIGINT, SigHandler::SigDfl)?;
-                SigSet::empty().thread_set_mask()?;
-                cpus.map_or(Ok(()), |cpus| sched_setaffinity(Pid::from_raw(0), &cpus))?;
-                Errno::result(libc::dup2(descriptor, Door::DESCRIPTOR))?;
-                Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
-            })
+        let reads_input = (launch.job, number) == (0, 0);
+        let (input, out, err) = ((reads_input && self.remote).then(io::pipe).transpose()?, io::pipe()?, io::pipe()?);
+        // `Agent::new` keeps the door's number occupied, so nothing here has it.
+        let mut descriptors =
+            vec![(theirs.as_raw_fd(), Door::DESCRIPTOR), (out.1.as_raw_fd(), 1), (err.1.as_raw_fd(), 2)];
+        descriptors.extend(input.as_ref().map(|(reader, _)| (reader.as_raw_fd(), 0)));
+        descriptors.extend((!reads_input).then(|| (self.no_input.as_raw_fd(), 0)));
+        let child = Child {
+            executable: &image.executable,
+            arguments: &image.arguments,
+            variables: [&image.variables, &variables.map(|text| CString::new(text).expect("it is names and digits"))],
+            directory: &image.directory,
+            descriptors: &descriptors,
+            cpus,
+            open_files: self.open_files,
         };
-        let mut child = command.spawn()?;
-        let mut rank = Rank::new(Some(Pid::from_raw(child.id() as i32)), Channel::new(ours));
+
+        let mut rank = Rank::new(Some(child.start()?), Channel::new(ours));
         rank.key = Some(door.key);
-        rank.input = child.stdin.take().map(Channel::new);
-        rank.output = [child.stdout.take().map(Channel::new), child.stderr.take().map(Channel::new)];
+        rank.input = input.map(|(_, writer)| Channel::new(writer));
+        rank.output = [out, err].map(|(reader, _)| Some(Channel::new(reader)));
         Ok(rank)
     }
+}
+
+fn cannot_run(name: &OsStr, status: u8, reason: impl Display) -> NotStarted {
+    NotStarted { reason: format!("cannot run {}: {reason}", name.display()), status }
+}
+
+/// Whether `name` starts with one of `patterns`, or is one that ends in `=`.
+fn is_among(patterns: &[&str], name: &OsStr) -> bool {
+    patterns.iter().any(|pattern| match pattern.strip_suffix('=') {
+        Some(whole) => name == whole,
+        None => name.as_bytes().starts_with(pattern.as_bytes()),
+    })
 }
 
 /// The program's file. One that may not be executed is the last resort, so that the error says so.
