@@ -29,6 +29,9 @@ pub(super) fn library(processes: usize) -> crate::Result<&'static Library> {
             ("FI_UNIVERSE_SIZE", processes.max(8).to_string()),
             // Without a shared queue, its memory grows with each peer, and 1.17 can crash as it closes a connection.
             ("FI_OFI_RXM_USE_SRX", "1".into()),
+            // Unless asked, one provider aborts at a fork and another lets it corrupt registered pages.
+            ("FI_EFA_FORK_SAFE", "1".into()),
+            ("CXI_FORK_SAFE", "1".into()),
             // Two providers would take over the signals for crashes and interrupts as they are loaded.
             ("IPATH_NO_BACKTRACE", "1".into()),
             ("HFI_NO_BACKTRACE", "1".into()),

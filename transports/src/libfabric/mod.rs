@@ -168,6 +168,8 @@ impl Endpoint {
             checked(call!(endpoint.0 => cm: getname(this, name.as_mut_ptr().cast(), &mut len)))?;
             name.truncate(len);
             call!(cq.fid() => ops: control(cq.fid(), FI_GETWAIT as c_int, (&raw mut descriptor).cast()));
+            // The psm providers offer a descriptor that arrivals do not signal.
+            let wakes = descriptor >= 0 && !description.starts_with("psm");
             Ok(Self {
                 bound_regions: Slab::new(),
                 endpoint,
@@ -184,7 +186,7 @@ impl Endpoint {
                 mr_mode: wanted.mr_mode as u32,
                 key_mask: u64::MAX >> (64 - 8 * wanted.mr_key_size.clamp(1, 8)),
                 limits,
-                descriptor: (descriptor >= 0).then_some(descriptor),
+                descriptor: wakes.then_some(descriptor),
                 timer,
             })
         }

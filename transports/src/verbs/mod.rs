@@ -136,7 +136,7 @@ impl Device {
         };
         let unblocked = fcntl(device.descriptors()[0], FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
         unblocked.map_err(Error::system("set up a completion channel"))?;
-        let inline = INLINE_SIZES.into_iter().find(|&size| QueuePair::new(&device, size).is_ok());
+        let inline = INLINE_SIZES.into_iter().find_map(|size| Some(QueuePair::new(&device, size).ok()?.inline));
         let failed = || {
             cannot_register(format_args!("create a queue pair on {}", device.port.device), io::Error::last_os_error())
         };

@@ -50,8 +50,10 @@ impl Port {
             }
         }
         let distance = |port: &Self| choice.nearest.iter().position(|name| *name == port.device).unwrap_or(usize::MAX);
-        let best =
-            ports.into_iter().min_by_key(|port| (port.is_roce(), std::cmp::Reverse(port.rate()), distance(port)));
+        let best = ports.into_iter().min_by_key(|port| {
+            let has_no_address = port.is_roce() && port.gid.is_unicast_link_local();
+            (port.is_roce(), has_no_address, std::cmp::Reverse(port.rate()), distance(port))
+        });
         best.ok_or_else(|| match choice.named {
             _ if !faults.is_empty() => Error::Unusable {
                 why: faults.join(", and "),

@@ -25,6 +25,9 @@ const RNR_RETRIES: u8 = 7;
 /// The code for 0.64 ms between those retries.
 const RNR_TIMER: u8 = 12;
 
+/// On RoCE the kernel looks up the peer's MAC address, and gives up after a second. It is asked this often.
+const RESOLUTIONS: usize = 8;
+
 /// What one end tells the other.
 struct Offer {
     gid: Ipv6Addr,
@@ -58,6 +61,8 @@ impl Offer {
 pub(super) struct QueuePair {
     qp: Owned<ibv_qp>,
     ours: Offer,
+    /// The bytes that it takes inline. Some drivers accept a wish for more, and then read the buffer later.
+    pub(super) inline: usize,
     /// Free places in the send queue.
     pub(super) room: u32,
     /// Work requests since the last that asked for a completion.
@@ -69,13 +74,14 @@ impl QueuePair {
         let Device { verbs, port, .. } = device;
         let room = DEPTH.min(port.limits.max_qp_wr as u32);
         // SAFETY: the attributes are plain data, and the device drops its queue pairs before what they are made from.
-        let qp = unsafe {
+        let (qp, inline) = unsafe {
             let mut wish: ibv_qp_init_attr = zeroed();
             (wish.send_cq, wish.recv_cq, wish.srq) = (device.cq.raw, device.cq.raw, device.srq.raw);
             wish.qp_type = ibv_qp_type::IBV_QPT_RC;
             (wish.cap.max_send_wr, wish.cap.max_inline_data) = (room, inline as u32);
             wish.cap.max_send_sge = port.limits.max_sge.min(2) as u32;
-            Owned::new((verbs.ibv_create_qp)(device.pd.raw, &mut wish), verbs.ibv_destroy_qp)?
+            let qp = Owned::new((verbs.ibv_create_qp)(device.pd.raw, &mut wish), verbs.ibv_destroy_qp)?;
+            (qp, inline.min(wish.cap.max_inline_data as usize))
         };
         let ours = Offer {
             gid: port.gid,
@@ -88,7 +94,7 @@ impl QueuePair {
             reads: port.limits.max_qp_rd_atom.min(16) as u8,
             is_roce: port.is_roce(),
         };
-        let pair = Self { qp, ours, room, unsignalled: 0 };
+        let pair = Self { qp, ours, inline, room, unsignalled: 0 };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         pair.enter(verbs, ibv_qp_state::IBV_QPS_INIT, mask, |it| {
             it.port_num = port.number;
@@ -139,7 +145,12 @@ impl QueuePair {
             let mut attributes: ibv_qp_attr = zeroed();
             attributes.qp_state = state;
             set(&mut attributes);
-            checked((verbs.ibv_modify_qp)(self.qp.raw, &mut attributes, (mask | Mask::IBV_QP_STATE).0 as i32))
+            let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
+            let mut outcomes =
+                (0..RESOLUTIONS).map(|_| checked((verbs.ibv_modify_qp)(self.qp.raw, &mut attributes, mask)));
+            let is_final =
+                |outcome: &io::Result<()>| !outcome.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut);
+            outcomes.find(is_final).unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
         }
     }
 
