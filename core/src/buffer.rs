@@ -183,16 +183,23 @@ fn refusal(count: usize, datatype: &Datatype) -> Error {
 #[repr(align(16))]
 struct Unit(#[expect(dead_code, reason = "reached through pointers")] MaybeUninit<[u8; 16]>);
 
-/// Uninitialised memory for some elements of a type. It must outlive every operation that is given its buffer.
+/// Memory for some elements of a type. It must outlive every operation that is given its buffer.
 #[derive(Debug)]
 pub struct Scratch {
     buffer: Buffer,
-    _memory: Vec<Unit>,
+    memory: Vec<Unit>,
 }
 
 impl Scratch {
-    /// Room for `count` elements.
+    /// Room for `count` elements, zeroed, so that a message that turns out short leaves nothing uninitialised.
     pub fn new(count: usize, datatype: &Datatype) -> Result<Self> {
+        let mut scratch = Self::uninitialised(count, datatype)?;
+        scratch.memory.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
+        Ok(scratch)
+    }
+
+    /// Room for `count` elements that are certain to be written before they are read.
+    pub(crate) fn uninitialised(count: usize, datatype: &Datatype) -> Result<Self> {
         let data = match datatype.named().and(count.checked_mul(datatype.extent() as usize)) {
             Some(len) => isize::try_from(len).ok().map(|len| 0..len),
             None => datatype.footprint(count),
@@ -206,7 +213,7 @@ impl Scratch {
             .try_reserve_exact(len.div_ceil(size_of::<Unit>()))
             .map_err(|_| error!(NoMem, "cannot allocate {len} bytes for {count} elements of {datatype}"))?;
         let base = memory.as_mut_ptr().cast::<u8>().wrapping_offset(low.wrapping_neg());
-        Ok(Self { buffer: Buffer::of(base, count, datatype), _memory: memory })
+        Ok(Self { buffer: Buffer::of(base, count, datatype), memory })
     }
 
     /// Room for the same elements as in `buffer`.

@@ -145,7 +145,7 @@ impl Comm {
         let outbound = match send.buffer {
             Some(outbound) => outbound,
             None => {
-                let copy = copy.insert(Scratch::new(buffer.len(), &Datatype::BYTE)?).buffer();
+                let copy = copy.insert(Scratch::uninitialised(buffer.len(), &Datatype::BYTE)?).buffer();
                 buffer.copy_to(copy);
                 copy
             }

@@ -208,7 +208,9 @@ impl Runtime {
         };
         let slot = &mut protocol.requests[request];
         (slot.state, slot.role) = (State::Inactive, Role::Other);
-        slot.extra().pin = pinned.map(|(span, access)| protocol.registry.pin(span, access));
+        slot.extra().pin = pinned
+            .map(|(span, access)| protocol.registry.pin(span, access))
+            .inspect(|pin| protocol.registry.set_live(pin, false));
         slot.extra().persistent = Some(Box::new(persistent));
         Ok(request)
     }
@@ -220,6 +222,8 @@ impl Runtime {
         ensure!(slot.state == State::Inactive, Request, "the request is not persistent, or is active already");
         slot.state = State::Active;
         let mut persistent = slot.extra().persistent.take().expect("an inactive request is persistent");
+        let protocol = &mut engine.protocol;
+        protocol.requests[request].extra().pin.iter().for_each(|pin| protocol.registry.set_live(pin, true));
         let (mut result, mut steps) = (Ok(()), None);
         match &mut *persistent {
             Persistent::Send { comm, to, buffer, mode } => {

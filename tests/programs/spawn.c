@@ -6,6 +6,8 @@
 
 static char *const ARGUMENT = "a 'b' $c\xff";
 
+static char farewell[4 << 20];
+
 static void count_ranks(MPI_Comm inter, int high)
 {
     MPI_Comm merged;
@@ -33,7 +35,10 @@ int main(int argc, char **argv)
         count_ranks(inter, 1);
         MPI_Lookup_name("meeting", MPI_INFO_NULL, port);
         MPI_Comm_connect(port, MPI_INFO_NULL, 1, MPI_COMM_WORLD, &inter);
-        count_ranks(inter, 1);
+        /* Finalize must see a freed send to another job through. */
+        MPI_Request request;
+        MPI_Isend(memset(farewell, 1, sizeof farewell), sizeof farewell, MPI_CHAR, 0, 0, inter, &request);
+        MPI_Request_free(&request);
         return MPI_Finalize();
     }
 
@@ -57,6 +62,9 @@ int main(int argc, char **argv)
     MPI_Comm_spawn(argv[0], (char *[]){ARGUMENT, NULL}, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter, MPI_ERRCODES_IGNORE);
     count_ranks(inter, 0);
     MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter);
-    count_ranks(inter, 0);
+    for (int child = 0; child < 2 && rank == 0; child++) {
+        MPI_Recv(memset(farewell, 0, sizeof farewell), sizeof farewell, MPI_CHAR, child, 0, inter, MPI_STATUS_IGNORE);
+        CHECK(farewell[sizeof farewell - 1] == 1);
+    }
     MPI_Finalize();
 }

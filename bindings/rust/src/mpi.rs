@@ -10,6 +10,13 @@ use crate::Communicator;
 /// The exit status of a Rust program that panics.
 pub(crate) const PANICKED: i32 = 101;
 
+/// For a step that needs the other ranks, who may never come once this one has panicked.
+pub(crate) fn end_job_if_panicking(comm: &ferrule_core::Comm) {
+    if std::thread::panicking() {
+        comm.runtime().abort(PANICKED);
+    }
+}
+
 /// This process's membership of its job. Dropping it finalizes; dropping it in a panic ends the whole job, since the
 /// other ranks would wait for ever.
 pub struct Mpi {
@@ -73,9 +80,7 @@ impl Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.abort(PANICKED);
-        }
+        end_job_if_panicking(&self.world.comm);
         if !self.is_finalized {
             self.leave().unwrap_or_else(|error| self.runtime().say(error));
         }

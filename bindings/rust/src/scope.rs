@@ -1,6 +1,6 @@
 //! Nonblocking operations.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -8,6 +8,7 @@ use ferrule_core::{self as core, Collective, Comm, Completion, Found, Mode, Resu
 
 use crate::collectives::{broadcast, reduction};
 use crate::communicator::rank;
+use crate::mpi::end_job_if_panicking;
 use crate::point_to_point::source;
 use crate::{Communicator, Data, Elements, ElementsMut, Op, Source, Status};
 
@@ -16,11 +17,12 @@ pub struct Scope<'scope, 'env: 'scope> {
     comm: &'env Comm,
     /// The scope owns the operations, so that nothing depends on the handles' being dropped.
     started: RefCell<Vec<Option<core::Request>>>,
+    has_collectives: Cell<bool>,
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 /// Completes what is left, also in a panic.
-struct Closing<'a>(&'a Comm, &'a RefCell<Vec<Option<core::Request>>>);
+struct Closing<'a>(&'a Comm, &'a RefCell<Vec<Option<core::Request>>>, &'a Cell<bool>);
 
 impl Closing<'_> {
     fn wait_for_all(&self) -> Result<()> {
@@ -32,6 +34,9 @@ impl Closing<'_> {
 
 impl Drop for Closing<'_> {
     fn drop(&mut self) {
+        if self.2.get() {
+            end_job_if_panicking(self.0);
+        }
         self.1.borrow().iter().flatten().for_each(|&request| drop(self.0.runtime().cancel(request)));
         drop(self.wait_for_all());
     }
@@ -39,7 +44,7 @@ impl Drop for Closing<'_> {
 
 impl Communicator<'_> {
     /// Runs `body`, and then waits for the operations that it started and did not wait for. If it fails or panics,
-    /// they are cancelled first where they can be.
+    /// they are cancelled first. A collective cannot be, so after one a panic ends the job.
     ///
     /// ```
     /// # fn main() -> ferrule_mpi::Result<()> { ferrule_mpi::launch(2, |mpi| {
@@ -58,8 +63,13 @@ impl Communicator<'_> {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let scope = Scope { comm: &self.comm, started: RefCell::default(), lifetimes: PhantomData };
-        let closing = Closing(&self.comm, &scope.started);
+        let scope = Scope {
+            comm: &self.comm,
+            started: RefCell::default(),
+            has_collectives: Cell::new(false),
+            lifetimes: PhantomData,
+        };
+        let closing = Closing(&self.comm, &scope.started, &scope.has_collectives);
         let value = body(&scope)?;
         closing.wait_for_all().map(|()| value)
     }
@@ -71,6 +81,11 @@ impl<'scope> Scope<'scope, '_> {
         let (request, mut all) = (started?, self.started.borrow_mut());
         all.push(Some(request));
         Ok(Request { comm: self.comm, all: &self.started, index: all.len() - 1, request })
+    }
+
+    fn start(&self, collective: Collective) -> Result<core::Request> {
+        self.has_collectives.set(true);
+        self.comm.start(collective)
     }
 
     /// Starts an operation that writes `data`, which its handle gives back.
@@ -123,7 +138,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a barrier.
     pub fn barrier(&'scope self) -> Result<Request<'scope>> {
-        self.keep(self.comm.start(Collective::Barrier))
+        self.keep(self.start(Collective::Barrier))
     }
 
     /// Starts a broadcast.
@@ -132,7 +147,7 @@ impl<'scope> Scope<'scope, '_> {
         data: &'scope mut B,
         root: usize,
     ) -> Result<Receiving<'scope, B>> {
-        self.fill(data, |buffer| self.comm.start(broadcast(buffer, root)))
+        self.fill(data, |buffer| self.start(broadcast(buffer, root)))
     }
 
     /// Starts an all-reduce.
@@ -143,7 +158,7 @@ impl<'scope> Scope<'scope, '_> {
         op: &Op<T>,
     ) -> Result<Receiving<'scope, [T]>> {
         // SAFETY: `mine` is borrowed until the scope has waited.
-        self.fill(result, |result| self.comm.start(Collective::Allreduce(unsafe { reduction(mine, result, op) }?)))
+        self.fill(result, |result| self.start(Collective::Allreduce(unsafe { reduction(mine, result, op) }?)))
     }
 
     /// Waits until one of the `requests` is complete, and gives its place. `None` if there are none.

@@ -8,6 +8,7 @@ use ferrule_core::{self as core, Buffer, Info, Lock, Operation, Result, TargetBu
 
 use crate::collectives::lend;
 use crate::communicator::rank;
+use crate::mpi::end_job_if_panicking;
 use crate::{Communicator, Data, Elements, ElementsMut, Op};
 
 /// Memory on each rank that the others can read and write without its help. Dropping it is collective.
@@ -71,14 +72,18 @@ impl<T: Data> Window<'_, T> {
         Closing::after(close, || body(&epoch))
     }
 
-    /// Runs `body` between two fences, where it may access any rank. Collective.
+    /// Runs `body` between two fences, where it may access any rank. Collective, so a panic in it ends the job.
     pub fn fence<'env, R>(
         &'env mut self,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let this = &*self;
         this.window.fence(true)?;
-        this.epoch(|| this.window.fence(false), body)
+        let close = || {
+            end_job_if_panicking(this.window.comm());
+            this.window.fence(false)
+        };
+        this.epoch(close, body)
     }
 
     /// Runs `body` with one rank's memory locked. That rank need not call anything.

@@ -25,7 +25,8 @@ impl Team<'_> {
 
     /// In each round, the ranks whose numbers add up to it trade blocks. That needs room for only one.
     pub(super) async fn alltoall_in_place(self, blocks: &Blocks) -> Result<()> {
-        let scratch = Scratch::new(self.others().map(|rank| blocks.len_of(rank)).max().unwrap_or(0), &Datatype::BYTE)?;
+        let scratch =
+            Scratch::uninitialised(self.others().map(|rank| blocks.len_of(rank)).max().unwrap_or(0), &Datatype::BYTE)?;
         for partner in (0..self.size).map(|round| self.before(round, self.rank)).filter(|&partner| partner != self.rank)
         {
             let block = blocks.get(partner);

@@ -49,7 +49,7 @@ impl Pool {
 
     fn carve(&mut self, len: usize) -> Result<Option<(Span, Option<Scratch>)>> {
         let Some((memory, _)) = self.memory else {
-            let owned = Scratch::new(len, &Datatype::BYTE)?;
+            let owned = Scratch::uninitialised(len, &Datatype::BYTE)?;
             return Ok(owned.buffer().contiguous().map(|span| (span, Some(owned))));
         };
         if len == 0 {

@@ -166,6 +166,15 @@ impl Engine {
         self.protocol.pools.iter().any(|(_, pool)| pool.is_busy()) || self.protocol.windows.are_served()
     }
 
+    /// Whether a process of another job, which no barrier of this one covers, still needs something sent.
+    pub(crate) fn owes_strangers(&self) -> bool {
+        let Protocol { process, peers, backlog, requests, .. } = &self.protocol;
+        let counts = |peer: Peer| peer.index() >= process.nodes.len() && peers[peer].lost.is_none();
+        let is_orphan =
+            |slot: &&requests::Slot| slot.state == State::Detached && matches!(slot.role, Role::Queued | Role::Sent);
+        backlog.iter().copied().chain(requests.slots().iter().filter(is_orphan).map(|slot| slot.peer)).any(counts)
+    }
+
     /// Whether this process has frames for itself that no poll has seen.
     pub(crate) fn has_own_frames(&self) -> bool {
         self.links.local.holds_back()
@@ -262,6 +271,7 @@ impl Protocol {
             waker.wake();
         }
         if let Some(extra) = &mut slot.extra {
+            extra.pin.iter().for_each(|pin| self.registry.set_live(pin, false));
             extra.leases.drain(..).for_each(|(_, lease)| self.registry.release(lease));
             self.untidy |= self.registry.has_retired();
             let (pull, block, then) = (extra.pull.take(), extra.block.take(), extra.then.take());

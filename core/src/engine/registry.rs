@@ -18,6 +18,8 @@ struct Registration {
     /// A pin is registered with a transport when that first needs it.
     regions: Vec<(Route, Region)>,
     leases: usize,
+    /// False while the memory may be freed: that of a persistent request between its operations.
+    is_live: bool,
 }
 
 #[derive(Default)]
@@ -34,9 +36,15 @@ pub(crate) struct Registry {
 impl Registry {
     /// Declares that `span` stays mapped until [`Registry::unpin`].
     pub(crate) fn pin(&mut self, span: Span, access: Access) -> Lease {
-        let number = self.registrations.insert(Registration { span, access, regions: Vec::new(), leases: 1 });
+        let number =
+            self.registrations.insert(Registration { span, access, regions: Vec::new(), leases: 1, is_live: true });
         self.pins.insert((span.start().addr(), number));
         Lease(number)
+    }
+
+    /// Says whether transfers may use a pin. Its registration stays either way.
+    pub(crate) fn set_live(&mut self, pin: &Lease, is_live: bool) {
+        self.registrations[pin.0].is_live = is_live;
     }
 
     pub(crate) fn unpin(&mut self, pin: Lease) {
@@ -49,7 +57,7 @@ impl Registry {
         let nearest = self.pins.range(..=(span.start().addr(), usize::MAX)).rev().take(8);
         nearest.map(|&(_, number)| number).find(|&number| {
             let pin = &self.registrations[number];
-            pin.span.contains(span) && (pin.access == access || pin.access == Access::Full)
+            pin.is_live && pin.span.contains(span) && (pin.access == access || pin.access == Access::Full)
         })
     }
 
@@ -66,7 +74,7 @@ impl Registry {
         access: Access,
     ) -> transports::Result<(Lease, Region)> {
         let number = self.pin_around(span, access).unwrap_or_else(|| {
-            self.registrations.insert(Registration { span, access, regions: Vec::new(), leases: 0 })
+            self.registrations.insert(Registration { span, access, regions: Vec::new(), leases: 0, is_live: true })
         });
         let registration = &mut self.registrations[number];
         registration.leases += 1;

@@ -233,7 +233,7 @@ impl Engine {
                 (Some(op), if op == Builtin::NoOp { &none } else { operand }, old)
             }
             RemoteAccess::Update(Update::Swap { new, expected }, old) => {
-                let both = joined.insert(Scratch::new(2 * len, &Datatype::BYTE)?).buffer();
+                let both = joined.insert(Scratch::uninitialised(2 * len, &Datatype::BYTE)?).buffer();
                 new.copy_to(both);
                 expected.copy_to(&both.elements(len as isize, len));
                 (None, both, old)

@@ -81,10 +81,10 @@ impl Protocol {
         first: &[u8],
     ) -> Flow {
         let target = self.served(from, self.resolve(from, spot));
-        let operand = self.served(from, Scratch::new(len, &Datatype::BYTE));
+        let operand = self.served(from, Scratch::uninitialised(len, &Datatype::BYTE));
         let buffer = operand.buffer().clone();
         let apply = move |protocol: &mut Self| {
-            let old = reply.map(|_| protocol.served(from, Scratch::new(target.len(), &Datatype::BYTE)));
+            let old = reply.map(|_| protocol.served(from, Scratch::uninitialised(target.len(), &Datatype::BYTE)));
             let halves = [0, len / 2].map(|start| operand.buffer().elements(start as isize, len / 2));
             let update = op.map_or(Update::Swap { new: &halves[0], expected: &halves[1] }, |op| {
                 Update::Combine(op, operand.buffer())

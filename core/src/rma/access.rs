@@ -92,6 +92,7 @@ impl Window {
         if let Some(request) = self.perform(operation, at, true)? {
             return Ok(request);
         }
+        self.catch_up();
         let protocol = &mut self.comm.runtime().lock().protocol;
         protocol.requests.create().inspect(|&request| protocol.begin_other(request, Envelope::EMPTY, 0))
     }

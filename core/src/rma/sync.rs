@@ -162,9 +162,7 @@ impl Window {
         if self.has_remote {
             self.flush_remote(rank, at_target);
         }
-        if at_target {
-            self.sync();
-        }
+        if at_target { self.sync() } else { self.catch_up() }
     }
 
     #[inline(never)]
@@ -177,10 +175,18 @@ impl Window {
         self.await_pending(rank);
     }
 
-    /// `MPI_Win_sync`. Programs call it, or flush, in loops that wait for another rank, so it sometimes makes progress.
+    /// `MPI_Win_sync`.
     #[inline(always)]
     pub fn sync(&self) {
         atomic::fence(atomic::Ordering::SeqCst);
+        self.catch_up();
+    }
+
+    /// Orders the reads so far before later ones. Programs poll through the calls that end here, so it sometimes makes
+    /// progress too.
+    #[inline(always)]
+    pub(super) fn catch_up(&self) {
+        atomic::fence(atomic::Ordering::Acquire);
         let syncs = self.idle_syncs.load(Relaxed).wrapping_add(1);
         self.idle_syncs.store(syncs, Relaxed);
         if self.has_remote || syncs.is_multiple_of(8) {

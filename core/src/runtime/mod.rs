@@ -207,6 +207,7 @@ impl Runtime {
         if self.settings().check {
             world.report_leftovers()?;
         }
+        self.wait_for(|| (!self.lock().owes_strangers()).then_some(()));
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
         world.run(&Collective::Barrier)?;
         self.dismiss_helper();

@@ -2,6 +2,7 @@
 //!
 //! One thread, the leader, arms the transports and sleeps on their descriptors. Any others sleep until it wakes.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -86,6 +87,14 @@ impl Shared for Locked {
     }
 }
 
+thread_local! {
+/// This thread is the leader. Its last look before sleeping can run into another wait, inside a collective.
+static LEADS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// How long a thread that follows itself sleeps, since nobody will wake it.
+const OWN_FOLLOWER: Duration = Duration::from_micros(100);
+
 enum Place {
     /// Sleeps on these descriptors.
     Leader(Vec<RawFd>),
@@ -113,6 +122,7 @@ impl<'a> Drowsy<'a> {
                 return None;
             };
             locked.sleepers.leader = Some(epoch);
+            LEADS.set(true);
             Place::Leader(wakeups)
         };
         Some(Self { runtime, place, epoch })
@@ -124,7 +134,9 @@ impl<'a> Drowsy<'a> {
                 Place::Leader(wakeups) => {
                     self.runtime.0.dormitory.alarm(self.runtime.process()).sleep(wakeups, Some(timeout))
                 }
-                Place::Follower(seen) => self.runtime.0.dormitory.follow(*seen, timeout),
+                Place::Follower(seen) => {
+                    self.runtime.0.dormitory.follow(*seen, if LEADS.get() { OWN_FOLLOWER } else { timeout })
+                }
             }
         }
     }
@@ -136,6 +148,7 @@ impl Drop for Drowsy<'_> {
             let mut locked = self.runtime.lock();
             locked.links.disarm();
             locked.sleepers.leader = None;
+            LEADS.set(false);
             self.runtime.0.dormitory.wake_followers();
         }
     }

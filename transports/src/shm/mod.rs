@@ -264,6 +264,8 @@ impl Transport for Shm {
 
     fn disarm(&mut self) {
         self.mine.attention().wake_up();
+        // An unread datagram counts against its sender, who may have hundreds more to wake.
+        self.node.doorbell.silence();
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {
