@@ -84,6 +84,30 @@ test-bindings: test-packages all
 test-programs: test-packages all
 	tests/run-programs $(STAGE)
 
+.PHONY: test-launch
+test-launch: test-packages all
+	@ci/setup libpmix2 libevent-pthreads-2.1-7
+	tests/install/build-systems $(STAGE)
+	tests/launch/placement $(STAGE)
+	tests/launch/deadlocks $(STAGE)
+	tests/launch/checks $(STAGE)
+	tests/launch/other-launchers $(STAGE)
+	tests/launch/namespaces $(STAGE)
+
+# The scenarios that involve the launcher also run over TCP, across hosts and behind wrappers.
+LAUNCH_FAULTS := baseline rank-killed launcher-killed ctrl-c abort no-finalize stdin whole-lines fork
+.PHONY: test-faults
+test-faults: test-packages all
+	tests/faults/faults $(STAGE)
+	FERRULE_TRANSPORTS=tcp tests/faults/faults $(STAGE) $(LAUNCH_FAULTS) deadlock idle-wait truncation unknown-hostname
+	FAULTS_HOSTS=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS) missing-executable
+	FAULTS_WRAP=1 tests/faults/faults $(STAGE) $(LAUNCH_FAULTS)
+
+.PHONY: test-cluster
+test-cluster: test-packages all
+	tests/cluster/run $(STAGE) "$$($(CARGO) test --workspace --profile quick --features '$(FEATURES)' --no-run 2>&1 | \
+	    sed -n 's|.*tests/conformance/main.rs (\(.*\))|\1|p')"
+
 test-examples: test-rust all
 	tests/examples $(STAGE) $(CARGO_TARGET_DIR)/quick/examples/heat
 
