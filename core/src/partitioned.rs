@@ -164,6 +164,8 @@ impl PartitionedReceive {
         let own = self.buffer.len() / self.partitions;
         self.sender.get().is_some_and(|([.., len], arrived)| {
             let covering = partition * own / len.max(&1)..((partition + 1) * own).div_ceil(*len.max(&1));
+            // An empty partition covers nothing, yet has not arrived before it is sent.
+            let covering = if own == 0 { partition..partition + 1 } else { covering };
             arrived.get(covering).is_some_and(|flags| flags.iter().all(|flag| flag.load(Ordering::Acquire)))
         })
     }

@@ -58,7 +58,10 @@ impl<'a> Operation<'a> {
             Self::Get(origin) => check_lengths(len, origin.len()).map(|()| RemoteAccess::Get(origin))?,
             Self::Accumulate { origin, op, result } => {
                 let builtin = op.builtin().ok_or_else(|| error!(Op, "only predefined operations can accumulate"))?;
-                op.check(datatype)?;
+                // Programs probe for the call with no data and whatever type and operation come to hand.
+                if len > 0 {
+                    op.check(datatype)?;
+                }
                 result.map_or(Ok(()), |result| check_lengths(len, result.len()))?;
                 if builtin != Builtin::NoOp {
                     check_lengths(origin.len(), len)?;

@@ -5,7 +5,7 @@ use ferrule_core::{Blocks, Buffer, Datatype, ensure};
 use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
 use crate::failure::Result;
-use crate::handle::{Object, RawHandle};
+use crate::handle::{Handle, Object, RawHandle};
 use crate::profile;
 
 /// An address, a count and a datatype that have not been checked yet.
@@ -35,30 +35,12 @@ impl Data {
     pub(crate) fn checked(self) -> Result<Buffer> {
         // Null, and `MPI_IN_PLACE` in either ABI, are within one of zero.
         let is_ordinary = self.address.addr().wrapping_add(1) > 2 && self.count.0 >= 0 && !profile::is_on();
-        match Datatype::slab().get(self.datatype) {
-            // SAFETY: it was decoded from the program's arguments.
-            Some(datatype) if is_ordinary => Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?),
-            _ => self.checked_slowly(),
-        }
-    }
-
-    #[cold]
-    fn checked_slowly(self) -> Result<Buffer> {
-        let Self { address, name, steps, .. } = self;
-        let count = self.count.checked(name.after(steps))?;
-        if count == 0 && self.datatype.is(mpi::DATATYPE_NULL) {
-            return Ok(Buffer::empty());
-        }
-        let datatype = resolve::<Datatype>(self.datatype, name.after(steps + 1))?;
+        let datatype = match Datatype::slab().get(self.datatype) {
+            Some(datatype) if is_ordinary => datatype,
+            _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps)?,
+        };
         // SAFETY: it was decoded from the program's arguments.
-        let buffer = unsafe { Buffer::new(address, count, datatype) }?;
-        ensure!(buffer.is_empty() || !self.is_in_place(), Buffer, "{name} may not be MPI_IN_PLACE");
-        // From `MPI_BOTTOM`, a datatype's displacements are addresses.
-        ensure!(buffer.is_empty() || !address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
-        if profile::is_on() {
-            profile::count(buffer.len());
-        }
-        Ok(buffer)
+        Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?)
     }
 
     #[inline]
@@ -71,6 +53,26 @@ impl Data {
     pub(crate) fn or_in_place(self) -> Result<Option<Buffer>> {
         if self.is_in_place() { Ok(None) } else { self.checked().map(Some) }
     }
+}
+
+/// The datatype of data that is out of the ordinary, unless something is wrong. It takes and gives only registers.
+#[cold]
+fn check_slowly(
+    address: *mut u8,
+    count: Count,
+    datatype: RawHandle,
+    name: Name,
+    steps: u8,
+) -> Result<Handle<Datatype>> {
+    let count = count.checked(name.after(steps))?;
+    let datatype = if count == 0 && datatype.is(mpi::DATATYPE_NULL) { mpi::BYTE.into() } else { datatype };
+    let datatype = resolve::<Datatype>(datatype, name.after(steps + 1))?;
+    if count > 0 && datatype.size() > 0 {
+        ensure!(!mpi::IN_PLACE.is_at(address), Buffer, "{name} may not be MPI_IN_PLACE");
+        // From `MPI_BOTTOM`, a datatype's displacements are addresses.
+        ensure!(!address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
+    }
+    Ok(datatype)
 }
 
 type RawData = (*mut u8, Count, RawHandle);

@@ -48,21 +48,24 @@ pub(crate) trait Decode<R>: Sized {
 #[inline(always)]
 pub(crate) unsafe fn decode<R, T: Decode<R>>(raw: R, names: &'static str) -> Result<T> {
     // SAFETY: the caller's promise.
-    unsafe { T::decode(raw, Name { names, index: 0 }) }
+    unsafe { T::decode(raw, names.into()) }
 }
 
-/// The name of a parameter, for messages.
+/// The name of a parameter, for messages: one of the words of a static string.
+///
+/// It fits two registers. Anything larger is written to the stack on the fast path, for the errors' sake.
 #[derive(Clone, Copy)]
 pub(crate) struct Name {
-    names: &'static str,
-    index: u8,
+    names: *const u8,
+    /// The string's length, shifted over a byte that says which word is meant.
+    place: usize,
 }
 
 impl Name {
     /// The name of a later parameter of the same group.
     #[inline]
     pub(crate) fn after(self, steps: u8) -> Self {
-        Self { index: self.index + steps, ..self }
+        Self { place: self.place + usize::from(steps), ..self }
     }
 
     /// `pointer`, unless it is null.
@@ -78,14 +81,17 @@ impl Name {
 }
 
 impl From<&'static str> for Name {
+    #[inline]
     fn from(names: &'static str) -> Self {
-        Self { names, index: 0 }
+        Self { names: names.as_ptr(), place: names.len() << u8::BITS }
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.names.split(' ').nth(self.index.into()).unwrap_or(self.names))
+        // SAFETY: these are the parts of a static string.
+        let names = unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(self.names, self.place >> u8::BITS)) };
+        f.write_str(names.split(' ').nth(usize::from(self.place as u8)).unwrap_or(names))
     }
 }
 
