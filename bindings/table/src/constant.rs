@@ -33,6 +33,11 @@ pub struct Constant {
 }
 
 impl Constant {
+    /// Its name in C: `X_NAME` is `MPIX_NAME`.
+    pub fn c_name(&self) -> String {
+        format!("MPI{}{}", if self.name.starts_with("X_") { "" } else { "_" }, self.name)
+    }
+
     /// Its value in `abi`.
     pub fn value(&self, abi: Abi) -> Value {
         self.values[abi as usize]

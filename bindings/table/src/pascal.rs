@@ -80,7 +80,7 @@ fn constant(constant: &Constant) -> Option<String> {
         "void*" => format!("pointer({value})"),
         kind => format!("MPI_{kind}({value})"),
     };
-    Some(format!("  MPI_{}{suffix} = {value};\n", constant.name))
+    Some(format!("  {}{suffix} = {value};\n", constant.c_name()))
 }
 
 /// The unit's source.

@@ -69,7 +69,7 @@ impl CollectiveState {
 
     /// All ranks make the same calls in the same order, so a count names one.
     pub(crate) fn next_tag(&self) -> Tag {
-        Tag(count(&self.calls) & Tag::MAX.0)
+        Tag(count(&self.calls) << 1 & Tag::MAX.0)
     }
 }
 
@@ -95,8 +95,11 @@ impl Comm {
     #[inline(never)]
     fn run_by_messages(&self, collective: &Collective) -> Result<()> {
         let state = self.collectives();
-        let call = Call::new(self, state.next_tag())?;
-        if count(&state.blocking_calls) == BOARD_AFTER && !self.is_inter() && !self.runtime().settings().check {
+        let (turn, is_checked) = (count(&state.blocking_calls), self.runtime().settings().check);
+        // Blocking calls have the odd tags. Programs such as mpi4py let ranks start a nonblocking call on either side
+        // of a blocking one, which the standard forbids but other libraries bear.
+        let call = Call::new(self, if is_checked { state.next_tag() } else { Tag(turn << 1 & Tag::MAX.0 | 1) })?;
+        if turn == BOARD_AFTER && !self.is_inter() && !is_checked {
             let team = self.hierarchy().node(call.local());
             if let Some(board) = self.runtime().block_on(Board::open(team))? {
                 state.board.get_or_init(|| board);

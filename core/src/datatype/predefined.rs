@@ -153,6 +153,7 @@ predefined! {
         Complex8             "MPI_COMPLEX8"                Complex Float     8  8,
         Complex16            "MPI_COMPLEX16"               Complex Float    16 16,
         Complex32            "MPI_COMPLEX32"               Complex Float    32 32,
+        CFloat16             "MPIX_C_FLOAT16"              Real    Float     2  2,
     }
     pairs {
         FloatInt           "MPI_FLOAT_INT"         Float           Int,

@@ -121,7 +121,7 @@ impl Window {
             |Target { part, .. }: &Target| Part { len: if part.base.is_null() { 0 } else { part.len }, ..*part };
         Ok(match rank {
             Some(rank) => visible(self.target(rank)?),
-            None => self.targets.iter().map(visible).find(|part| part.len > 0).unwrap_or(visible(&self.targets[0])),
+            None => visible(self.targets.iter().find(|target| target.part.len > 0).unwrap_or(&self.targets[0])),
         })
     }
 

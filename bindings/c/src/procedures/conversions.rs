@@ -39,7 +39,11 @@ pub(crate) fn abi_get_fortran_info(info: Variable<Hints>) -> Result<()> {
     let sizes = sized.map(|named| (key(named, "size"), Datatype::predefined(named).size().to_string()));
     let is_optional =
         |named: &&P| named.name().ends_with(|last: char| last.is_ascii_digit()) || **named == P::DoubleComplex;
-    let optional = P::ALL.iter().filter(is_optional).map(|&named| (key(named, "supported"), "true".to_owned()));
+    let optional = P::ALL
+        .iter()
+        .filter(is_optional)
+        .filter(|&&named| named != P::CFloat16)
+        .map(|&named| (key(named, "supported"), "true".to_owned()));
     let pairs: Vec<_> = sizes.into_iter().chain(optional).collect();
     info.set(info_of(pairs.iter().map(|(key, value)| (key.as_str(), value))).into())
 }

@@ -165,7 +165,7 @@ pub fn constants(table: &Table) -> String {
         let values = list([mpich, standard].map(|value| value.map_or("ABSENT".into(), |value| value.to_string())));
         emit!(text, "pub(crate) const {name}: Constant = Constant([{values}]);");
         if constant.kind == "Datatype" {
-            emit!(names, "\"MPI_{}\" => Some({name}),", constant.name);
+            emit!(names, "{:?} => Some({name}),", constant.c_name());
         }
     }
     emit!(text, "pub(crate) fn datatype(name: &str) -> Option<Constant> {{ match name {{ {names} _ => None }} }}");

@@ -67,18 +67,18 @@ pub(super) fn constant_type(constant: &Constant) -> String {
 }
 
 fn definition(constant: &Constant, abi: Abi) -> Option<String> {
-    let (name, c_type) = (constant.name, constant_type(constant));
+    let (name, c_type) = (constant.c_name(), constant_type(constant));
     Some(match constant.value(abi) {
         Value::Absent => return None,
-        Value::Variable => format!("extern {c_type} const MPI_{name};"),
-        Value::Function(function) => format!("#define MPI_{name} (({c_type}){function})"),
+        Value::Variable => format!("extern {c_type} const {name};"),
+        Value::Function(function) => format!("#define {name} (({c_type}){function})"),
         Value::Number(_) if TOOL_ENUMS.contains(&constant.kind) => return None,
-        Value::Number(number @ 0..) if c_type == "int" => format!("#define MPI_{name} {number}"),
-        Value::Number(number) if c_type == "int" => format!("#define MPI_{name} ({number})"),
+        Value::Number(number @ 0..) if c_type == "int" => format!("#define {name} {number}"),
+        Value::Number(number) if c_type == "int" => format!("#define {name} ({number})"),
         Value::Number(number) if HANDLES.contains(&constant.kind) => {
-            format!("#define MPI_{name} (({c_type}){number:#x})")
+            format!("#define {name} (({c_type}){number:#x})")
         }
-        Value::Number(number) => format!("#define MPI_{name} (({c_type}){number})"),
+        Value::Number(number) => format!("#define {name} (({c_type}){number})"),
     })
 }
 

@@ -35,7 +35,8 @@ const FORTRAN_ONLY: [(&str, i32); 8] = [
 /// The constant's value in Fortran, if it has one there.
 fn value(constant: &Constant) -> Option<i32> {
     let is_key = |value: i32| matches!(value >> 16, 0x6440 | 0x6600);
-    let value = constant.number(Abi::Mpich).filter(|_| !constant.name.starts_with("T_"))?;
+    let value =
+        constant.number(Abi::Mpich).filter(|_| !constant.name.starts_with("T_") && !constant.name.starts_with("X_"))?;
     match constant.kind {
         "int" if constant.name.starts_with("F_") => None,
         // Fortran's strings have no terminator.
