@@ -153,7 +153,7 @@ impl Shm {
     fn drain(&mut self, member: usize, sink: &mut impl Sink) {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         for _ in 0..BATCH {
-            let Some((flow, gave_back)) = ring.pop(|mut frame, indirect| {
+            let Some((flow, gave_back)) = ring.pop(#[inline(always)] |mut frame, indirect| {
                 if indirect {
                     let reference = u64::from_ne_bytes(frame.try_into().expect("a reference is one word"));
                     // SAFETY: the sender leaves the chunk alone until this frame is given back.
