@@ -38,7 +38,7 @@ impl<'a> Binomial<'a> {
 
 impl Team<'_> {
     pub(crate) async fn bcast(self, buffer: &Buffer, root: usize) -> Result<()> {
-        if let Some(board) = self.board {
+        if let Some(board) = self.board.filter(|board| board.suits(buffer)) {
             board.bcast(buffer, root).unwrap_or_else(|error| self.call.fail(error));
             return Ok(());
         }

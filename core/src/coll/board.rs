@@ -25,6 +25,7 @@ const SLOTS: u64 = 4;
 const SHORT: usize = 240;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
 pub(super) const LONG: usize = 128 << 10;
+const PAIR_UP_TO: usize = 64 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
 #[repr(C, align(128))]
@@ -86,6 +87,12 @@ impl Board {
     #[inline(always)]
     pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
+    }
+
+    /// Between two ranks, a long buffer is copied as often either way, and messages have the better pipeline.
+    #[inline(always)]
+    pub(super) fn suits(&self, buffer: &Buffer) -> bool {
+        self.size() > 2 || buffer.len() <= PAIR_UP_TO
     }
 
     #[inline(always)]

@@ -84,7 +84,9 @@ impl Comm {
                     board.barrier();
                     return Ok(());
                 }
-                Collective::Bcast { buffer, root: Root::Rank(root) } => return board.bcast(buffer, root.index()),
+                Collective::Bcast { buffer, root: Root::Rank(root) } if board.suits(buffer) => {
+                    return board.bcast(buffer, root.index());
+                }
                 Collective::Allreduce(reduction) if board.reduce(reduction, None) => return Ok(()),
                 _ => {}
             }

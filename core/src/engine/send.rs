@@ -251,6 +251,16 @@ impl Engine {
         let payload = &self.protocol.requests[send].payload;
         while head.is_some() || *offset < end {
             let wanted = prefix.len() + end - *offset;
+            if let (Route::Shm, Some(shm), Some(span)) = (route, &mut self.links.shm, payload.span())
+                && wanted > shm.max_frame()
+            {
+                let rest = span.part(*offset, end - *offset);
+                // SAFETY: a send's memory is readable, and nobody writes it meanwhile.
+                let rest = unsafe { std::slice::from_raw_parts(rest.start(), rest.len()) };
+                let Some(sent) = shm.send_piece(peer, prefix, rest) else { return false };
+                (*head, prefix, *offset) = (None, &[], *offset + sent);
+                continue;
+            }
             let fill: &mut dyn FnMut(&mut [u8]) = &mut |slot| {
                 let (header, data) = slot.split_at_mut(prefix.len());
                 header.copy_from_slice(prefix);

@@ -13,6 +13,7 @@ mod node;
 mod pool;
 mod ring;
 mod segment;
+mod stores;
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -25,6 +26,7 @@ pub use self::node::{Node, SharedRegion};
 use self::pool::{CHUNK, Loan, Pool};
 use self::ring::{Consumer, Producer};
 use self::segment::{Member, Segment, SharedCells};
+use self::stores::Stores;
 use crate::{Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
 
 /// Frames taken from one ring in one poll, so that a busy sender cannot starve the others.
@@ -33,6 +35,8 @@ const BATCH: usize = 64;
 const REVIEW_PERIOD: u32 = 8192;
 /// This many rings are cheaper to poll than to review.
 const ALWAYS_WATCHED: usize = 8;
+/// The longest frame worth putting in a ring itself, and the shortest piece that a longer one is cut into.
+const PIECE: usize = (4 << 10) + 64;
 /// An indirect frame: the chunk's number and the length in it.
 const REFERENCE: usize = 8;
 
@@ -41,6 +45,7 @@ struct Outbound {
     receiver: Member,
     /// A send was refused, so room is worth waking for.
     stalled: bool,
+    stores: Stores,
 }
 
 struct Inbound {
@@ -77,7 +82,12 @@ impl Shm {
         for (index, &peer) in members.iter().enumerate() {
             let member = segment.member(index);
             member_of[peer.index()] = index as u32;
-            outbound.push(Outbound { ring: Producer::new(segment.ring(me, index)), receiver: member, stalled: false });
+            outbound.push(Outbound {
+                ring: Producer::new(segment.ring(me, index)),
+                receiver: member,
+                stalled: false,
+                stores: Stores::default(),
+            });
             inbound.push(Inbound { ring: Consumer::new(segment.ring(index, me)), sender: member, peer, reviewed: 0 });
         }
         Ok(Self {
@@ -87,7 +97,7 @@ impl Shm {
             outbound,
             inbound,
             pool: Pool::default(),
-            max_frame: segment.max_frame(),
+            max_frame: segment.max_frame().min(PIECE),
             until_review: REVIEW_PERIOD,
             rechecking: false,
             node: Arc::new(Node { file, segment, doorbell }),
@@ -111,6 +121,18 @@ impl Shm {
         self.push(self.member_of[to.index()] as usize, len, false, fill)
     }
 
+    /// Sends `head` and as much of `body` as one frame takes, by the fastest copy. The two are together longer than
+    /// [`Shm::max_frame`], and `head` is no longer than [`MIN_SLOT`](crate::MIN_SLOT). Gives the bytes of `body` sent.
+    pub fn send_piece(&mut self, to: Peer, head: &[u8], body: &[u8]) -> Option<usize> {
+        let mut sent = None;
+        self.send_long(self.member_of[to.index()] as usize, head.len() + body.len(), |slot, stores| {
+            let (start, rest) = slot.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            stores.copy(&body[..*sent.insert(rest.len())], rest);
+        });
+        sent
+    }
+
     /// The member number of a peer that shares this node's memory.
     pub fn member(&self, peer: Peer) -> Option<usize> {
         self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.inbound.len())
@@ -130,14 +152,15 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn send_long(&mut self, member: usize, wanted: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn send_long(&mut self, member: usize, wanted: usize, fill: impl FnOnce(&mut [u8], &mut Stores)) -> bool {
         let ring = &mut self.outbound[member].ring;
         let (loan, has_room) = (Loan { member, position: ring.position() }, ring.has_room(REFERENCE));
         let mut returned = |loan: Loan| self.outbound[loan.member].ring.has_returned(loan.position);
         if has_room && let Some(chunk) = self.pool.lend(loan, &mut returned) {
-            let len = wanted.min(CHUNK);
+            // Pieces shrink towards the end, where the receiver's copy no longer overlaps the sender's.
+            let len = if wanted < 2 * PIECE { wanted } else { (wanted / 2).next_multiple_of(64).min(CHUNK) };
             // SAFETY: the chunk's last reader has given it back, and the next learns of it only from the push.
-            fill(unsafe { &mut *self.mine.chunk(chunk, len) });
+            fill(unsafe { &mut *self.mine.chunk(chunk, len) }, &mut self.outbound[member].stores);
             let reference = (chunk as u64) << 32 | len as u64;
             return self.push(member, REFERENCE, true, |frame| frame.copy_from_slice(&reference.to_ne_bytes()));
         }
@@ -146,21 +169,24 @@ impl Shm {
             return false;
         }
         // Other peers hold every chunk, and may not poll for a long time.
-        self.push(member, self.max_frame, false, fill)
+        self.push(member, self.max_frame, false, |slot| fill(slot, &mut Stores::default()))
     }
 
     #[inline(always)]
     fn drain(&mut self, member: usize, sink: &mut impl Sink) {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         for _ in 0..BATCH {
-            let Some((flow, gave_back)) = ring.pop(#[inline(always)] |mut frame, indirect| {
-                if indirect {
-                    let reference = u64::from_ne_bytes(frame.try_into().expect("a reference is one word"));
-                    // SAFETY: the sender leaves the chunk alone until this frame is given back.
-                    frame = unsafe { &*sender.chunk((reference >> 32) as usize, reference as u32 as usize) };
-                }
-                sink.frame(*peer, frame)
-            }) else {
+            let Some((flow, gave_back)) = ring.pop(
+                #[inline(always)]
+                |mut frame, indirect| {
+                    if indirect {
+                        let reference = u64::from_ne_bytes(frame.try_into().expect("a reference is one word"));
+                        // SAFETY: the sender leaves the chunk alone until this frame is given back.
+                        frame = unsafe { &*sender.chunk((reference >> 32) as usize, reference as u32 as usize) };
+                    }
+                    sink.frame(*peer, frame)
+                },
+            ) else {
                 break;
             };
             if gave_back && sender.attention().claim_wakeup() {
@@ -229,7 +255,7 @@ impl Transport for Shm {
         if wanted <= self.max_frame {
             self.push(member, wanted, false, fill)
         } else {
-            self.send_long(member, wanted, fill)
+            self.send_long(member, wanted, |slot, _| fill(slot))
         }
     }
 

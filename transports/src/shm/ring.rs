@@ -178,7 +178,14 @@ impl<C: Cells> Consumer<C> {
         let rest = self.announced()?;
         let (len, indirect) = (rest as u16 as usize, rest & INDIRECT != 0);
         // SAFETY: the frame is announced, and only the store below gives it back.
-        let result = unsafe { self.cells.read(self.position, len, #[inline(always)] |frame| read(frame, indirect)) };
+        let result = unsafe {
+            self.cells.read(
+                self.position,
+                len,
+                #[inline(always)]
+                |frame| read(frame, indirect),
+            )
+        };
         self.position += cells_for(len);
         let give_back = indirect || self.position >= self.due;
         if give_back {
