@@ -59,6 +59,8 @@ int main(int argc, char **argv) {
         else MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
     } else if (IS("finalized")) {
         if (rank == 1) receive(0, 0, WORLD);
+    } else if (IS("extra-barrier")) {
+        if (rank == 1) MPI_Barrier(WORLD);
     } else if (IS("joined-thread")) {
         pthread_create(&thread, NULL, receive_in_thread, NULL);
         pthread_join(thread, NULL);

@@ -40,7 +40,7 @@ impl Table {
     /// Parses the table.
     pub fn read() -> Self {
         macro_rules! chapters {
-            ($($name:literal)+) => { concat!($(include_str!(concat!("../../api/", $name, ".api"))),+) };
+            ($($name:literal)+) => { concat!($(include_str!(concat!("../inputs/api/", $name, ".api"))),+) };
         }
         let text = chapters!(
             "point_to_point" "requests" "datatypes" "collectives" "communicators" "attributes" "topologies" "errors"

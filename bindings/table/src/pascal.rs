@@ -127,7 +127,7 @@ pub fn files(table: &Table) -> Vec<File> {
         emit!(duplicators, "{heading}; external MPI_LIBRARY name 'MPIR_Dup_fn';");
     }
 
-    let text = include_str!("../../pascal/mpi.pas.in")
+    let text = include_str!("../inputs/pascal/mpi.pas.in")
         .replace("@TYPES@", &types)
         .replace("@CONSTANTS@", &table.constants.iter().filter_map(constant).collect::<String>())
         .replace("@PROCEDURES@", &(duplicators + &procedures));

@@ -39,6 +39,8 @@ use crate::{Comm, Completion, Request, Result, Status, Tag};
 const BOARD_AFTER: u32 = 4;
 /// Keeps a persistent collective's tag, which it uses for life, apart from those of later calls.
 const PERSISTENT: u32 = 1 << 30;
+/// The highest tag that an envelope can hold, and so the least likely in any other call.
+const LAST: Tag = Tag(u32::MAX - 1);
 
 /// What a communicator remembers between collectives. The program orders these, so the counters need no lock.
 #[derive(Default)]
@@ -112,6 +114,11 @@ impl Comm {
 
     async fn perform_unattended(&self, tag: Tag, collective: &Collective) -> Result<Status> {
         self.perform(&Call::new(self, tag)?, collective, None).await.map(|()| Status::EMPTY)
+    }
+
+    /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck there.
+    pub(crate) fn last_barrier(&self) -> Result<()> {
+        self.runtime().block_on(self.perform_unattended(LAST, &Collective::Barrier)).map(drop)
     }
 
     /// Starts a collective.

@@ -32,7 +32,7 @@ use crate::comm::Contexts;
 use crate::diagnosis::Waiters;
 use crate::engine::Engine;
 use crate::engine::links::Links;
-use crate::{Attachment, Collective, Comm, Result, Settings, Traffic, error};
+use crate::{Attachment, Comm, Result, Settings, Traffic, error};
 
 /// How long finalize waits for a peer to take the last frames. It has left the same barrier, so it is gone or about to.
 const LINGER: Duration = Duration::from_secs(30);
@@ -209,7 +209,7 @@ impl Runtime {
         }
         self.wait_for(|| (!self.lock().owes_strangers()).then_some(()));
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
-        world.run(&Collective::Barrier)?;
+        world.last_barrier()?;
         self.dismiss_helper();
         self.lock().links.close();
         let start = Instant::now();

@@ -127,8 +127,8 @@ pub(super) fn header(table: &Table, abi: Abi) -> String {
     }
 
     let frame = match abi {
-        Abi::Mpich => include_str!("../../../c/header/mpich.h.in"),
-        Abi::Standard => include_str!("../../../c/header/standard.h.in"),
+        Abi::Mpich => include_str!("../../inputs/header/mpich.h.in"),
+        Abi::Standard => include_str!("../../inputs/header/standard.h.in"),
     };
     frame.replace("@VERSION@", env!("CARGO_PKG_VERSION")).replace("@HANDLES@", &types).replace("@TABLE@", &body)
 }

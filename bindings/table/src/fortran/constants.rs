@@ -119,7 +119,7 @@ pub(super) fn shared_module(table: &Table) -> String {
             emit!(comparisons, "    {function} = a%MPI_VAL {operator} b%MPI_VAL\n  end function\n");
         }
     }
-    include_str!("../../../fortran/mpi_constants.F90.in")
+    include_str!("../../inputs/fortran/mpi_constants.F90.in")
         .replace("@CONSTANTS@", &integers(table))
         .replace("@SENTINELS@", SENTINELS)
         .replace("@HANDLES@", &handles)

@@ -119,7 +119,7 @@ pub(super) fn mpi(table: &Table) -> String {
             interface(&mut text, "", &body);
         }
     }
-    include_str!("../../../fortran/mpi.F90.in").replace("@TABLE@", &text)
+    include_str!("../../inputs/fortran/mpi.F90.in").replace("@TABLE@", &text)
 }
 
 /// A call that detaches a buffer, and gives back its address only to a `TYPE(C_PTR)`.
@@ -152,5 +152,5 @@ pub(super) fn mpi_f08(table: &Table) -> String {
             interface(&mut text, &generic, &Specific { procedure, large, f08: true }.body(&format!("{prefix}{name}")));
         }
     }
-    include_str!("../../../fortran/mpi_f08.F90.in").replace("@TABLE@", &text)
+    include_str!("../../inputs/fortran/mpi_f08.F90.in").replace("@TABLE@", &text)
 }

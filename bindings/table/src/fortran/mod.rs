@@ -14,7 +14,7 @@ pub fn files(table: &Table) -> Vec<File> {
         ("mpi_constants.F90", for_each_kind(&constants::shared_module(table))),
         ("mpi.F90", interfaces::mpi(table)),
         ("mpi_f08.F90", interfaces::mpi_f08(table)),
-        ("mpi_ext.F90", for_each_kind(include_str!("../../../fortran/mpi_ext.F90.in"))),
+        ("mpi_ext.F90", for_each_kind(include_str!("../../inputs/fortran/mpi_ext.F90.in"))),
         ("entries.c", glue::entries(table, "")),
         ("profiling_entries.c", glue::entries(table, "P")),
     ];
