@@ -92,8 +92,8 @@ impl Site {
         own.or_else(|| of::<Comm>(mpi::COMM_SELF.into())).or_else(|| of::<Comm>(mpi::COMM_WORLD.into()))
     }
 
-    /// Runs the handler on `code`, and returns the code if the handler returns.
-    pub(crate) fn handle(self, code: i32) -> i32 {
+    /// Runs the handler on `code`, and returns the code as the handler leaves it.
+    pub(crate) fn handle(self, mut code: i32) -> i32 {
         let target = self.target();
         match target.as_ref().map(|(handler, object)| (&***handler, object)) {
             None | Some((Errhandler::Fatal, _)) => {
@@ -107,7 +107,7 @@ impl Site {
             Some((Errhandler::Call { function, .. }, object)) => {
                 type Signature = unsafe extern "C-unwind" fn(*mut isize, *mut i32, ...);
                 // A variable as wide as any handle, whose first bytes are the `int` that some are.
-                let (mut object, mut code) = (object.0 as isize, code);
+                let mut object = object.0 as isize;
                 // SAFETY: the program gave this function as an error handler.
                 unsafe { function.cast::<Signature>()(&raw mut object, &raw mut code, std::ptr::null::<c_void>()) };
             }
