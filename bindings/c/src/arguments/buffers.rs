@@ -72,6 +72,9 @@ fn check_slowly(
         // From `MPI_BOTTOM`, a datatype's displacements are addresses.
         ensure!(!address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
     }
+    if profile::is_on() {
+        profile::count(count.saturating_mul(datatype.size()));
+    }
     Ok(datatype)
 }
 
