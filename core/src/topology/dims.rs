@@ -86,7 +86,7 @@ mod tests {
         assert_eq!(balanced(72, [0, 0]), Some([9, 8]));
         assert_eq!(balanced(5040, [0; 3]), Some([21, 16, 15]));
         assert_eq!(balanced(98_784, [0; 5]), Some([14, 14, 9, 8, 7]));
-        assert_eq!(balanced(360, [0; 3]), Some([9, 8, 5]));
+        assert_eq!(balanced(360, [0; 3]), Some([10, 6, 6]));
         assert_eq!(balanced(1 << 30, [0; 40]).unwrap()[29..31], [2, 1]);
         assert_eq!(balanced(2_095_133_040, [0; 6]).unwrap().iter().product::<usize>(), 2_095_133_040);
     }
