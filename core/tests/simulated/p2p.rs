@@ -143,13 +143,12 @@ fn a_flood_past_the_budget_makes_the_sender_wait() {
                 let send =
                     |data: &mut Vec<u64>| world.isend(&words(data), Some(Rank(1)), Tag(0), Mode::Standard).unwrap();
                 let mut requests: Vec<_> = messages[..2000].iter_mut().map(send).collect();
-                world.run(&Collective::Barrier).unwrap_or_else(|error| panic!("{error}"));
+                world.run(&Collective::Barrier).unwrap();
                 requests.extend(messages[2000..].iter_mut().map(send));
                 requests.into_iter().for_each(|request| assert_eq!(runtime.wait(request).unwrap().error, None));
                 return;
             }
-            let barrier = world.start(Collective::Barrier).unwrap();
-            assert_eq!(runtime.wait(barrier).unwrap().error, None);
+            world.run(&Collective::Barrier).unwrap();
             for expected in &messages {
                 let mut received = [0; 8];
                 assert_eq!(world.recv(&words(&mut received), FIRST, None).unwrap().error, None);

@@ -34,9 +34,10 @@ mod heap {
 }
 
 /// The most that any rank has of connections, rounds and heap bytes after one collective on a new job.
-fn cost(ranks: u32, which: &str) -> [u64; 3] {
+fn cost(ranks: u32, which: &str, lockstep: bool) -> [u64; 3] {
     let nodes = (0..ranks).map(|rank| rank / ranks.isqrt()).collect();
-    let costs = Setup { nodes, network: Config::default(), ..Setup::new(0, 0) }.run_without_finalize(|world, me| {
+    let network = Config { lockstep, ..Config::default() };
+    let costs = Setup { nodes, network, ..Setup::new(0, 0) }.run_without_finalize(|world, me| {
         let (mut mine, mut result, root) = ([me as u64], [me as u64], Root::Rank(Rank(1)));
         let sum =
             Reduction { send: Some(words(&mut mine)), recv: words(&mut result), op: Op::predefined(Builtin::Sum) };
@@ -63,9 +64,11 @@ fn a_rank_s_costs_grow_with_the_logarithm_of_the_job() {
     const TABLE_ENTRY: u64 = 200;
     for which in ["start-up", "barrier", "broadcast", "reduce", "allreduce"] {
         for ranks in [16, 64, 256, 1024u32] {
-            let ([connections, rounds, heap], log) = (cost(ranks, which), u64::from(ranks.ilog2()));
+            // Out of lockstep, early arrivals lengthen the chains. In it, one rank's heap holds everyone's frames.
+            let ([connections, _, heap], [_, rounds, _]) = (cost(ranks, which, false), cost(ranks, which, true));
+            let log = u64::from(ranks.ilog2());
             println!("{which} on {ranks} ranks: {connections} connections, {rounds} rounds, {} KiB", heap >> 10);
-            assert!(connections <= 3 * log && rounds <= 3 * log);
+            assert!(connections <= 2 * log && rounds <= 2 * log);
             assert!(heap <= TABLE_ENTRY * u64::from(ranks) + (4 << 10) * log + (16 << 10));
         }
     }

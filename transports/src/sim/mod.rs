@@ -29,6 +29,9 @@ pub struct Config {
     pub window: usize,
     /// Whether deliveries are put off, slots cut short and ranks interrupted at random.
     pub jitter: bool,
+    /// Whether everything takes the same time on its way: nothing arrives until every rank has done all that it can.
+    /// There is then no `window`.
+    pub lockstep: bool,
     /// Whether there is [`RemoteMemory`]. [`Bulk::Registered`] needs it.
     pub remote_memory: bool,
     /// The bytes that a rank can have registered.
@@ -45,6 +48,7 @@ impl Default for Config {
             slot: 8 << 10,
             window: 64,
             jitter: false,
+            lockstep: false,
             remote_memory: false,
             lockable: usize::MAX,
             failing_frame: None,

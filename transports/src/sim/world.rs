@@ -59,6 +59,8 @@ pub(super) struct State {
     pub(super) severed: BTreeSet<(usize, usize)>,
     /// Polls since anything was last sent or delivered.
     pub(super) idle_polls: usize,
+    /// In lockstep, what arrives at the next step, with its sender and its receiver.
+    next_step: Option<Vec<(usize, usize, Item)>>,
     /// The ranks that have a reason to run, except the running one.
     eager: Vec<usize>,
     running: usize,
@@ -79,6 +81,13 @@ impl State {
 
     pub(super) fn post(&mut self, from: usize, to: usize, item: Item) {
         self.idle_polls = 0;
+        match &mut self.next_step {
+            Some(items) => items.push((from, to, item)),
+            None => self.arrive(from, to, item),
+        }
+    }
+
+    fn arrive(&mut self, from: usize, to: usize, item: Item) {
         match item {
             Item::Body(_, token) if self.ranks[to].gone => self.finish_body(from, token),
             _ if self.ranks[to].gone => {}
@@ -97,6 +106,11 @@ impl State {
 
     /// A rank that looks idle may only have been testing for something, so now and then it runs too.
     fn choose(&mut self) -> Option<usize> {
+        if self.eager.is_empty() {
+            for (from, to, item) in self.next_step.as_mut().map(std::mem::take).unwrap_or_default() {
+                self.arrive(from, to, item);
+            }
+        }
         while !self.eager.is_empty() && self.random.u8(..32) > 0 {
             let rank = self.eager.swap_remove(self.random.usize(..self.eager.len()));
             self.ranks[rank].eager = false;
@@ -129,6 +143,7 @@ impl World {
             keys: 0,
             severed: BTreeSet::new(),
             idle_polls: 0,
+            next_step: config.lockstep.then(Vec::new),
             eager: Vec::new(),
             running: 0,
             turn: 0,
