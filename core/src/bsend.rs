@@ -32,11 +32,15 @@ impl Attachment {
 
 impl Comm {
     /// The communicator's own buffer wins, then its session's, then the process's, full or not.
+    #[inline(always)]
+    pub(crate) fn attached_pool(&self) -> Option<PoolId> {
+        self.attachment().pool().or_else(|| self.session()?.pool()).or_else(|| self.runtime().attachment().pool())
+    }
+
     #[inline]
     pub(crate) fn bsend_pool(&self) -> Result<PoolId> {
-        let pool =
-            self.attachment().pool().or_else(|| self.session()?.pool()).or_else(|| self.runtime().attachment().pool());
-        pool.ok_or_else(|| error!(Buffer, "a buffered send needs a buffer; attach one with MPI_Buffer_attach"))
+        let missing = || error!(Buffer, "a buffered send needs a buffer; attach one with MPI_Buffer_attach");
+        self.attached_pool().ok_or_else(missing)
     }
 }
 

@@ -94,15 +94,34 @@ impl Context {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Envelope {
     pub(crate) context: Context,
-    pub(crate) source: u32,
-    pub(crate) tag: u32,
+    /// The source, and above it the tag. As two fields and not three, an envelope is passed in registers.
+    label: u64,
 }
 
 impl Envelope {
     pub(crate) const ANY: u32 = u32::MAX;
     const NULL: u32 = u32::MAX - 1;
     /// What an empty status shows.
-    pub(crate) const EMPTY: Self = Self { context: Context::SELF, source: Self::ANY, tag: Self::ANY };
+    pub(crate) const EMPTY: Self = Self::of(Context::SELF, Self::ANY, Self::ANY);
+
+    #[inline(always)]
+    pub(crate) const fn of(context: Context, source: u32, tag: u32) -> Self {
+        Self { context, label: (tag as u64) << 32 | source as u64 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn raw_source(self) -> u32 {
+        self.label as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn raw_tag(self) -> u32 {
+        (self.label >> 32) as u32
+    }
+
+    pub(crate) fn with_tag(self, tag: u32) -> Self {
+        Self::of(self.context, self.raw_source(), tag)
+    }
 
     #[inline]
     pub(crate) fn new(context: Context, source: Source, tag: Option<Tag>) -> Self {
@@ -111,12 +130,12 @@ impl Envelope {
             Source::Any => Self::ANY,
             Source::Null => Self::NULL,
         };
-        Self { context, source, tag: tag.map_or(Self::ANY, |tag| tag.0) }
+        Self::of(context, source, tag.map_or(Self::ANY, |tag| tag.0))
     }
 
     #[inline]
     pub(crate) fn source(self) -> Source {
-        match self.source {
+        match self.raw_source() {
             Self::ANY => Source::Any,
             Self::NULL => Source::Null,
             rank => Source::Rank(Rank(rank)),
@@ -125,6 +144,6 @@ impl Envelope {
 
     #[inline]
     pub(crate) fn tag(self) -> Option<Tag> {
-        (self.tag != Self::ANY).then_some(Tag(self.tag))
+        (self.raw_tag() != Self::ANY).then_some(Tag(self.raw_tag()))
     }
 }

@@ -23,6 +23,7 @@ mod request;
 mod rma;
 mod runtime;
 mod settings;
+mod shortcuts;
 mod status;
 mod topology;
 
@@ -49,5 +50,6 @@ pub use request::{Found, Generalized};
 pub use rma::{Allocation, Flavor, Lock, Operation, Part, TargetBuffer, Window};
 pub use runtime::{Runtime, host_name, probe_transport};
 pub use settings::{Setting, Settings, Value as SettingValue};
+pub use shortcuts::Batch;
 pub use status::{Completion, Status};
 pub use topology::{Cart, DistGraph, Edge, Graph, Neighbors, Topology, balance_dimensions};

@@ -48,7 +48,8 @@ impl Comm {
     #[inline(always)]
     fn destination(&self, to: Option<Rank>, tag: Tag) -> Result<Option<Address>> {
         let tag = tag.checked()?;
-        to.map(|rank| self.address(self.targets().check(rank)?, Lane::PointToPoint, tag)).transpose()
+        let Some(rank) = to else { return Ok(None) };
+        Ok(Some(self.address(self.targets().check(rank)?, Lane::PointToPoint, tag)?))
     }
 
     #[inline(always)]
@@ -92,7 +93,7 @@ impl Comm {
         engine.queue_send(request, to, buffer, mode == Mode::Synchronous, 0);
         engine.poll_if_due();
         drop(engine);
-        self.runtime().wait_pending(request).map(drop)
+        self.runtime().wait(request).map(drop)
     }
 
     /// Starts a send.
@@ -114,7 +115,7 @@ impl Comm {
     /// Receives.
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer, source: Source, tag: Option<Tag>) -> Result<Completion> {
-        self.runtime().wait_pending(self.irecv(buffer, source, tag)?)
+        self.runtime().wait(self.irecv(buffer, source, tag)?)
     }
 
     /// Starts a receive.
@@ -140,7 +141,7 @@ impl Comm {
         source: Source,
         tag: Option<Tag>,
     ) -> Result<(Request, Request, Option<Scratch>)> {
-        self.pattern(source, tag)?;
+        let (pattern, to) = (self.pattern(source, tag)?, self.destination(send.to, send.tag)?);
         let mut copy = None;
         let outbound = match send.buffer {
             Some(outbound) => outbound,
@@ -150,8 +151,12 @@ impl Comm {
                 copy
             }
         };
-        let sending = self.isend(outbound, send.to, send.tag, Mode::Standard)?;
-        let receiving = self.irecv(buffer, source, tag).inspect_err(|_| drop(self.runtime().wait(sending)))?;
+        let mut engine = self.runtime().lock();
+        let receiving = engine.protocol.requests.create()?;
+        let sending = engine.protocol.requests.create().inspect_err(|_| engine.protocol.free(receiving))?;
+        // First, since a long send polls, and would find the other side's message unexpected.
+        start_receive(&mut engine, receiving, pattern, buffer);
+        self.start_send(&mut engine, sending, to, outbound, Mode::Standard).expect("only a buffered send can fail");
         Ok((sending, receiving, copy))
     }
 

@@ -61,7 +61,7 @@ impl Comm {
             let greet =
                 async move { runtime.send_bytes(address, greeting.as_flattened()).await.map(|()| Status::EMPTY) };
             self.runtime().free_request(self.runtime().spawn(self.context(), greet)?)?;
-            to.envelope.tag = first_tag;
+            to.envelope = to.envelope.with_tag(first_tag);
         }
         self.runtime().persist(Persistent::PartitionedSend(PartitionedSend {
             to,
@@ -193,7 +193,7 @@ impl Runtime {
             engine.protocol.settle(request, 1);
             return Ok(());
         };
-        to.envelope.tag = partition_tag(to.envelope.tag, partition);
+        to.envelope = to.envelope.with_tag(partition_tag(to.envelope.raw_tag(), partition));
         let part = engine.protocol.requests.create()?;
         let slot = &mut engine.protocol.requests[part];
         slot.state = State::Detached;

@@ -55,30 +55,20 @@ impl Runtime {
     /// Waits for a request, and frees it unless it is persistent. Fails only if there is no such request.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Completion> {
-        match self.take_plain(request) {
+        match self.try_wait(request) {
             Some(status) => Ok(Completion::of(status)),
-            None => self.wait_pending(request),
+            None => self.wait_long(request),
         }
     }
 
     #[inline(never)]
-    pub(crate) fn wait_pending(&self, request: Request) -> Result<Completion> {
+    fn wait_long(&self, request: Request) -> Result<Completion> {
         self.wait_on(
             || Awaited::Requests(vec![request]),
-            || self.lock().protocol.requests.get(request).is_none_or(|slot| slot.state != State::Active).then_some(()),
+            || (!self.lock().protocol.requests.is_active(request)).then_some(()),
         );
-        self.take_plain(request).map_or_else(|| self.conclude(request, true), |status| Ok(Completion::of(status)))
-    }
-
-    /// Frees a complete request that has nothing to report but its status.
-    #[inline(always)]
-    fn take_plain(&self, request: Request) -> Option<Status> {
-        let protocol = &mut self.lock().protocol;
-        let slot =
-            protocol.requests.get(request).filter(|slot| slot.state == State::Complete && slot.extra.is_none())?;
-        let status = slot.status();
-        protocol.free(request);
-        Some(status)
+        let plain = self.lock().protocol.requests.take_plain(request);
+        plain.map_or_else(|| self.conclude(request, true), |status| Ok(Completion::of(status)))
     }
 
     /// The outcome of a request that is not active. With `take`, it is then freed or made inactive.

@@ -1,7 +1,7 @@
 //! What a finished operation reports.
 
 use crate::envelope::Envelope;
-use crate::{Context, Error, Result, Source, Tag};
+use crate::{Context, Error, Rank, Result, Source, Tag};
 
 /// The facts of `MPI_Status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,13 @@ impl Status {
     pub const EMPTY: Self = Self { source: Source::Any, tag: None, bytes: 0, cancelled: false };
     /// The status of a receive from `MPI_PROC_NULL`.
     pub const NULL: Self = Self { source: Source::Null, ..Self::EMPTY };
+
+    /// For an envelope with no wildcard.
+    #[inline(always)]
+    pub(crate) fn exact(envelope: Envelope, bytes: usize) -> Self {
+        let (source, tag) = (Source::Rank(Rank(envelope.raw_source())), Some(Tag(envelope.raw_tag())));
+        Self { source, tag, bytes, cancelled: false }
+    }
 
     #[inline]
     pub(crate) fn of(envelope: Envelope, bytes: usize) -> Self {

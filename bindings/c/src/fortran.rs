@@ -28,6 +28,11 @@ type Watcher = (extern "C" fn(usize, Event), usize);
 static WATCHERS: Mutex<BTreeMap<u32, Watcher>> = Mutex::new(BTreeMap::new());
 static IS_ANY_WATCHED: AtomicBool = AtomicBool::new(false);
 
+#[inline]
+pub(crate) fn is_any_watched() -> bool {
+    IS_ANY_WATCHED.load(Relaxed)
+}
+
 /// Tells the watcher of `request`, if there is one, of `events`.
 #[inline]
 pub(crate) fn notify(request: Request, events: &[Event]) {
@@ -41,14 +46,14 @@ pub(crate) fn notify(request: Request, events: &[Event]) {
             IS_ANY_WATCHED.store(!watchers.is_empty(), Relaxed);
         }
     }
-    if IS_ANY_WATCHED.load(Relaxed) {
+    if is_any_watched() {
         look_up(request, events);
     }
 }
 
 /// Stops watching a request that the program gives up. One that is still active keeps its copy for ever.
 pub(crate) fn release(runtime: &Runtime, request: Request) {
-    if IS_ANY_WATCHED.load(Relaxed) {
+    if is_any_watched() {
         if runtime.all_complete([request].into_iter()) == Ok(true) {
             notify(request, &[Event::Freed]);
         }

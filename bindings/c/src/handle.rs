@@ -234,7 +234,7 @@ impl<T: Object> Slab<T> {
     }
 
     /// The only slot that `handle` can be in.
-    #[inline]
+    #[inline(always)]
     fn slot(&self, handle: RawHandle) -> Option<&Slot<T>> {
         let bits = handle.0.cast_unsigned();
         if bits >> 30 != 0b11 {
@@ -247,7 +247,7 @@ impl<T: Object> Slab<T> {
     }
 
     /// The object, if it is in the slab now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, handle: RawHandle) -> Option<Handle<T>> {
         // SAFETY: an entry leaves its slot before its memory goes, and a correct program frees no object that
         // another thread is passing to a call.

@@ -122,6 +122,28 @@ impl Site {
 /// from there.
 #[inline(always)]
 pub(crate) fn enter(call: &'static str, body: impl FnOnce() -> Result<()>, site: impl FnOnce() -> Site) -> i32 {
+    let result = without_unwinding(
+        #[inline(always)]
+        || {
+            if profile::is_on() {
+                profile::begin_call();
+            }
+            let result = body();
+            if profile::is_on() {
+                profile::end_call(call);
+            }
+            result
+        },
+    );
+    match result {
+        Ok(()) => 0,
+        Err(failure) => raise(call, failure, site()),
+    }
+}
+
+/// Ends the process if `body` panics.
+#[inline(always)]
+pub(crate) fn without_unwinding<T>(body: impl FnOnce() -> T) -> T {
     struct AbortOnUnwind;
     impl Drop for AbortOnUnwind {
         fn drop(&mut self) {
@@ -129,18 +151,9 @@ pub(crate) fn enter(call: &'static str, body: impl FnOnce() -> Result<()>, site:
         }
     }
     let guard = AbortOnUnwind;
-    if profile::is_on() {
-        profile::begin_call();
-    }
     let result = body();
-    if profile::is_on() {
-        profile::end_call(call);
-    }
     std::mem::forget(guard);
-    match result {
-        Ok(()) => 0,
-        Err(failure) => raise(call, failure, site()),
-    }
+    result
 }
 
 #[cold]

@@ -16,6 +16,7 @@ mod handler;
 mod life;
 mod procedures;
 mod profile;
+mod shortcuts;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, non_snake_case, unused)]
 mod entries {
@@ -26,6 +27,7 @@ mod entries {
     use crate::handle::RawHandle;
     use crate::handler::{Site, enter, unsupported};
     use crate::procedures::collectives::Form;
+    use crate::shortcuts::{self, attempt, unlikely};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

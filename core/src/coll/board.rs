@@ -1,4 +1,4 @@
-//! Barrier and broadcast directly in a node's shared memory, for blocking calls.
+//! Collectives directly in a node's shared memory, for blocking calls. Barrier and broadcast are here.
 //!
 //! The members go through numbered steps. In each, a member writes its own slot and then the step's number, and reads
 //! the slots of those it depends on. A short operand shares a cache line with the number, so a step costs one transfer
@@ -7,7 +7,7 @@
 //! A member has a few slots, used in turn. Showing a number also says that it has finished reading all earlier steps.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use ferrule_transports::shm::SharedRegion;
 
@@ -25,13 +25,15 @@ const SLOTS: u64 = 4;
 const SHORT: usize = 240;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
 pub(super) const LONG: usize = 128 << 10;
+/// Bytes that one member gives another in a step of an all-to-all.
+const LONGEST_CELL: usize = 32 << 10;
 const PAIR_UP_TO: usize = 64 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
 #[repr(C, align(128))]
 struct Head {
     step: AtomicU64,
-    /// A broadcast's whole length.
+    /// The whole length of what the step has a piece of.
     len: AtomicUsize,
     short: std::cell::UnsafeCell<[u8; SHORT]>,
 }
@@ -48,6 +50,8 @@ pub(crate) struct Board {
     step: AtomicU64,
     /// All members are known to have shown this step.
     floor: AtomicU64,
+    /// Which way round the cells were last used.
+    is_turned: AtomicBool,
 }
 
 impl Drop for Board {
@@ -61,11 +65,20 @@ impl Board {
         (size * SLOTS as usize * size_of::<Head>()).next_multiple_of(4096)
     }
 
+    fn cells_start(size: usize) -> usize {
+        Self::heads_len(size) + size * SLOTS as usize * LONG
+    }
+
+    /// An odd number of lines, so that short blocks do not all fall in one set of the cache.
+    fn cell_len_for(size: usize) -> usize {
+        (((LONG / (size - 1)).min(LONGEST_CELL) / 64) | 1) * 64
+    }
+
     /// Makes a board for the ranks of one node: for all of them, or for none.
     pub(super) async fn open(team: Team<'_>) -> Result<Option<Self>> {
         let runtime = team.runtime();
         let Some(node) = runtime.node().filter(|_| (2..=MAX_MEMBERS).contains(&team.size)) else { return Ok(None) };
-        let len = Self::heads_len(team.size) + team.size * SLOTS as usize * LONG;
+        let len = Self::cells_start(team.size) + team.size.pow(2) * Self::cell_len_for(team.size);
         let allocates = team.rank == 0 && BOARDS.load(Ordering::Relaxed) < MAX_BOARDS;
         let allocated = allocates.then(|| Arc::clone(node).allocate(len, team.size).ok()).flatten();
         let member = runtime.lock().links.shm.as_ref().and_then(|shm| shm.member(runtime.me())).unwrap_or(0);
@@ -75,7 +88,15 @@ impl Board {
         Ok(region.filter(|_| all_mapped).map(|region| {
             BOARDS.fetch_add(usize::from(team.rank == 0), Ordering::Relaxed);
             let members = rows.iter().map(|row| row[1] as u32).collect();
-            Self { runtime: runtime.clone(), region, members, rank: team.rank, step: 0.into(), floor: 0.into() }
+            Self {
+                runtime: runtime.clone(),
+                region,
+                members,
+                rank: team.rank,
+                step: 0.into(),
+                floor: 0.into(),
+                is_turned: false.into(),
+            }
         }))
     }
 
@@ -117,6 +138,25 @@ impl Board {
     }
 
     #[inline(always)]
+    pub(super) fn cell_len(&self) -> usize {
+        Self::cell_len_for(self.size())
+    }
+
+    /// One of the two cells of a pair of members.
+    #[inline(always)]
+    pub(super) fn cell(&self, row: usize, column: usize) -> *mut u8 {
+        let offset = Self::cells_start(self.size()) + (row * self.size() + column) * self.cell_len();
+        self.region.start().wrapping_add(offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn turn_cells(&self) -> bool {
+        let is_turned = !self.is_turned.load(Ordering::Relaxed);
+        self.is_turned.store(is_turned, Ordering::Relaxed);
+        is_turned
+    }
+
+    #[inline(always)]
     pub(super) fn next_step(&self) -> u64 {
         let step = self.step.load(Ordering::Relaxed) + 1;
         self.step.store(step, Ordering::Relaxed);
@@ -138,6 +178,18 @@ impl Board {
         // Release: covers the writes to this step's slot, and the reads of earlier ones.
         self.head(self.rank, step).step.store(step, Ordering::Release);
         self.members.iter().for_each(|&member| self.region.node().nudge(member as usize));
+    }
+
+    #[inline(always)]
+    pub(super) fn show_with_len(&self, step: u64, len: usize) {
+        self.head(self.rank, step).len.store(len, Ordering::Relaxed);
+        self.show(step);
+    }
+
+    /// For a step that the member has shown.
+    #[inline(always)]
+    pub(super) fn len_shown(&self, rank: usize, step: u64) -> usize {
+        self.head(rank, step).len.load(Ordering::Relaxed)
     }
 
     #[inline(always)]
@@ -177,15 +229,14 @@ impl Board {
             if self.rank != root {
                 self.show(step);
                 self.runtime.watch(|| Awaited::Board(self.address()), || self.has_shown(root, step));
-                total = self.head(root, step).len.load(Ordering::Relaxed);
+                total = self.len_shown(root, step);
             }
             let len = piece_for(total).min(total - offset);
             let data = self.data(root, step, len);
             if self.rank == root {
                 // SAFETY: the slot holds `len` bytes, and is the root's alone until it shows the step.
                 buffer.pack(offset, unsafe { std::slice::from_raw_parts_mut(data, len) });
-                self.head(root, step).len.store(total, Ordering::Relaxed);
-                self.show(step);
+                self.show_with_len(step, total);
             } else if offset < buffer.len() {
                 // SAFETY: the root leaves the slot alone until this rank shows a later step.
                 buffer.unpack(offset, unsafe { std::slice::from_raw_parts(data, len.min(buffer.len() - offset)) });

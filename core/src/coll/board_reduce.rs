@@ -1,7 +1,8 @@
 //! Reductions on a [`Board`], with predefined operations.
 //!
 //! For a short vector, everyone shows its operand and whoever wants the result combines them all: one step. For a long
-//! one, each member combines only its own share of every piece and shows that in a second step.
+//! one, each member combines only its own share of every piece and shows that in a second step. The result replaces
+//! a neighbour's operand, whose lines it has just fetched, so writing it takes nothing more from other cores.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -128,26 +129,25 @@ impl Board {
             // SAFETY: each slot is written before its step is shown and read after, within the `len` of the piece.
             unsafe {
                 let (mine, out) = (mine.add(offset), out.map(|out| out.add(offset)));
-                let operands = self.next_step_to_write();
-                let slot = self.data(self.rank, operands, LONG);
-                copy(mine, slot, own.start);
-                copy(mine.add(own.end), slot.add(own.end), len - own.end);
+                // Both steps use the second one's slots, which are read until the step after.
+                let (operands, results) = (self.next_step(), self.next_step_to_write());
+                let slot = |rank: usize| self.data(rank, results, LONG);
+                let result = |rank: usize| slot((rank + 1) % self.size()).add(start(rank));
+                copy(mine, slot(self.rank), own.start);
+                copy(mine.add(own.end), slot(self.rank).add(own.end), len - own.end);
                 self.show(operands);
                 self.wait_for_all(operands);
 
-                let results = self.next_step_to_write();
-                let operand =
-                    |rank| if rank == self.rank { mine } else { self.data(rank, operands, LONG) }.add(own.start);
-                let slot = self.data(self.rank, results, LONG);
-                fold.run(operand, out.map_or(slot, |out| out.add(own.start)), own.len());
+                let operand = |rank| if rank == self.rank { mine } else { slot(rank) }.add(own.start);
+                fold.run(operand, out.map_or(result(self.rank), |out| out.add(own.start)), own.len());
                 if let Some(out) = out.filter(|_| root.is_none()) {
-                    copy(out.add(own.start), slot, own.len());
+                    copy(out.add(own.start), result(self.rank), own.len());
                 }
                 self.show(results);
                 let Some(out) = out else { continue };
                 self.wait_for_all(results);
                 for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
-                    copy(self.data(rank, results, LONG), out.add(start(rank)), start(rank + 1) - start(rank));
+                    copy(result(rank), out.add(start(rank)), start(rank + 1) - start(rank));
                 }
             }
         }

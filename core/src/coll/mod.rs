@@ -9,6 +9,7 @@ mod alltoall;
 mod barrier;
 mod bcast;
 mod board;
+mod board_alltoall;
 mod board_reduce;
 mod check;
 mod compare;
@@ -90,6 +91,9 @@ impl Comm {
                     return board.bcast(buffer, root.index());
                 }
                 Collective::Allreduce(reduction) if board.reduce(reduction, None) => return Ok(()),
+                Collective::Alltoall { send, recv: recv @ Blocks::Regular(_) } => {
+                    return board.alltoall(send.as_ref(), recv);
+                }
                 _ => {}
             }
         }

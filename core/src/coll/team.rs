@@ -124,12 +124,12 @@ impl<'a> Team<'a> {
 
     pub(super) fn address(self, to: usize) -> Address {
         let (Side { group, contexts, lane }, to) = (self.side, self.member(to));
-        let envelope = Envelope { context: contexts.of(to).lane(lane), source: self.call.rank.0, tag: self.call.tag.0 };
+        let envelope = Envelope::of(contexts.of(to).lane(lane), self.call.rank.0, self.call.tag.0);
         Address { peer: group.peer(to), envelope }
     }
 
     pub(super) fn pattern(self, from: usize) -> Envelope {
-        Envelope { context: self.call.context.lane(self.side.lane), source: self.member(from).0, tag: self.call.tag.0 }
+        Envelope::of(self.call.context.lane(self.side.lane), self.member(from).0, self.call.tag.0)
     }
 
     /// The rank `distance` further round the team.

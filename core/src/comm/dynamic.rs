@@ -31,7 +31,7 @@ struct Door {
 
 impl Door {
     fn envelope(self, calling: bool) -> Envelope {
-        Envelope { context: Context::RESERVED.lane(Lane::Collective), source: calling.into(), tag: self.tag }
+        Envelope::of(Context::RESERVED.lane(Lane::Collective), calling.into(), self.tag)
     }
 
     fn address(self, calling: bool) -> Address {

@@ -47,10 +47,7 @@ impl Comm {
             let (comm, rank) = other.ok_or_else(|| error!(Comm, "the leader needs a peer communicator"))?;
             let to = comm.address(comm.targets().check(rank)?, Lane::Collective, Tag(tag.0 | 3 << 30))?;
             ensure!(to.peer != self.runtime().me(), Rank, "the remote leader is the local leader itself");
-            Ok(Bridge {
-                to,
-                from: Envelope { context: comm.context().lane(Lane::Collective), source: rank.0, ..to.envelope },
-            })
+            Ok(Bridge { to, from: Envelope::of(comm.context().lane(Lane::Collective), rank.0, to.envelope.raw_tag()) })
         };
         self.join(self.group().check(leader)?, bridge)
     }
@@ -66,8 +63,7 @@ impl Comm {
         Self::from_group(runtime, local, tag, session)?.join(local.check(leader)?, || {
             let peer = remote.peer(remote.check(remote_leader)?);
             let (us, them) = (runtime.process().id, runtime.lock().protocol.peers.process(peer));
-            let envelope =
-                |sender| Envelope { context: Context::RESERVED, source: 0, tag: hashed_tag((tag, sender)).0 };
+            let envelope = |sender| Envelope::of(Context::RESERVED, 0, hashed_tag((tag, sender)).0);
             Ok(Bridge { to: Address { peer, envelope: envelope(us) }, from: envelope(them) })
         })
     }

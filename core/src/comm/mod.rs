@@ -197,17 +197,9 @@ impl Comm {
         *self.0.hints.lock().unwrap_or_else(PoisonError::into_inner) = hints;
     }
 
-    #[inline(always)]
-    fn tables(&self) -> Result<&Tables> {
-        self.0
-            .tables
-            .get()
-            .ok_or_else(|| error!(Comm, "the communicator is used before its MPI_Comm_idup has completed"))
-    }
-
     /// The group that a lane reaches, and its contexts.
     pub(crate) fn side(&self, lane: Lane) -> Result<(&Group, &ContextTable)> {
-        let tables = self.tables()?;
+        let tables = self.0.tables.get().ok_or_else(unready)?;
         Ok(self
             .0
             .local
@@ -220,15 +212,22 @@ impl Comm {
     /// How to reach a target whose rank is in range.
     #[inline(always)]
     pub(crate) fn address(&self, rank: Rank, lane: Lane, tag: Tag) -> Result<Address> {
-        let context = Context(self.tables()?.targets.of(rank).0 | lane as u32);
-        Ok(Address {
-            peer: self.0.targets.peer(rank),
-            envelope: Envelope { context, source: self.0.rank.0, tag: tag.0 },
-        })
+        self.address_if_ready(rank, lane, tag).ok_or_else(unready)
+    }
+
+    #[inline(always)]
+    pub(crate) fn address_if_ready(&self, rank: Rank, lane: Lane, tag: Tag) -> Option<Address> {
+        let context = Context(self.0.tables.get()?.targets.of(rank).0 | lane as u32);
+        Some(Address { peer: self.0.targets.peer(rank), envelope: Envelope::of(context, self.0.rank.0, tag.0) })
     }
 
     #[inline(always)]
     pub(crate) fn collectives(&self) -> &CollectiveState {
         &self.0.collectives
     }
+}
+
+#[cold]
+fn unready() -> crate::Error {
+    error!(Comm, "the communicator is used before its MPI_Comm_idup has completed")
 }

@@ -182,6 +182,27 @@ impl Datatype {
         shape.dense || count <= usize::from(shape.one_run)
     }
 
+    /// The size, if the type is committed and any number of elements are one run from their base.
+    #[inline(always)]
+    pub fn plain_size(&self) -> Option<usize> {
+        static SIZES: [Option<u8>; Predefined::ALL.len()] = {
+            let (mut sizes, mut index) = ([None; Predefined::ALL.len()], 0);
+            while index < sizes.len() {
+                let shape = &shape::PREDEFINED[index];
+                sizes[index] = if shape.dense { Some(shape.tally.bytes as u8) } else { None };
+                index += 1;
+            }
+            sizes
+        };
+        match &self.0 {
+            Repr::Predefined(named) => SIZES[*named as usize].map(usize::from),
+            Repr::Derived(derived) => {
+                let Shape { dense, true_lb, tally, .. } = derived.shape;
+                (dense && true_lb == 0 && derived.committed.load(Ordering::Relaxed)).then_some(tally.bytes)
+            }
+        }
+    }
+
     /// Visits the offset and length of each longest run that holds these packed `bytes` of a row of elements.
     pub fn for_each_run(&self, bytes: Range<usize>, mut visit: impl FnMut(isize, usize)) {
         if bytes.is_empty() || self.size() == 0 {

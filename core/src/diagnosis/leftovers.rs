@@ -21,8 +21,10 @@ impl Comm {
         }
         messages.retain(|(_, envelope)| envelope.context.lane(Lane::PointToPoint) == envelope.context);
         if !messages.is_empty() {
-            let some =
-                messages.iter().take(SHOWN).map(|(_, it)| format!("from rank {} with tag {}", it.source, it.tag));
+            let some = messages
+                .iter()
+                .take(SHOWN)
+                .map(|(_, it)| format!("from rank {} with tag {}", it.raw_source(), it.raw_tag()));
             let some = some.collect::<Vec<_>>().join("; ");
             runtime.say(format_args!("check: messages never received: {}, such as {some}", messages.len()));
         }

@@ -101,7 +101,7 @@ impl Scene<'_> {
             }
         });
         Some(match misses.min_by_key(|&(unlikeliness, ..)| unlikeliness)? {
-            (0, _, message) => NearMiss::Tag(message.tag),
+            (0, _, message) => NearMiss::Tag(message.raw_tag()),
             (1, _, message) => NearMiss::Communicator(self.describe(self.receiving_on(message.context)?)),
             (_, from, _) => NearMiss::Source(self.member(from)),
         })

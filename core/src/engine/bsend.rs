@@ -98,16 +98,17 @@ impl Engine {
         self.protocol.pools.get(pool).and_then(|pool| pool.messages.first()).is_none_or(|&oldest| oldest >= mark)
     }
 
+    /// The longest message that a pool could ever hold.
+    #[inline(always)]
+    pub(crate) fn pool_size(&self, pool: PoolId) -> usize {
+        self.protocol.pools[pool].memory.as_ref().map_or(usize::MAX, |(memory, _)| memory.len())
+    }
+
     /// Sends `buffer` or copies it aside, and completes `face`, the program's request for it.
     #[inline]
     pub(crate) fn bsend(&mut self, pool: PoolId, to: Address, buffer: &Buffer, face: Option<Request>) -> Result<()> {
-        let len = buffer.len();
-        if let Some((memory, _)) = self.protocol.pools[pool].memory {
-            let room = memory.len();
-            ensure!(len <= room, Buffer, "the message has {} bytes, but the attached buffer only {}", { len }, {
-                room
-            });
-        }
+        let (len, room) = (buffer.len(), self.pool_size(pool));
+        ensure!(len <= room, Buffer, "the message has {} bytes, but the attached buffer only {}", { len }, { room });
         if self.send_at_once(to, buffer) {
             if let Some(face) = face {
                 self.protocol.mark_sent(face, to);

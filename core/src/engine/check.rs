@@ -8,7 +8,7 @@ use super::payload::Payload;
 use super::requests::{Slot, State};
 use super::wire::Header;
 use super::{Engine, Protocol};
-use crate::envelope::{Envelope, Lane};
+use crate::envelope::Lane;
 use crate::{Buffer, Datatype, Error, Predefined, Request, error};
 
 /// What a sender says of a message's types.
@@ -45,7 +45,7 @@ impl Slot {
     /// The error of a complete send whose buffer is not what it was at the start.
     pub(crate) fn tampering(&self) -> Option<Error> {
         let (buffer, before) = self.extra.as_ref()?.digest.as_ref()?;
-        let tag = self.envelope.tag;
+        let tag = self.envelope.raw_tag();
         (digest(buffer) != *before)
             .then(|| error!(Buffer, "the buffer of the send with tag {tag} was changed before the send had completed"))
     }
@@ -76,7 +76,7 @@ impl Protocol {
     pub(super) fn compare_types(&mut self, receive: Request, sent: Option<Signature>) {
         let slot = &mut self.requests[receive];
         let (Some(sent), Payload::Typed(buffer)) = (sent, &slot.payload) else { return };
-        let Envelope { source, tag, .. } = slot.envelope;
+        let (source, tag) = (slot.envelope.raw_source(), slot.envelope.raw_tag());
         if let Some(expected) = Signature::of(buffer.datatype(), slot.bytes).filter(|it| it.hash != sent.hash) {
             let (sent, expected) = (sent.name(), expected.name());
             slot.extra().error.get_or_insert(error!(

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use ferrule_transports::shm::Shm;
 use ferrule_transports::{
-    self as transports, Kind, Local, MIN_SLOT, Peer, ProcessId, Profile, RemoteMemory, Sink, Sleep, Transport,
+    self as transports, Kind, Local, Peer, ProcessId, Profile, RemoteMemory, Sink, Sleep, Transport,
 };
 
 use super::network::Network;
@@ -118,11 +118,6 @@ impl Links {
     #[inline]
     pub(super) fn profile(&mut self, route: Route) -> Profile {
         on_route!(self, route, transport => transport.profile())
-    }
-
-    /// The longest frame that the route never cuts short.
-    pub(super) fn whole_frame(&self, route: Route) -> usize {
-        self.shm.as_ref().filter(|_| route == Route::Shm).map_or(MIN_SLOT, Shm::max_frame)
     }
 
     pub(super) fn remote_memory(&mut self, route: Route) -> Option<&mut dyn RemoteMemory> {

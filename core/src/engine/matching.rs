@@ -12,13 +12,13 @@ const EXACT: usize = 0;
 
 #[inline(always)]
 fn shape(pattern: Envelope) -> usize {
-    usize::from(pattern.source == Envelope::ANY) | usize::from(pattern.tag == Envelope::ANY) << 1
+    usize::from(pattern.raw_source() == Envelope::ANY) | usize::from(pattern.raw_tag() == Envelope::ANY) << 1
 }
 
 /// The pattern of `shape` that accepts `message`.
 fn widen(message: Envelope, shape: usize) -> Envelope {
     let any = |bit: usize, value| if shape & bit == 0 { value } else { Envelope::ANY };
-    Envelope { source: any(1, message.source), tag: any(2, message.tag), ..message }
+    Envelope::of(message.context, any(1, message.raw_source()), any(2, message.raw_tag()))
 }
 
 /// Receives that wait for a message, by their request's index.
@@ -138,7 +138,7 @@ mod tests {
             let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
             let (mut receives, mut messages) = (Vec::new(), Vec::new());
             for (id, (action, context, source, tag, shape)) in (0..).zip(steps) {
-                let message = Envelope { context: Context(context), source, tag };
+                let message = Envelope::of(Context(context), source, tag);
                 let pattern = widen(message, shape.saturating_sub(2));
                 if action < 2 {
                     let receive = posted.take(message);

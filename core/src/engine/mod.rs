@@ -6,6 +6,7 @@
 mod bsend;
 mod cancel;
 pub(crate) mod check;
+mod direct;
 mod errands;
 pub(crate) mod links;
 mod matching;
@@ -48,7 +49,8 @@ pub(crate) struct Engine {
     pub(crate) links: Links,
     pub(crate) protocol: Protocol,
     pub(crate) helper: Helper,
-    /// Bytes that may be sent before the next poll. A sender that never polled would never hear `Throttle`.
+    /// Bytes that may be sent, or received directly, before the next poll. A sender that never polled would never
+    /// hear `Throttle`.
     until_poll: isize,
 }
 
@@ -256,7 +258,7 @@ impl Protocol {
     fn complete(&mut self, request: Request) {
         self.epoch += 1;
         let slot = &mut self.requests[request];
-        if slot.state == State::Active && slot.waker.is_none() && slot.extra.is_none() {
+        if slot.is_simply_awaited() {
             slot.state = State::Complete;
         } else {
             self.complete_unusual(request);

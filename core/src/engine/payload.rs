@@ -77,14 +77,21 @@ pub(crate) fn pack_whole(buffer: &Buffer, into: &mut [u8]) {
     }
 }
 
+/// The data of a send.
 #[inline(always)]
-fn read_span(span: Span, into: &mut [u8]) {
+pub(super) fn bytes_of(span: &Span) -> &[u8] {
+    // SAFETY: a buffer's span is not null, is readable, and is written by nobody meanwhile.
+    unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
+}
+
+#[inline(always)]
+pub(super) fn read_span(span: Span, into: &mut [u8]) {
     assert!(span.len() == into.len());
     // SAFETY: a span is readable, and cannot overlap a slice that is borrowed mutably.
     unsafe { copy(span.start(), into.as_mut_ptr(), into.len()) }
 }
 
-/// `copy_nonoverlapping`, without a call for the commonest short lengths.
+/// `copy_nonoverlapping`, without a call for what fits a cache line.
 ///
 /// # Safety
 ///
@@ -98,11 +105,16 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.add(len - width).copy_from_nonoverlapping(from.add(len - width), width);
         };
         if len.wrapping_sub(8) <= 8 {
-            ends(8);
-        } else if len.wrapping_sub(4) < 4 {
-            ends(4);
-        } else if len > 0 {
-            to.copy_from_nonoverlapping(from, len);
+            return ends(8);
+        }
+        match len {
+            0 => {}
+            1 => ends(1),
+            2..4 => ends(2),
+            4..8 => ends(4),
+            17..=32 => ends(16),
+            33..=64 => ends(32),
+            _ => to.copy_from_nonoverlapping(from, len),
         }
     }
 }

@@ -99,7 +99,13 @@ impl Queues {
             return self.take_cold(key, None);
         }
         let first = self.hot.1.first;
-        (first != NONE).then(|| Self::unlink(&mut self.links, &mut self.hot.1, first))
+        let next = self.links.get(first as usize)?.next;
+        self.hot.1.first = next;
+        match self.links.get_mut(next as usize) {
+            Some(link) => link.previous = NONE,
+            None => self.hot.1.last = NONE,
+        }
+        Some(first)
     }
 
     /// Takes `item`, which is under `key`.

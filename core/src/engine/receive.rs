@@ -2,7 +2,8 @@
 
 use ferrule_transports::{Flow, Peer, ProcessId, RemoteAddress, Sink, Span, Token};
 
-use super::requests::Role;
+use super::payload::{Payload, copy};
+use super::requests::{Role, State};
 use super::wire::{self, Header};
 use super::{Engine, Protocol};
 use crate::envelope::Envelope;
@@ -65,13 +66,33 @@ impl Engine {
         if protocol.is_checking {
             protocol.keep_type(request, buffer);
         }
-        if protocol.unexpected.is_empty() || !self.receive_unexpected(request, pattern) {
+        self.match_or_post(request, pattern);
+    }
+
+    /// Starts a receive into contiguous memory, unless that takes more than usual.
+    #[inline(always)]
+    pub(crate) fn receive_run(&mut self, pattern: Envelope, data: Span) -> Option<Request> {
+        if self.protocol.is_checking {
+            return None;
+        }
+        let (request, slot) = self.protocol.requests.take_free(State::Active)?;
+        (slot.role, slot.envelope) = (Role::Posted, pattern);
+        // The payload of a free slot owns nothing.
+        std::mem::forget(std::mem::replace(&mut slot.payload, Payload::Contiguous(data)));
+        self.match_or_post(request, pattern);
+        Some(request)
+    }
+
+    #[inline(always)]
+    fn match_or_post(&mut self, request: Request, pattern: Envelope) {
+        if self.protocol.unexpected.is_empty() || !self.receive_unexpected(request) {
             self.protocol.posted.post(pattern, request.index());
         }
     }
 
     #[inline(never)]
-    fn receive_unexpected(&mut self, request: Request, pattern: Envelope) -> bool {
+    fn receive_unexpected(&mut self, request: Request) -> bool {
+        let pattern = self.protocol.requests[request].envelope;
         let Some((arrival, _)) = self.protocol.probe(pattern, true) else { return false };
         self.protocol.deliver(arrival as usize, request);
         self.flush();
@@ -115,7 +136,8 @@ impl Protocol {
     #[cold]
     fn truncate(&mut self, receive: Request) {
         let slot = &mut self.requests[receive];
-        let (len, room, Envelope { source, tag, .. }) = (slot.bytes, slot.payload.len(), slot.envelope);
+        let (len, room) = (slot.bytes, slot.payload.len());
+        let (source, tag) = (slot.envelope.raw_source(), slot.envelope.raw_tag());
         slot.bytes = room;
         slot.extra().error = Some(error!(
             Truncate,
@@ -136,10 +158,25 @@ impl Protocol {
             return Flow::Continue;
         };
         self.peers[from].messages_received += 1;
+        let slot = self.requests.slot_at(index);
+        match slot.payload {
+            Payload::Contiguous(room) if data.len() <= room.len() && slot.is_simply_awaited() => {
+                (slot.state, slot.role, slot.envelope) = (State::Complete, Role::Matched, envelope);
+                (slot.bytes, slot.pending) = (data.len(), 0);
+                // SAFETY: the span is the request's to write, and long enough.
+                unsafe { copy(data.as_ptr(), room.start(), data.len()) };
+                self.epoch += 1;
+            }
+            _ => self.fill_whole(index, envelope, data),
+        }
+        self.flow()
+    }
+
+    #[inline(never)]
+    fn fill_whole(&mut self, index: u32, envelope: Envelope, data: &[u8]) {
         let receive = self.requests.at(index);
         self.accept(receive, envelope, data.len());
         self.fill(receive, 0, data);
-        self.flow()
     }
 
     /// With no receive posted, the next message could only be copied aside. In a moment it may be expected.

@@ -119,6 +119,19 @@ impl Slot {
         self.extra.get_or_insert_default()
     }
 
+    /// Whether completing it is no more than a change of state.
+    #[inline(always)]
+    pub(super) fn is_simply_awaited(&self) -> bool {
+        self.state == State::Active && self.waker.is_none() && self.extra.is_none()
+    }
+
+    /// Makes it the send of a message that has left whole.
+    #[inline(always)]
+    pub(crate) fn describe_sent(&mut self, to: super::Address, sequence: u32) {
+        (self.role, self.peer, self.envelope, self.sequence, self.pending) =
+            (Role::Sent, to.peer, to.envelope, sequence, 0);
+    }
+
     #[inline(always)]
     pub(crate) fn status(&self) -> Status {
         let status = match self.role {
@@ -157,13 +170,24 @@ impl Requests {
     /// A new active request with nothing set.
     #[inline(always)]
     pub(crate) fn create(&mut self) -> Result<Request> {
-        if self.first_free == NONE {
+        if !self.has_free() {
             self.grow()?;
         }
-        let slot = &mut self.slots[self.first_free as usize];
+        Ok(self.take_free(State::Active).expect("the table has grown").0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_free(&self) -> bool {
+        self.first_free != NONE
+    }
+
+    /// A new request in this `state`, unless the table would have to grow.
+    #[inline(always)]
+    pub(crate) fn take_free(&mut self, state: State) -> Option<(Request, &mut Slot)> {
+        let slot = self.slots.get_mut(self.first_free as usize)?;
         self.first_free = slot.next_free;
-        (slot.state, slot.cancelled) = (State::Active, false);
-        Ok(slot.id)
+        (slot.state, slot.cancelled) = (state, false);
+        Some((slot.id, slot))
     }
 
     #[cold]
@@ -195,19 +219,34 @@ impl Requests {
     /// Frees a slot whose `extra` has been taken.
     #[inline(always)]
     pub(super) fn release(&mut self, request: Request) {
-        let index = request.index();
-        let slot = &mut self.slots[index as usize];
-        slot.id.0 = (request.0 + (1 << INDEX_BITS)) & ((1 << ID_BITS) - 1);
-        (slot.state, slot.next_free) = (State::Free, NONE);
+        let slot = &mut self[request];
         if matches!(slot.payload, Payload::Typed(_)) {
             slot.payload = Payload::default();
         }
-        if self.first_free == NONE {
-            self.first_free = index;
-        } else {
+        self.recycle(request);
+    }
+
+    #[inline(always)]
+    fn recycle(&mut self, request: Request) {
+        let (index, slot) = (request.index(), &mut self[request]);
+        slot.id.0 = (request.0 + (1 << INDEX_BITS)) & ((1 << ID_BITS) - 1);
+        (slot.state, slot.next_free) = (State::Free, NONE);
+        if self.has_free() {
             self.slots[self.last_free as usize].next_free = index;
+        } else {
+            self.first_free = index;
         }
         self.last_free = index;
+    }
+
+    /// Frees a complete request that has nothing to report but its status, and nothing to drop.
+    #[inline(always)]
+    pub(crate) fn take_plain(&mut self, request: Request) -> Option<Status> {
+        let slot = self.slots.get(request.index() as usize).filter(|slot| slot.id == request)?;
+        let is_plain = slot.state == State::Complete && slot.extra.is_none() && slot.payload.span().is_some();
+        let status = is_plain.then(|| slot.status())?;
+        self.recycle(request);
+        Some(status)
     }
 
     /// The slot of an id from outside, unless that is stale or made up.
@@ -216,8 +255,18 @@ impl Requests {
         self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.state != State::Free)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_active(&self, request: Request) -> bool {
+        self.slots.get(request.index() as usize).is_some_and(|slot| slot.id == request && slot.state == State::Active)
+    }
+
     pub(super) fn slots(&self) -> &[Slot] {
         &self.slots
+    }
+
+    #[inline(always)]
+    pub(super) fn slot_at(&mut self, index: u32) -> &mut Slot {
+        &mut self.slots[index as usize]
     }
 
     #[inline(always)]

@@ -1,9 +1,11 @@
 //! Sending. A short message goes straight into the transport; all else waits its turn in the peer's outbox.
 
-use ferrule_transports::{Access, Bulk, Peer, Token, Transport};
+use ferrule_transports::shm::Shm;
+use ferrule_transports::{Access, Bulk, MIN_SLOT, Peer, Span, Token, Transport};
 
 use super::links::{Route, on_route};
-use super::payload::pack_whole;
+use super::payload::{bytes_of, pack_whole, read_span};
+use super::peers::PeerState;
 use super::requests::Role;
 use super::wire::{self, Header, SHORT};
 use super::{Engine, Protocol};
@@ -67,42 +69,72 @@ impl Protocol {
     }
 }
 
-#[inline(always)]
-fn fill_short(slot: &mut [u8], envelope: Envelope, buffer: &Buffer) {
-    let (header, data) = slot.split_first_chunk_mut().expect("a direct frame is never cut short");
-    pack_whole(buffer, data);
-    wire::write_short(envelope, header);
+impl PeerState {
+    #[inline(always)]
+    fn count_message(&mut self, len: usize, until_poll: &mut isize) {
+        self.messages_sent += 1;
+        self.bytes_sent += len as u64;
+        *until_poll -= (len + MESSAGE_COST) as isize;
+    }
 }
 
 impl Engine {
+    /// The longest message that shared memory carries in one cache line.
+    pub(crate) const LINE: usize = Shm::LINE - SHORT;
+
     /// Sends a short message if nothing stands before it and there is room.
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, to: Address, buffer: &Buffer) -> bool {
-        let (state, len) = (&mut self.protocol.peers[to.peer], buffer.len());
-        if len >= state.direct_below {
-            return false;
+        match buffer.contiguous() {
+            Some(data) => self.send_line_at_once(to, data) || self.send_run_at_once(to.peer, to.envelope, data),
+            None => self.send_packed_at_once(to, buffer),
         }
-        let sent = match (state.route, &mut self.links.shm) {
-            (Some(Route::Shm), Some(shm)) => shm.send_short(
+    }
+
+    /// [`Engine::send_at_once`] for at most a [line](Self::LINE) to a peer on this node.
+    #[inline(always)]
+    pub(crate) fn send_line_at_once(&mut self, to: Address, data: Span) -> bool {
+        let (state, len) = (&mut self.protocol.peers[to.peer], data.len());
+        let (Some(Route::Shm), Some(shm)) = (state.route, &mut self.links.shm) else { return false };
+        len <= Self::LINE
+            && len < state.direct_below
+            && shm.send_line(
                 to.peer,
                 SHORT + len,
                 #[inline(always)]
-                |slot| fill_short(slot, to.envelope, buffer),
-            ),
-            _ => self.send_short_beyond_shm(to.peer, to.envelope, buffer),
-        };
-        if sent {
-            self.count_message(to.peer, len);
+                |slot| {
+                    state.count_message(len, &mut self.until_poll);
+                    read_span(data, wire::write_short(to.envelope, slot));
+                },
+            )
+    }
+
+    /// [`Engine::send_at_once`] for contiguous data.
+    #[inline(never)]
+    pub(crate) fn send_run_at_once(&mut self, peer: Peer, envelope: Envelope, data: Span) -> bool {
+        let state = &mut self.protocol.peers[peer];
+        if data.len() >= state.direct_below {
+            return false;
         }
-        sent
+        let (Some(Route::Shm), Some(shm)) = (state.route, &mut self.links.shm) else {
+            return self.send_packed_at_once(Address { peer, envelope }, &Buffer::bytes(data));
+        };
+        let sent = shm.send_parts(peer, SHORT, |head| _ = wire::write_short(envelope, head), bytes_of(&data), None);
+        sent.inspect(|&len| state.count_message(len, &mut self.until_poll)).is_some()
     }
 
     #[inline(never)]
-    fn send_short_beyond_shm(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> bool {
-        let route = self.route(peer);
-        let sent = self.send_frame(route, peer, SHORT + buffer.len(), &mut |slot| fill_short(slot, envelope, buffer));
+    fn send_packed_at_once(&mut self, to: Address, buffer: &Buffer) -> bool {
+        let (state, len) = (&self.protocol.peers[to.peer], buffer.len());
+        let Some(route) = state.route.filter(|_| len < state.direct_below) else { return false };
+        let is_cut = route == Route::Shm && self.links.shm.as_ref().is_some_and(|shm| SHORT + len > shm.max_frame());
+        let fill = &mut |slot: &mut [u8]| pack_whole(buffer, wire::write_short(to.envelope, slot));
+        if is_cut || !self.send_frame(route, to.peer, SHORT + len, fill) {
+            return false;
+        }
+        self.protocol.peers[to.peer].count_message(len, &mut self.until_poll);
         self.summon_if_held_back();
-        sent
+        true
     }
 
     fn send_frame(&mut self, route: Route, peer: Peer, wanted: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
@@ -110,17 +142,20 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn count_message(&mut self, peer: Peer, len: usize) {
-        let state = &mut self.protocol.peers[peer];
-        state.messages_sent += 1;
-        state.bytes_sent += len as u64;
+    pub(crate) fn is_poll_due(&self) -> bool {
+        self.until_poll < 0
+    }
+
+    /// Counts a message that was received without a poll.
+    #[inline(always)]
+    pub(crate) fn count_towards_poll(&mut self, len: usize) {
         self.until_poll -= (len + MESSAGE_COST) as isize;
     }
 
-    /// Ends every call that sends.
+    /// Ends every call that sends, unless it has seen beforehand that no poll is due.
     #[inline(always)]
     pub(crate) fn poll_if_due(&mut self) {
-        if self.until_poll < 0 {
+        if self.is_poll_due() {
             self.poll_now();
         }
     }
@@ -208,8 +243,8 @@ impl Engine {
             }
         }
         let state = &mut self.protocol.peers[peer];
-        state.direct_below =
-            if state.throttled || self.protocol.is_checking { 0 } else { self.links.whole_frame(route) - SHORT + 1 };
+        let longest = if route == Route::Shm { Shm::PIECE } else { MIN_SLOT - SHORT };
+        state.direct_below = if state.throttled || self.protocol.is_checking { 0 } else { longest + 1 };
         moved
     }
 
@@ -221,7 +256,7 @@ impl Engine {
         (slot.role, slot.sequence) = (Role::Sent, sequence);
         let eager = len <= self.links.profile(route).eager_limit.max(eager_up_to) && !state.throttled;
         slot.pending += usize::from(eager && synchronous);
-        self.count_message(peer, len);
+        self.protocol.peers[peer].count_message(len, &mut self.until_poll);
         self.protocol.note_departure(send, sequence);
         if !eager {
             return Outgoing::Control(self.offer(route, send));
@@ -240,8 +275,7 @@ impl Engine {
         offset: &mut usize,
         end: usize,
     ) -> bool {
-        let is_long = route == Route::Shm && end - *offset > GATHER_ABOVE;
-        let encoded = head.map(Header::encode).map(|encoded| if is_long { encoded.padded() } else { encoded });
+        let encoded = head.map(Header::encode);
         let mut prefix = encoded.as_ref().map_or(&[][..], wire::Encoded::as_bytes);
         if head.is_some()
             && let Some(sent) = self.send_in_place(route, peer, send, prefix, *offset, end)
@@ -250,17 +284,18 @@ impl Engine {
         }
         let payload = &self.protocol.requests[send].payload;
         while head.is_some() || *offset < end {
-            let wanted = prefix.len() + end - *offset;
-            if let (Route::Shm, Some(shm), Some(span)) = (route, &mut self.links.shm, payload.span())
-                && wanted > shm.max_frame()
-            {
+            if let (Route::Shm, Some(shm), Some(span)) = (route, &mut self.links.shm, payload.span()) {
                 let rest = span.part(*offset, end - *offset);
-                // SAFETY: a send's memory is readable, and nobody writes it meanwhile.
-                let rest = unsafe { std::slice::from_raw_parts(rest.start(), rest.len()) };
-                let Some(sent) = shm.send_piece(peer, prefix, rest) else { return false };
+                let write_head = |head: &mut [u8]| head.copy_from_slice(prefix);
+                let Some(sent) =
+                    shm.send_parts(peer, prefix.len(), write_head, bytes_of(&rest), Some(Shm::piece_for(span.len())))
+                else {
+                    return false;
+                };
                 (*head, prefix, *offset) = (None, &[], *offset + sent);
                 continue;
             }
+            let wanted = prefix.len() + end - *offset;
             let fill: &mut dyn FnMut(&mut [u8]) = &mut |slot| {
                 let (header, data) = slot.split_at_mut(prefix.len());
                 header.copy_from_slice(prefix);
@@ -307,13 +342,17 @@ impl Engine {
 }
 
 impl Protocol {
+    /// The number of the last message that left for `peer`.
+    #[inline(always)]
+    pub(crate) fn last_sequence(&self, peer: Peer) -> u32 {
+        (self.peers[peer].messages_sent - 1) as u32
+    }
+
     /// Completes `request` as the send of the message that has just left.
     #[inline(always)]
     pub(super) fn mark_sent(&mut self, request: Request, to: Address) {
-        let sequence = (self.peers[to.peer].messages_sent - 1) as u32;
-        let slot = &mut self.requests[request];
-        (slot.role, slot.peer, slot.envelope, slot.sequence, slot.pending) =
-            (Role::Sent, to.peer, to.envelope, sequence, 0);
+        let sequence = self.last_sequence(to.peer);
+        self.requests[request].describe_sent(to, sequence);
         self.complete(request);
     }
 }

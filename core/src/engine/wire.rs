@@ -12,14 +12,14 @@ use crate::{Builtin, Context, Lock, Predefined, Request};
 /// The header of a message that is whole in one frame. With the ring's own word, 40 bytes of data fit in a cache line.
 pub(super) const SHORT: usize = 16;
 const SHORT_KIND: u32 = 0;
-/// In a header's kind: zeroes follow it, to the end of a line.
-const PADDED: u8 = 0x80;
-const LINE: usize = 64;
 
+/// Starts a frame that holds a short message, and gives the room for the data.
 #[inline(always)]
-pub(super) fn write_short(envelope: Envelope, header: &mut [u8; SHORT]) {
-    let words = [SHORT_KIND, envelope.context.0, envelope.source, envelope.tag];
+pub(super) fn write_short(envelope: Envelope, frame: &mut [u8]) -> &mut [u8] {
+    let (header, data) = frame.split_at_mut(SHORT);
+    let words = [SHORT_KIND, envelope.context.0, envelope.raw_source(), envelope.raw_tag()];
     header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+    data
 }
 
 /// The envelope and data of a frame that holds a short message.
@@ -27,7 +27,7 @@ pub(super) fn write_short(envelope: Envelope, header: &mut [u8; SHORT]) {
 pub(super) fn read_short(frame: &[u8]) -> Option<(Envelope, &[u8])> {
     let (header, data) = frame.split_first_chunk::<SHORT>()?;
     let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
-    (word(0) == SHORT_KIND).then(|| (Envelope { context: Context(word(1)), source: word(2), tag: word(3) }, data))
+    (word(0) == SHORT_KIND).then(|| (Envelope::of(Context(word(1)), word(2), word(3)), data))
 }
 
 /// A place in a window: `count` of a predefined `element`, or without one of the type in the last `Layout`.
@@ -48,13 +48,6 @@ pub(super) struct Encoded {
 impl Encoded {
     pub(super) fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
-    }
-
-    /// Makes it end on a cache line, so that a long body is copied from and to aligned addresses.
-    pub(super) fn padded(mut self) -> Self {
-        self.bytes[0] |= PADDED;
-        self.len = self.len.next_multiple_of(LINE);
-        self
     }
 
     fn put(&mut self, bytes: &[u8]) {
@@ -106,7 +99,7 @@ macro_rules! fields {
 fields! {
     bool: |flag| (u32::from(flag)) => |word| u32::ne(&word, &0);
     Request: |request| (request.bits()) => |bits| Request::from_bits(bits);
-    Envelope: |it| (it.context.0, it.source, it.tag) => |id, source, tag| Envelope { context: Context(id), source, tag };
+    Envelope: |it| (it.context.0, it.raw_source(), it.raw_tag()) => |id, source, tag| Envelope::of(Context(id), source, tag);
     RemoteAddress: |it| (it.address, it.key) => |address, key| RemoteAddress { address, key };
     Lock: |lock| (lock == Lock::Shared) => |shared| if shared { Lock::Shared } else { Lock::Exclusive };
     Builtin: |op| (op as u32) => |index| *Builtin::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
@@ -150,15 +143,10 @@ macro_rules! headers {
 
             /// Takes a header off the front of a frame.
             pub(super) fn decode(frame: &mut &[u8]) -> Option<Self> {
-                let (whole, kind) = (*frame, u32::read(frame)?);
-                let header = match kind & !u32::from(PADDED) {
+                Some(match u32::read(frame)? {
                     $($kind => Self::$name { $($field: Field::read(frame)?),* },)+
                     _ => return None,
-                };
-                if kind & u32::from(PADDED) != 0 {
-                    *frame = whole.get((whole.len() - frame.len()).next_multiple_of(LINE)..)?;
-                }
-                Some(header)
+                })
             }
         }
     };
@@ -222,7 +210,7 @@ mod tests {
     #[test]
     fn a_header_comes_back_and_a_cut_one_is_refused() {
         let header = Header::Offer {
-            envelope: Envelope { context: Context(8), source: 3, tag: 9 },
+            envelope: Envelope::of(Context(8), 3, 9),
             len: 5 << 32,
             send: Request::from_bits(77),
             remote: Some(RemoteAddress { address: u64::MAX - 1, key: 6 }),
@@ -232,9 +220,6 @@ mod tests {
         let mut rest = &frame[..];
         assert_eq!((Header::decode(&mut rest), rest), (Some(header), &b"body"[..]));
         assert_eq!(read_short(&frame), None);
-        let padded = [header.encode().padded().as_bytes(), b"body"].concat();
-        let mut rest = &padded[..];
-        assert_eq!((Header::decode(&mut rest), rest, padded.len() % LINE), (Some(header), &b"body"[..], 4));
         for len in 0..frame.len() - 4 {
             assert_eq!(Header::decode(&mut &frame[..len]), None);
         }

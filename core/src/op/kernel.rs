@@ -1,16 +1,15 @@
 //! The loops of the predefined operations, over packed elements.
 
-use std::sync::LazyLock;
-
-use crate::Predefined;
 use std::cmp::Ordering;
 use std::mem::MaybeUninit;
 use std::num::Wrapping;
 use std::ops::{Add, Mul, Sub};
 use std::ptr;
+use std::sync::OnceLock;
 
 use super::Builtin;
 use super::float::{Half, LongDouble, Quad};
+use crate::Predefined;
 use crate::datatype::Elements;
 use crate::datatype::predefined::{Family, Form, Number, Scalar};
 
@@ -65,16 +64,20 @@ macro_rules! with_type {
 
 impl Kernel {
     /// The kernel, if the operation is defined for such elements.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(op: Builtin, elements: Elements) -> Option<Self> {
-        static KNOWN: LazyLock<Vec<Option<Kernel>>> = LazyLock::new(|| {
-            let row = |&op| Predefined::ALL.iter().map(move |&named| Kernel::choose(op, Elements::All(named)));
-            Builtin::ALL.iter().flat_map(row).collect()
-        });
         match elements {
-            Elements::All(named) => KNOWN[op as usize * Predefined::ALL.len() + named as usize],
+            Elements::All(named) => Self::for_named(op, named),
             _ => Self::choose(op, elements),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_named(op: Builtin, named: Predefined) -> Option<Self> {
+        type Row = [Option<Kernel>; Builtin::ALL.len()];
+        static KNOWN: [OnceLock<Row>; Predefined::ALL.len()] = [const { OnceLock::new() }; Predefined::ALL.len()];
+        let row = || std::array::from_fn(|op| Self::choose(Builtin::ALL[op], Elements::All(named)));
+        KNOWN[named as usize].get_or_init(row)[op as usize]
     }
 
     fn choose(op: Builtin, elements: Elements) -> Option<Self> {
@@ -100,7 +103,7 @@ impl Kernel {
 
     /// The packed bytes of one element.
     #[inline]
-    pub(super) fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         self.element.size.into()
     }
 
@@ -202,6 +205,13 @@ unsafe fn in_blocks_avx2<T, C: Combine<T>>(left: *const T, right: *const T, out:
 
 unsafe fn each<T, C: Combine<T>>(left: *const u8, right: *const u8, out: *mut u8, count: usize, _: Element) {
     let (left, right, out) = (left.cast::<T>(), right.cast::<T>(), out.cast::<T>());
+    // SAFETY: the same contract.
+    unsafe { if count == 1 { one_by_one::<T, C>(left, right, out, 1) } else { many::<T, C>(left, right, out, count) } }
+}
+
+/// Out of line, so that one element saves no registers.
+#[inline(never)]
+unsafe fn many<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut T, count: usize) {
     let mut done = 0;
     // SAFETY: the blocks and the rest add up to `count` elements, and AVX2 runs only where it is detected.
     unsafe {

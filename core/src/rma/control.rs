@@ -53,9 +53,7 @@ impl Control {
     /// Copies `target` to `old` and updates it, as one step.
     #[inline(always)]
     pub(crate) fn update(&self, target: &Buffer, update: Update<'_>, old: Option<&Buffer>) {
-        if self.updating.swap(true, Ordering::Acquire) {
-            self.wait_for_turn();
-        }
+        let _turn = self.try_turn().unwrap_or_else(|| self.wait_for_turn());
         if let Some(old) = old {
             target.copy_to(old);
         }
@@ -64,18 +62,35 @@ impl Control {
             Update::Swap { new, expected } if packed(target) == packed(expected) => new.copy_to(target),
             Update::Swap { .. } => {}
         }
-        self.updating.store(false, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn try_turn(&self) -> Option<Turn<'_>> {
+        if self.updating.swap(true, Ordering::Acquire) { None } else { Some(Turn(self)) }
     }
 
     #[cold]
-    fn wait_for_turn(&self) {
-        for attempt in 0u32.. {
-            if !self.updating.load(Ordering::Relaxed) && !self.updating.swap(true, Ordering::Acquire) {
-                return;
+    fn wait_for_turn(&self) -> Turn<'_> {
+        let mut spins = 0..256;
+        loop {
+            if !self.updating.load(Ordering::Relaxed)
+                && let Some(turn) = self.try_turn()
+            {
+                return turn;
             }
             // The holder may have lost its core.
-            if attempt < 256 { std::hint::spin_loop() } else { std::thread::yield_now() }
+            if spins.next().is_some() { std::hint::spin_loop() } else { std::thread::yield_now() }
         }
+    }
+}
+
+/// The right to update a part, until it is dropped.
+pub(super) struct Turn<'a>(&'a Control);
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.updating.store(false, Ordering::Release);
     }
 }
 

@@ -7,6 +7,7 @@ mod access;
 pub(crate) mod control;
 mod create;
 mod memory;
+mod shortcuts;
 mod sync;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};

@@ -9,8 +9,10 @@ use crate::{Buffer, Collective, Group, Mode, Rank, Request, Result, Source, Tag,
 
 const POST: Tag = Tag(0);
 const COMPLETE: Tag = Tag(1);
+/// With every target mapped here, about a microsecond of synchronisations pass between two polls.
+const SYNCS_FOR_A_POLL: u32 = 64;
 
-/// Why this process may access one target, apart from a fence.
+/// Why this process may access one target, apart from a fence. The order matters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Closed,
@@ -46,8 +48,8 @@ impl Target {
     }
 
     #[inline(always)]
-    fn is_locked(&self) -> bool {
-        !matches!(self.access(), Access::Closed | Access::Started)
+    pub(super) fn is_locked(&self) -> bool {
+        self.access.load(atomic::Ordering::Acquire) >= Access::Unchecked as u8
     }
 }
 
@@ -96,10 +98,21 @@ impl Window {
         Ok(())
     }
 
+    /// Notes an access, if the target is open for it and no lock has to be taken first.
+    #[inline(always)]
+    pub(super) fn try_enter_epoch(&self, target: &Target) -> bool {
+        let access = target.access.load(atomic::Ordering::Acquire);
+        if access == Access::Closed as u8 && self.fenced.load(Relaxed) {
+            self.fence_used.store(true, Relaxed);
+            return true;
+        }
+        (Access::Started as u8..=Access::Exclusive as u8).contains(&access)
+    }
+
     #[inline(always)]
     pub(super) fn enter_epoch(&self, target: &Target) -> Result<()> {
         match target.access() {
-            Access::Closed if self.fenced.load(Relaxed) => self.fence_used.store(true, Relaxed),
+            _ if self.try_enter_epoch(target) => {}
             Access::Closed => {
                 return Err(error!(
                     RmaSync,
@@ -189,7 +202,7 @@ impl Window {
         atomic::fence(atomic::Ordering::Acquire);
         let syncs = self.idle_syncs.load(Relaxed).wrapping_add(1);
         self.idle_syncs.store(syncs, Relaxed);
-        if self.has_remote || syncs.is_multiple_of(8) {
+        if self.has_remote || syncs.is_multiple_of(SYNCS_FOR_A_POLL) {
             self.comm.runtime().progress();
         }
     }

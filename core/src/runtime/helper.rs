@@ -140,6 +140,7 @@ fn serve(runtime: &Runtime, alarm: &Alarm) {
                 break;
             }
             alarm.sleep(&[], period);
+            idle_ticks += 1;
         }
     }
 }

@@ -66,6 +66,17 @@ impl<T: Shared> BiasedLock<T> {
     /// Must not be called by a thread that holds the lock.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
+        Guard { lock: self, contended: if self.enter_as_owner() { None } else { Some(self.contend(false)) } }
+    }
+
+    /// Locks if that is free of cost.
+    #[inline(always)]
+    pub(crate) fn lock_as_owner(&self) -> Option<OwnerGuard<'_, T>> {
+        if self.enter_as_owner() { Some(OwnerGuard { lock: self }) } else { None }
+    }
+
+    #[inline(always)]
+    fn enter_as_owner(&self) -> bool {
         let me = this_thread();
         if self.owner.load(Ordering::Relaxed) == me {
             debug_assert!(!self.owner_inside.load(Ordering::Relaxed), "the lock is not reentrant");
@@ -74,11 +85,11 @@ impl<T: Shared> BiasedLock<T> {
             compiler_fence(Ordering::SeqCst);
             // Acquire: pairs with a visitor handing the bias back.
             if self.owner.load(Ordering::Acquire) == me {
-                return Guard { lock: self, contended: None };
+                return true;
             }
             self.owner_inside.store(false, Ordering::Release);
         }
-        Guard { lock: self, contended: Some(self.contend(false)) }
+        false
     }
 
     /// Locks, and leaves the bias as it was.
@@ -113,21 +124,39 @@ pub(crate) struct Guard<'a, T: Shared> {
     contended: Option<Contended<'a>>,
 }
 
-impl<T: Shared> Deref for Guard<'_, T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: the guard proves that this thread alone has the value.
-        unsafe { &*self.lock.value.get() }
-    }
+/// A guard that is one pointer, and whose release is one store.
+pub(crate) struct OwnerGuard<'a, T> {
+    lock: &'a BiasedLock<T>,
 }
 
-impl<T: Shared> DerefMut for Guard<'_, T> {
+macro_rules! gives_the_value {
+    ($($guard:ident),+) => {$(
+        impl<T: Shared> Deref for $guard<'_, T> {
+            type Target = T;
+
+            #[inline(always)]
+            fn deref(&self) -> &T {
+                // SAFETY: the guard proves that this thread alone has the value.
+                unsafe { &*self.lock.value.get() }
+            }
+        }
+
+        impl<T: Shared> DerefMut for $guard<'_, T> {
+            #[inline(always)]
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: as above.
+                unsafe { &mut *self.lock.value.get() }
+            }
+        }
+    )+};
+}
+
+gives_the_value!(Guard, OwnerGuard);
+
+impl<T> Drop for OwnerGuard<'_, T> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as above.
-        unsafe { &mut *self.lock.value.get() }
+    fn drop(&mut self) {
+        self.lock.owner_inside.store(false, Ordering::Release);
     }
 }
 

@@ -1,6 +1,7 @@
 //! One process's instance of MPI.
 
 pub(crate) mod bytes;
+mod crowding;
 mod hardware;
 mod helper;
 mod lock;
@@ -20,14 +21,14 @@ use std::time::{Duration, Instant};
 use ferrule_transports::Peer;
 use ferrule_transports::shm::Node;
 
+use self::crowding::Crowding;
 pub use self::hardware::probe_transport;
 pub(crate) use self::helper::Helper;
-use self::lock::{BiasedLock, Guard};
+use self::lock::{BiasedLock, Guard, OwnerGuard};
 pub(crate) use self::process::Process;
 pub use self::process::host_name;
 use self::sleep::{Dormitory, Sleepers};
 use self::tasks::Ready;
-use self::wait::Crowding;
 use crate::comm::Contexts;
 use crate::diagnosis::Waiters;
 use crate::engine::Engine;
@@ -135,6 +136,11 @@ impl Runtime {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, Locked> {
         self.0.locked.lock()
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock_as_owner(&self) -> Option<OwnerGuard<'_, Locked>> {
+        self.0.locked.lock_as_owner()
     }
 
     pub(crate) fn process(&self) -> &Process {

@@ -29,6 +29,13 @@ pub(super) struct Ready {
     any: AtomicBool,
 }
 
+impl Ready {
+    #[inline(always)]
+    pub(super) fn has_any(&self) -> bool {
+        self.any.load(Ordering::Relaxed)
+    }
+}
+
 impl Wake for Task {
     fn wake(self: Arc<Self>) {
         if let Some(queue) = self.queue.upgrade() {
@@ -78,7 +85,7 @@ impl Runtime {
     /// True if a task has finished.
     #[inline(always)]
     pub(super) fn run_tasks(&self) -> bool {
-        self.0.ready.any.load(Ordering::Relaxed) && self.run_ready_tasks()
+        self.0.ready.has_any() && self.run_ready_tasks()
     }
 
     #[inline(never)]

@@ -1,63 +1,25 @@
 //! Waiting: spin, then yield, then sleep.
-//!
-//! Nobody tells a rank how many others want its core, so it finds out from how long a yield takes. One that returns at
-//! once means that the core is its own, and spinning is free. A short one means other waiting ranks, to whom it is best
-//! to yield straight away. A whole time slice means a busy process, against which only sleeping keeps its turn.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ferrule_transports::Sleep;
 
 use super::Runtime;
 use super::sleep::Drowsy;
+use crate::Request;
 use crate::diagnosis::{Awaited, Vigil};
+use crate::engine::Engine;
 
 /// Idle polls between yields on a core of one's own: some microseconds of shared memory.
 const SPINS: u32 = 2048;
 /// A poll of a network makes a system call, and counts as this many.
 const NETWORK_POLL: u32 = 32;
-/// A longer yield let someone else run.
-const SWITCHED: Duration = Duration::from_nanos(1200);
-/// A longer yield let someone else use up a time slice.
-const HOGGED: Duration = Duration::from_millis(1);
-/// How long to do without yielding after that.
-const SHUN_YIELDS: Duration = Duration::from_millis(20);
 /// A wait this old no longer notices the cost of being woken.
 const SLEEP_AFTER: Duration = Duration::from_millis(2);
 const NAP: Duration = Duration::from_millis(1);
 /// The bound on a deep sleep, which also makes up for a wake-up lost where `membarrier` is denied.
 const DEEP_SLEEP: Duration = Duration::from_millis(250);
-
-/// What the last yields have shown. Races only blur a guess.
-pub(super) struct Crowding {
-    crowded: AtomicBool,
-    /// Nanoseconds after `start` until which yields are shunned.
-    hogged_until: AtomicU64,
-    /// Tests in a row that found nothing.
-    idle_tests: AtomicU32,
-    start: Instant,
-}
-
-impl Crowding {
-    pub(super) fn new() -> Self {
-        Self { crowded: false.into(), hogged_until: 0.into(), idle_tests: 0.into(), start: Instant::now() }
-    }
-
-    /// Yields unless that has lately cost a time slice, and says whether it did.
-    fn try_yield(&self, now: Instant) -> bool {
-        if ((now - self.start).as_nanos() as u64) < self.hogged_until.load(Relaxed) {
-            return false;
-        }
-        std::thread::yield_now();
-        let took = now.elapsed();
-        self.crowded.store(took > SWITCHED && took < HOGGED, Relaxed);
-        if took >= HOGGED {
-            self.hogged_until.store((now - self.start + took + SHUN_YIELDS).as_nanos() as u64, Relaxed);
-        }
-        true
-    }
-}
 
 /// The state of one wait since anything last moved.
 #[derive(Default)]
@@ -81,13 +43,36 @@ impl Runtime {
         self.lock().progress()
     }
 
+    /// The start of a wait for an active `request`, as a tight loop under one hold of the lock. True if that was enough.
+    #[inline(never)]
+    pub(crate) fn spin_for(&self, engine: &mut Engine, request: Request) -> bool {
+        let inner = &*self.0;
+        engine.poll_if_due();
+        if !engine.protocol.requests.is_active(request) {
+            return true;
+        }
+        if inner.crowding.is_crowded() || inner.has_network.load(Relaxed) {
+            return false;
+        }
+        inner.pulse.store(true, Relaxed);
+        for _ in 0..SPINS / 4 {
+            if inner.ready.has_any() {
+                break;
+            }
+            if engine.progress() && !engine.protocol.requests.is_active(request) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
     /// shares a crowded core.
     pub fn progress(&self) {
         let crowding = &self.0.crowding;
         let idle = if self.advance() { 0 } else { crowding.idle_tests.load(Relaxed) + 1 };
         crowding.idle_tests.store(idle % SPINS, Relaxed);
-        if idle == SPINS || idle > 1 && crowding.crowded.load(Relaxed) {
+        if idle == SPINS || idle > 1 && crowding.is_crowded() {
             crowding.try_yield(Instant::now());
         }
     }
@@ -112,17 +97,28 @@ impl Runtime {
                 continue;
             }
             spins += if self.0.has_network.load(Relaxed) { NETWORK_POLL } else { 1 };
-            if spins >= SPINS || self.0.crowding.crowded.load(Relaxed) {
+            if spins >= SPINS || self.0.crowding.is_crowded() {
                 spins = self.rest(idleness.get_or_insert_default(), &awaited);
             }
         }
     }
 
+    /// How often a wait may look at one word of shared memory before it looks at anything else.
+    #[inline(always)]
+    fn looks(&self) -> u32 {
+        if self.0.crowding.is_crowded() { 1 } else { SPINS / 4 }
+    }
+
+    /// Likewise for a receive, which has other ways to go on. A task that can go on comes first.
+    #[inline(always)]
+    pub(crate) fn looks_at_one_ring(&self) -> u32 {
+        if self.0.ready.has_any() { 0 } else { 2 * self.looks() }
+    }
+
     /// Waits for a store to shared memory, which comes with a nudge. At first it looks at nothing else.
     #[inline(always)]
     pub(crate) fn watch(&self, awaited: impl Fn() -> Awaited, mut seen: impl FnMut() -> bool) {
-        let looks = if self.0.crowding.crowded.load(Relaxed) { 1 } else { SPINS / 4 };
-        if !(0..looks).any(|_| seen()) {
+        if !(0..self.looks()).any(|_| seen()) {
             self.watch_long(&awaited, &mut seen);
         }
     }

@@ -83,6 +83,11 @@ fn model(body: impl Fn() + Sync + Send + 'static) {
     builder.check(body);
 }
 
+/// Whether cells were given back, if there was a frame.
+fn pop(consumer: &mut Consumer<Arc<Memory>>, read: impl FnOnce(&[u8])) -> Option<bool> {
+    consumer.peek(|frame, _| read(frame)).map(|((), found)| consumer.advance(found))
+}
+
 /// Every word of it would announce an empty frame at position 9, the second lap of cell 1.
 fn forged(len: usize) -> Vec<u8> {
     (10u64 << 17).to_ne_bytes().into_iter().cycle().take(len).collect()
@@ -103,7 +108,7 @@ fn frames_arrive_whole_and_in_order_across_a_lap() {
             }
         });
         for frame in frames {
-            while consumer.pop(|received, _| assert_eq!(received, frame)).is_none() {
+            while pop(&mut consumer, |received| assert_eq!(received, frame)).is_none() {
                 thread::yield_now();
             }
         }
@@ -142,7 +147,7 @@ fn a_stalled_sender_finds_room_or_is_woken() {
         let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory.clone()));
         while producer.push(TWO_CELLS, false, |_| ()) {}
         let theirs = memory.clone();
-        let receiver = thread::spawn(move || consumer.pop(|_, _| ()).unwrap().1 && theirs.attention().claim_wakeup());
+        let receiver = thread::spawn(move || pop(&mut consumer, |_| ()).unwrap() && theirs.attention().claim_wakeup());
         memory.attention().fall_asleep(Sleep::Deep);
         let found = producer.refresh();
         let rang = receiver.join().unwrap();

@@ -1,6 +1,6 @@
 //! Shared memory between the ranks of one node.
 //!
-//! Each pair that talks has a ring in each direction. Long frames go through the sender's pool, and the ring carries a
+//! Each pair that talks has a ring in each direction. Longer frames go in chunks of a pool, and the ring carries a
 //! reference. A receiver polls only the rings of senders that have lately asked for its attention.
 
 mod atomics;
@@ -23,10 +23,11 @@ use std::sync::atomic::Ordering;
 use self::doorbell::Doorbell;
 pub use self::invitation::Host;
 pub use self::node::{Node, SharedRegion};
-use self::pool::{CHUNK, Loan, Pool};
-use self::ring::{Consumer, Producer};
+use self::pool::{LONGEST_PIECE, Pool, Reference};
+use self::ring::{CELL, Consumer, Producer, WORD};
 use self::segment::{Member, Segment, SharedCells};
 use self::stores::Stores;
+
 use crate::{Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
 
 /// Frames taken from one ring in one poll, so that a busy sender cannot starve the others.
@@ -35,17 +36,53 @@ const BATCH: usize = 64;
 const REVIEW_PERIOD: u32 = 8192;
 /// This many rings are cheaper to poll than to review.
 const ALWAYS_WATCHED: usize = 8;
-/// The longest frame worth putting in a ring itself, and the shortest piece that a longer one is cut into.
-const PIECE: usize = (4 << 10) + 64;
-/// An indirect frame: the chunk's number and the length in it.
-const REFERENCE: usize = 8;
+/// Frames up to here go in the ring itself.
+const IN_RING: usize = 2 * CELL - WORD;
+/// Frames up to here do too when there is no chunk.
+const LONGEST_IN_RING: usize = (4 << 10) + CELL;
+/// The piece of a caller who fills the slot itself, and is slower at that than a copy.
+const FILLED_PIECE: usize = 8 << 10;
+/// A shorter copy is too quick to time, and to repay the fence that going past the cache needs.
+const CHOOSE_STORES_FROM: usize = 2 << 10;
+/// How far a sender may be ahead of one receiver, in bytes and in chunks. More would leave the cache before it is read.
+const WINDOW: usize = 1 << 20;
+const WINDOW_CHUNKS: usize = 128;
 
 struct Outbound {
     ring: Producer<SharedCells>,
     receiver: Member,
     /// A send was refused, so room is worth waking for.
     stalled: bool,
+    /// The position of the last reference to a chunk.
+    last_reference: Option<u64>,
     stores: Stores,
+}
+
+impl Outbound {
+    /// Whether the receiver has yet to read a chunk. It then gives notice.
+    fn owes_a_chunk(&mut self) -> bool {
+        self.last_reference.is_some_and(|position| !self.ring.has_returned(position))
+    }
+
+    fn takes_a_chunk(&mut self, len: usize) -> bool {
+        let window = (WINDOW >> len.max(1).ilog2()).min(WINDOW_CHUNKS) as u64;
+        self.ring.has_room(Reference::LEN) && !(self.ring.is_behind_by(window) && self.owes_a_chunk())
+    }
+}
+
+/// What a frame that is not short may become.
+#[derive(Clone, Copy)]
+struct Long {
+    head: usize,
+    body: usize,
+    /// The most of the body that one chunk takes, unless the frame must have it all.
+    piece: Option<usize>,
+}
+
+impl Long {
+    fn in_chunk(self) -> usize {
+        self.piece.map_or(self.body, |piece| piece.min(self.body))
+    }
 }
 
 struct Inbound {
@@ -76,6 +113,7 @@ impl Shm {
     fn new(file: File, doorbell: Doorbell, members: &[Peer], me: usize) -> Result<Self> {
         let segment = Segment::map(&file, members.len()).map_err(Error::system("map shared memory"))?;
         atomics::accept_heavy_fences();
+
         segment.member(me).doorbell().store(doorbell.name(), Ordering::SeqCst);
         let mut member_of = vec![u32::MAX; members.iter().max().map_or(0, |last| last.index() + 1)];
         let (mut outbound, mut inbound) = (Vec::new(), Vec::new());
@@ -86,6 +124,7 @@ impl Shm {
                 ring: Producer::new(segment.ring(me, index)),
                 receiver: member,
                 stalled: false,
+                last_reference: None,
                 stores: Stores::default(),
             });
             inbound.push(Inbound { ring: Consumer::new(segment.ring(index, me)), sender: member, peer, reviewed: 0 });
@@ -96,8 +135,9 @@ impl Shm {
             member_of,
             outbound,
             inbound,
-            pool: Pool::default(),
-            max_frame: segment.max_frame().min(PIECE),
+            pool: segment.pool(me),
+
+            max_frame: segment.max_frame().min(LONGEST_IN_RING),
             until_review: REVIEW_PERIOD,
             rechecking: false,
             node: Arc::new(Node { file, segment, doorbell }),
@@ -109,33 +149,60 @@ impl Shm {
         &self.node
     }
 
-    /// Frames up to this length are never cut short.
+    /// The longest frame that is announced and carried by one cache line.
+    pub const LINE: usize = CELL - WORD;
+    /// The longest body that is best sent in one frame.
+    pub const PIECE: usize = 16 << 10;
+
+    /// What to cut a message of `len` bytes into: short enough that the receiver starts copying early, long enough to
+    /// hide the hand-over. The pieces are equal, so that each chunk is warm as far as an answer of that length needs.
+    pub fn piece_for(len: usize) -> usize {
+        let longest = if len <= 4 * Self::PIECE { Self::PIECE } else { LONGEST_PIECE };
+        len.div_ceil(len.div_ceil(longest).max(1)).next_multiple_of(CELL)
+    }
+
+    /// [`Transport::try_send`] never cuts a frame of up to this length.
     #[inline]
     pub fn max_frame(&self) -> usize {
         self.max_frame
     }
 
-    /// [`Transport::try_send`] for a frame of at most [`Shm::max_frame`] bytes.
+    /// [`Transport::try_send`] for a frame of at most [`Shm::LINE`] bytes.
     #[inline(always)]
-    pub fn send_short(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn send_line(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        assert!(len <= Self::LINE);
         self.push(self.member_of[to.index()] as usize, len, false, fill)
     }
 
-    /// Sends `head` and as much of `body` as one frame takes, by the fastest copy. The two are together longer than
-    /// [`Shm::max_frame`], and `head` is no longer than [`MIN_SLOT`](crate::MIN_SLOT). Gives the bytes of `body` sent.
-    pub fn send_piece(&mut self, to: Peer, head: &[u8], body: &[u8]) -> Option<usize> {
-        let mut sent = None;
-        self.send_long(self.member_of[to.index()] as usize, head.len() + body.len(), |slot, stores| {
-            let (start, rest) = slot.split_at_mut(head.len());
-            start.copy_from_slice(head);
-            stores.copy(&body[..*sent.insert(rest.len())], rest);
+    /// Sends a `head` of so many bytes and a `body` as one frame, by the fastest copy. Gives how much of the body that
+    /// took, which is all unless the caller names a `piece` to cut it at.
+    #[inline(always)]
+    pub fn send_parts(
+        &mut self,
+        to: Peer,
+        head: usize,
+        write_head: impl FnOnce(&mut [u8]),
+        body: &[u8],
+        piece: Option<usize>,
+    ) -> Option<usize> {
+        let (mut sent, long) = (None, Long { head, body: body.len(), piece });
+        self.send_long(self.member_of[to.index()] as usize, long, |slot, cold| {
+            let (start, rest) = slot.split_at_mut(head);
+            let body = &body[..*sent.insert(rest.len())];
+            match cold {
+                Some(stores) => stores.copy(body, rest),
+                None => rest.copy_from_slice(body),
+            }
+            // Last, since the flag on the same line may be looked at meanwhile.
+            write_head(start);
         });
         sent
     }
 
     /// The member number of a peer that shares this node's memory.
+    #[inline(always)]
     pub fn member(&self, peer: Peer) -> Option<usize> {
-        self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.inbound.len())
+        self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.outbound.len())
     }
 
     #[inline(always)]
@@ -151,48 +218,84 @@ impl Shm {
         true
     }
 
-    #[inline(never)]
-    fn send_long(&mut self, member: usize, wanted: usize, fill: impl FnOnce(&mut [u8], &mut Stores)) -> bool {
-        let ring = &mut self.outbound[member].ring;
-        let (loan, has_room) = (Loan { member, position: ring.position() }, ring.has_room(REFERENCE));
-        let mut returned = |loan: Loan| self.outbound[loan.member].ring.has_returned(loan.position);
-        if has_room && let Some(chunk) = self.pool.lend(loan, &mut returned) {
-            // Pieces shrink towards the end, where the receiver's copy no longer overlaps the sender's.
-            let len = if wanted < 2 * PIECE { wanted } else { (wanted / 2).next_multiple_of(64).min(CHUNK) };
-            // SAFETY: the chunk's last reader has given it back, and the next learns of it only from the push.
-            fill(unsafe { &mut *self.mine.chunk(chunk, len) }, &mut self.outbound[member].stores);
-            let reference = (chunk as u64) << 32 | len as u64;
-            return self.push(member, REFERENCE, true, |frame| frame.copy_from_slice(&reference.to_ne_bytes()));
+    /// A chunk for a frame that is better off in one, and whether another core has it in its cache.
+    #[inline(always)]
+    fn claim_chunk(&mut self, member: usize, long: Long) -> Option<(u32, bool)> {
+        if long.head + long.body <= IN_RING || !self.outbound[member].takes_a_chunk(long.in_chunk()) {
+            return None;
         }
-        if !has_room || self.pool.is_owed_by(member, returned) {
-            self.outbound[member].stalled = true;
+        let warm = self.pool.claim_warm().map(|chunk| (chunk, false));
+        warm.or_else(|| self.pool.claim_cold(long.in_chunk()).map(|chunk| (chunk, true)))
+    }
+
+    /// `fill` is also given the way to copy, if its slot is worth the choice.
+    #[inline(always)]
+    fn send_long(&mut self, member: usize, long: Long, fill: impl FnOnce(&mut [u8], Option<&mut Stores>)) -> bool {
+        let (len, chunk) = (long.head + long.body, self.claim_chunk(member, long));
+        let outbound = &mut self.outbound[member];
+        if let Some((chunk, is_cold)) = chunk {
+            let at = Reference::new(chunk, long.head, long.in_chunk());
+            // SAFETY: the chunk is claimed, and its reader learns of it only from the push.
+            let slot = unsafe { &mut *self.pool.frame(at) };
+            fill(slot, (is_cold && len >= CHOOSE_STORES_FROM).then_some(&mut outbound.stores));
+            outbound.last_reference = Some(outbound.ring.position());
+            return self.push(member, Reference::LEN, true, |frame| frame.copy_from_slice(&at.to_bytes()));
+        }
+        if len > self.max_frame && (long.piece.is_none() || outbound.owes_a_chunk()) {
+            outbound.stalled = true;
             return false;
         }
-        // Other peers hold every chunk, and may not poll for a long time.
-        self.push(member, self.max_frame, false, |slot| fill(slot, &mut Stores::default()))
+        // If it is cut, other peers hold every chunk, and may not poll for a long time.
+        self.push(member, len.min(self.max_frame), false, |slot| fill(slot, None))
+    }
+
+    /// Lends the next frame from a member, if there is one. It stays the next if `take` gives nothing.
+    #[inline(always)]
+    fn offer<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<Option<R>> {
+        let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
+        let (taken, found) = ring.peek(
+            #[inline(always)]
+            |frame, indirect| {
+                let at = indirect.then(|| Reference::from_bytes(frame));
+                // SAFETY: nobody writes the chunk until it is released.
+                let taken = take(*peer, if let Some(at) = at { unsafe { &*self.pool.frame(at) } } else { frame });
+                if let Some(at) = at.filter(|_| taken.is_some()) {
+                    self.pool.release(at);
+                }
+                taken
+            },
+        )?;
+
+        if taken.is_some() && ring.advance(found) && sender.attention().claim_wakeup() {
+            self.node.wake(*sender);
+        }
+        Some(taken)
+    }
+
+    /// Looks up to `looks` times for the next frame from one peer, and lends it. It stays the next if `take` gives
+    /// nothing.
+    #[inline(always)]
+    pub fn receive_from<R>(&mut self, from: Peer, looks: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        let member = self.member(from)?;
+        let ring = &self.inbound[member].ring;
+
+        (0..looks).find(|_| ring.is_ready())?;
+        self.offer(
+            member,
+            #[inline(always)]
+            |_, frame| take(frame),
+        )?
     }
 
     #[inline(always)]
     fn drain(&mut self, member: usize, sink: &mut impl Sink) {
-        let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         for _ in 0..BATCH {
-            let Some((flow, gave_back)) = ring.pop(
+            if self.offer(
+                member,
                 #[inline(always)]
-                |mut frame, indirect| {
-                    if indirect {
-                        let reference = u64::from_ne_bytes(frame.try_into().expect("a reference is one word"));
-                        // SAFETY: the sender leaves the chunk alone until this frame is given back.
-                        frame = unsafe { &*sender.chunk((reference >> 32) as usize, reference as u32 as usize) };
-                    }
-                    sink.frame(*peer, frame)
-                },
-            ) else {
-                break;
-            };
-            if gave_back && sender.attention().claim_wakeup() {
-                self.node.wake(*sender);
-            }
-            if flow == Flow::Pause {
+                |peer, frame| Some(sink.frame(peer, frame)),
+            ) != Some(Some(Flow::Continue))
+            {
                 break;
             }
         }
@@ -237,7 +340,7 @@ impl Transport for Shm {
     }
 
     fn profile(&self) -> Profile {
-        Profile { eager_limit: 64 << 10, bulk: Bulk::Never }
+        Profile { eager_limit: 256 << 10, bulk: Bulk::Never }
     }
 
     /// Members found each other through the [`Host`], and nobody else can.
@@ -249,14 +352,9 @@ impl Transport for Shm {
         self.member(peer).map(drop).ok_or(Error::Lost { peer, why: "it does not share this node's memory".into() })
     }
 
-    #[inline(always)]
     fn try_send(&mut self, to: Peer, wanted: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let member = self.member_of[to.index()] as usize;
-        if wanted <= self.max_frame {
-            self.push(member, wanted, false, fill)
-        } else {
-            self.send_long(member, wanted, |slot, _| fill(slot))
-        }
+        let long = Long { head: 0, body: wanted, piece: Some(FILLED_PIECE) };
+        self.send_long(self.member_of[to.index()] as usize, long, |slot, _| fill(slot))
     }
 
     #[inline(always)]

@@ -1,37 +1,181 @@
-//! A sender's chunks, for frames too long for a ring. One pool serves all its peers.
+//! Chunks of shared memory, for the frames that do not go in a ring itself.
+//!
+//! Writing a line that another core has read costs as much as reading one that it has written. So a sender first takes
+//! a chunk that it has just read, whoever that came from: its lines are here already, and cross between the cores once
+//! for each message instead of twice. Nobody owns a chunk. It is free or busy, and any member may claim a free one, so
+//! a rank that has gone off to compute keeps nothing from the others.
 
-/// Bytes in a chunk. Short enough that the receiver starts copying early, long enough to hide the hand-over.
-pub(super) const CHUNK: usize = 16 << 10;
-pub(super) const CHUNKS: usize = 32;
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Who reads a chunk: it is free once the frame at `position` in the ring to `member` is given back.
+use super::ring::CELL;
+
+/// The most bytes of a body in one chunk.
+pub(super) const LONGEST_PIECE: usize = 32 << 10;
+/// A chunk has its flag, then a frame's head, and then the body, which starts on a line.
+pub(super) const CHUNK: usize = 2 * CELL + LONGEST_PIECE;
+pub(super) const LONGEST_HEAD: usize = 2 * CELL - FLAG;
+/// The bytes after which a member starts on its own chunks again. By then they have left their reader's private cache,
+/// from where they are dearest to take; and pages that are never touched cost nothing.
+const LAP: usize = 2 << 20;
+/// The chunks that a member remembers reading. Older ones have left its cache.
+const WARM: usize = 128;
+const FLAG: usize = 8;
+
+/// Where a frame is in the node's chunks, as the ring carries it.
 #[derive(Clone, Copy)]
-pub(super) struct Loan {
-    pub(super) member: usize,
-    pub(super) position: u64,
+pub(super) struct Reference {
+    chunk: u32,
+    start: u16,
+    len: u16,
 }
 
-#[derive(Default)]
-pub(super) struct Pool {
-    loans: [Option<Loan>; CHUNKS],
-    next: usize,
-}
+impl Reference {
+    pub(super) const LEN: usize = size_of::<u64>();
 
-impl Pool {
-    /// Lends out the least recently used chunk that is free or has `returned`.
-    pub(super) fn lend(&mut self, loan: Loan, mut returned: impl FnMut(Loan) -> bool) -> Option<usize> {
-        // A ring returns its chunks in order, so its oldest loan speaks for the run that follows.
-        let mut slow = None;
-        let index = (self.next..self.next + CHUNKS).map(|index| index % CHUNKS).find(|&index| {
-            self.loans[index].is_none_or(|old| slow.replace(old.member) != Some(old.member) && returned(old))
-        })?;
-        self.loans[index] = Some(loan);
-        self.next = index + 1;
-        Some(index)
+    /// A frame of `head` and `body` bytes in a chunk.
+    pub(super) fn new(chunk: u32, head: usize, body: usize) -> Self {
+        assert!(head <= LONGEST_HEAD && body <= LONGEST_PIECE);
+        Self { chunk, start: ((FLAG + head).next_multiple_of(CELL) - head) as u16, len: (head + body) as u16 }
     }
 
-    /// Whether `member` has a chunk, which it returns when it next polls.
-    pub(super) fn is_owed_by(&self, member: usize, mut returned: impl FnMut(Loan) -> bool) -> bool {
-        self.loans.iter().flatten().any(|&loan| loan.member == member && !returned(loan))
+    pub(super) fn to_bytes(self) -> [u8; Self::LEN] {
+        (u64::from(self.chunk) << 32 | u64::from(self.start) << 16 | u64::from(self.len)).to_ne_bytes()
+    }
+
+    #[inline]
+    pub(super) fn from_bytes(bytes: &[u8]) -> Self {
+        let word = u64::from_ne_bytes(bytes.try_into().expect("a reference is one word"));
+        Self { chunk: (word >> 32) as u32, start: (word >> 16) as u16, len: word as u16 }
+    }
+}
+
+/// One member's view of all the node's chunks.
+pub(super) struct Pool {
+    start: NonNull<u8>,
+    count: usize,
+    /// The chunks that this member falls back on.
+    home: std::ops::Range<u32>,
+    /// Its place among those, and the bytes that it has put in them since it was at the first.
+    next: u32,
+    lap: usize,
+    /// The chunks last read here, newest last. Others may have claimed them since.
+    warm: VecDeque<u32>,
+}
+
+// SAFETY: the flags order every access to the chunks.
+unsafe impl Send for Pool {}
+
+impl Pool {
+    /// # Safety
+    ///
+    /// At `start` are `each` chunks for each of the `members`, zeroed at first, for as long as the pool lives.
+    pub(super) unsafe fn new(start: NonNull<u8>, each: usize, members: usize, me: usize) -> Self {
+        let home = (me * each) as u32..((me + 1) * each) as u32;
+        Self { start, count: each * members, next: home.start, home, lap: 0, warm: VecDeque::new() }
+    }
+
+    #[inline]
+    fn chunk(&self, chunk: u32) -> *mut u8 {
+        assert!((chunk as usize) < self.count);
+        self.start.as_ptr().wrapping_add(chunk as usize * CHUNK)
+    }
+
+    #[inline]
+    fn is_busy(&self, chunk: u32) -> &AtomicBool {
+        // SAFETY: a chunk starts with its flag, which no frame covers.
+        unsafe { AtomicBool::from_ptr(self.chunk(chunk).cast()) }
+    }
+
+    /// Acquire: its last reader has finished.
+    fn claim(&self, chunk: u32) -> bool {
+        !self.is_busy(chunk).swap(true, Ordering::Acquire)
+    }
+
+    /// Claims a chunk that was lately read here.
+    pub(super) fn claim_warm(&mut self) -> Option<u32> {
+        loop {
+            let chunk = self.warm.pop_back()?;
+            if self.claim(chunk) {
+                return Some(chunk);
+            }
+        }
+    }
+
+    /// Claims the longest unused of the member's own chunks, for a piece of `len` bytes.
+    pub(super) fn claim_cold(&mut self, len: usize) -> Option<u32> {
+        let mut turns = (self.next..self.home.end).chain(self.home.start..self.next);
+        let chunk = turns.find(|&chunk| !self.is_busy(chunk).load(Ordering::Relaxed) && self.claim(chunk))?;
+        (self.next, self.lap) = (chunk + 1, self.lap + len);
+        if self.next == self.home.end || self.lap >= LAP {
+            (self.next, self.lap) = (self.home.start, 0);
+        }
+        super::stores::prefetch_to_write(self.chunk(self.next));
+        Some(chunk)
+    }
+
+    /// The frame's memory. It is the sender's from the claim to the push, and then the receiver's until the release.
+    #[inline]
+    pub(super) fn frame(&self, at: Reference) -> *mut [u8] {
+        let (start, len) = (usize::from(at.start), usize::from(at.len));
+        assert!(start >= FLAG && start + len <= CHUNK);
+        std::ptr::slice_from_raw_parts_mut(self.chunk(at.chunk).wrapping_add(start), len)
+    }
+
+    /// Frees the chunk of a frame that has been read.
+    #[inline]
+    pub(super) fn release(&mut self, at: Reference) {
+        self.is_busy(at.chunk).store(false, Ordering::Release);
+        if self.warm.len() == WARM {
+            self.warm.pop_front();
+        }
+        self.warm.push_back(at.chunk);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const EACH: usize = 80;
+
+    fn pools(memory: &mut Vec<u8>) -> [Pool; 2] {
+        memory.resize(2 * EACH * CHUNK, 0);
+        let start = NonNull::new(memory.as_mut_ptr()).unwrap();
+        // SAFETY: the memory has room for these chunks, and outlives the pools.
+        [0, 1].map(|me| unsafe { Pool::new(start, EACH, 2, me) })
+    }
+
+    #[test]
+    fn an_answer_goes_in_the_chunk_of_the_question_unless_that_is_taken() {
+        let mut memory = Vec::new();
+        let [mut asker, mut answerer] = pools(&mut memory);
+        let sent: Vec<_> = std::iter::from_fn(|| asker.claim_cold(1)).collect();
+        assert_eq!((sent.len(), answerer.claim_warm()), (EACH, None));
+        sent[..2].iter().for_each(|&chunk| answerer.release(Reference::new(chunk, 0, 1)));
+        assert_eq!(asker.claim_cold(1), Some(sent[0]));
+        assert_eq!((answerer.claim_warm(), answerer.claim_warm()), (Some(sent[1]), None));
+        assert_eq!(asker.claim_cold(1), None);
+    }
+
+    #[test]
+    fn a_stream_of_long_pieces_stays_within_one_lap() {
+        let mut memory = Vec::new();
+        let [mut reader, mut writer] = pools(&mut memory);
+        for piece in 0..200 {
+            let chunk = writer.claim_cold(LONGEST_PIECE).unwrap();
+            assert_eq!(chunk as usize, EACH + piece % (LAP / LONGEST_PIECE));
+            reader.release(Reference::new(chunk, 0, LONGEST_PIECE));
+        }
+    }
+
+    #[test]
+    fn a_body_starts_on_a_line_and_ends_inside_its_chunk() {
+        for head in 0..=LONGEST_HEAD {
+            let at = Reference::from_bytes(&Reference::new(7, head, LONGEST_PIECE).to_bytes());
+            let (start, len) = (usize::from(at.start), usize::from(at.len));
+            assert!(at.chunk == 7 && start >= FLAG && (start + head) % CELL == 0 && start + len <= CHUNK);
+        }
     }
 }

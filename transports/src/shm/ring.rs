@@ -11,13 +11,14 @@ pub(super) const CELL: usize = 64;
 /// Bytes that the announcing word takes from a frame's first cell.
 pub(super) const WORD: usize = size_of::<u64>();
 
-const LOOKAHEAD: u64 = 4;
+/// Cells that the producer clears at a time. More would not fit a store buffer beside the next frame.
+const CLEARED_AHEAD: u64 = 8;
 const INDIRECT: u64 = 1 << 16;
 const STAMP_SHIFT: u32 = 17;
 
 /// Where a ring lives: shared memory, or the model checker's stand-in for it.
 pub(super) trait Cells {
-    /// How many cells there are: a power of two. A quarter as many more follow as the margin.
+    /// How many cells there are: a power of two, from four up. A quarter as many more follow as the margin.
     fn count(&self) -> usize;
 
     /// The first word of the cell at a stream position.
@@ -40,9 +41,6 @@ pub(super) trait Cells {
     /// The producer has announced them, and they have not been given back.
     unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R;
 
-    /// Hints that the cell at `position` is soon written.
-    fn prefetch(&self, _position: u64) {}
-
     /// The longest frame.
     #[inline]
     fn max_frame(&self) -> usize {
@@ -58,7 +56,7 @@ fn stamp(position: u64) -> u64 {
 
 #[inline]
 fn cells_for(len: usize) -> u64 {
-    (WORD + len).div_ceil(CELL) as u64
+    ((WORD + len - 1) / CELL + 1) as u64
 }
 
 /// The writing end.
@@ -67,13 +65,13 @@ pub(super) struct Producer<C> {
     position: u64,
     /// The consumer's position when last looked at.
     consumed: u64,
-    /// Cells whose first word holds payload, which could pass for an announcement.
-    overwritten: Box<[bool]>,
+    /// The cells from `position` up to here do not start with old payload, which could pass for an announcement.
+    clean: u64,
 }
 
 impl<C: Cells> Producer<C> {
     pub(super) fn new(cells: C) -> Self {
-        Self { overwritten: vec![false; cells.count()].into(), cells, position: 0, consumed: 0 }
+        Self { cells, position: 0, consumed: 0, clean: 1 }
     }
 
     /// The position of the next frame.
@@ -88,6 +86,12 @@ impl<C: Cells> Producer<C> {
             self.refresh();
         }
         self.consumed > position
+    }
+
+    /// Whether at least `cells` have not been given back.
+    #[inline]
+    pub(super) fn is_behind_by(&mut self, cells: u64) -> bool {
+        self.position.checked_sub(cells).is_some_and(|position| !self.has_returned(position))
     }
 
     /// Looks at the consumer's position again. True if it moved.
@@ -111,21 +115,14 @@ impl<C: Cells> Producer<C> {
     /// given back as soon as it is read.
     #[inline(always)]
     pub(super) fn push(&mut self, len: usize, indirect: bool, fill: impl FnOnce(&mut [u8])) -> bool {
-        assert!(len <= self.cells.max_frame());
+        assert!(len <= CELL - WORD || len <= self.cells.max_frame());
         if !self.has_room(len) {
             return false;
         }
         let (start, end) = (self.position, self.position + cells_for(len));
-        let mask = self.overwritten.len() - 1;
-        if end - start > 1 {
-            let first = start as usize & mask;
-            self.overwritten[first + 1..(first + (end - start) as usize).min(mask + 1)].fill(true);
-        }
-        // The consumer looks at this word next. The cell is ours: one still in use would start a frame.
-        let next = &mut self.overwritten[end as usize & mask];
-        if *next {
-            *next = false;
-            self.cells.word(end).store(0, Ordering::Relaxed);
+        // The consumer looks at the word at `end` next.
+        if end >= self.clean {
+            self.clear_from(end);
         }
         // SAFETY: the frame is no longer than the margin, and `has_room` saw its cells given back.
         unsafe { self.cells.write(start, len, fill) };
@@ -133,9 +130,37 @@ impl<C: Cells> Producer<C> {
         // Release: the payload must be visible before the word that announces it.
         self.cells.word(start).store(word, Ordering::Release);
         self.position = end;
-        // Later stores would queue behind one that has to fetch its line, so a stream fetches a few lines ahead.
-        self.cells.prefetch(end + LOOKAHEAD);
+        if end + 1 == self.clean {
+            self.clear_from(self.clean);
+        }
         true
+    }
+
+    /// Clears the first words of some cells. That also takes their lines from the consumer's cache side by side, where
+    /// the stores of a stream would wait for one after another.
+    #[inline(always)]
+    fn clear_from(&mut self, first: u64) {
+        let in_use = self.consumed + self.cells.count() as u64;
+        let end = in_use.min(first + CLEARED_AHEAD);
+        (first..end).for_each(|position| self.cells.word(position).store(0, Ordering::Relaxed));
+        // The first cell in use starts a frame.
+        self.clean = if end == in_use { end + 1 } else { end };
+    }
+}
+
+/// A frame's length and flag.
+#[derive(Clone, Copy)]
+pub(super) struct Announcement(u64);
+
+impl Announcement {
+    #[inline(always)]
+    fn len(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+
+    #[inline(always)]
+    fn is_indirect(self) -> bool {
+        self.0 & INDIRECT != 0
     }
 }
 
@@ -157,12 +182,11 @@ impl<C: Cells> Consumer<C> {
         self.position
     }
 
-    /// The next frame's length and flag, if it is there.
     #[inline(always)]
-    fn announced(&self) -> Option<u64> {
+    fn announced(&self) -> Option<Announcement> {
         // Acquire: pairs with the producer's announcement.
         let rest = self.cells.word(self.position).load(Ordering::Acquire) ^ stamp(self.position);
-        (rest >> STAMP_SHIFT == 0).then_some(rest)
+        (rest >> STAMP_SHIFT == 0).then_some(Announcement(rest))
     }
 
     /// Whether a frame is waiting.
@@ -171,28 +195,38 @@ impl<C: Cells> Consumer<C> {
         self.announced().is_some()
     }
 
-    /// Lends the next frame, and whether it is indirect. Also returns whether cells were given back, in which case a
-    /// sleeping producer needs waking.
+    /// Lends the next frame, and whether it is indirect. It stays the next until [`Consumer::advance`].
     #[inline(always)]
-    pub(super) fn pop<R>(&mut self, read: impl FnOnce(&[u8], bool) -> R) -> Option<(R, bool)> {
-        let rest = self.announced()?;
-        let (len, indirect) = (rest as u16 as usize, rest & INDIRECT != 0);
-        // SAFETY: the frame is announced, and only the store below gives it back.
+    pub(super) fn peek<R>(&self, read: impl FnOnce(&[u8], bool) -> R) -> Option<(R, Announcement)> {
+        let found = self.announced()?;
+        // SAFETY: the frame is announced, and only `advance` gives it back.
         let result = unsafe {
             self.cells.read(
                 self.position,
-                len,
+                found.len(),
                 #[inline(always)]
-                |frame| read(frame, indirect),
+                |frame| read(frame, found.is_indirect()),
             )
         };
-        self.position += cells_for(len);
+        Some((result, found))
+    }
+
+    /// Moves past the frame that was `found`. True if cells were given back, and a sleeping producer needs waking.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, found: Announcement) -> bool {
+        let (len, indirect) = (found.len(), found.is_indirect());
+        // As a branch, this lets the processor run on to the next cell while this one's word is still on its way.
+        if len <= CELL - WORD {
+            self.position += 1;
+        } else {
+            self.position += std::hint::black_box(cells_for(len));
+        }
         let give_back = indirect || self.position >= self.due;
         if give_back {
             self.due = self.position + self.cells.count() as u64 / 4;
             // Release: our reads are over before the producer may write the cells again.
             self.cells.consumed().store(self.position, Ordering::Release);
         }
-        Some((result, give_back))
+        give_back
     }
 }

@@ -3,8 +3,8 @@
 //! It is one anonymous, sparse file: pages exist only once they are touched, and all go when the last rank does.
 //!
 //! ```text
-//! | node header | member 0 | member 1 | ... | regions, allocated later ...
-//! member: | header, watched bits | consumed counters | pool | a ring from each member |
+//! | node header | member 0 | member 1 | ... | chunks | regions, allocated later ...
+//! member: | header, watched bits | consumed counters | a ring from each member |
 //! ```
 
 use std::fs::File;
@@ -17,7 +17,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::atomics::{AtomicU32, AtomicU64};
 use super::attention::Attention;
-use super::pool::{CHUNK, CHUNKS};
+use super::pool::{CHUNK, Pool};
 use super::ring::{CELL, Cells, WORD};
 
 /// A multiple of every page size in use.
@@ -27,6 +27,10 @@ pub(super) const GRAIN: usize = 64 << 10;
 const RING_BUDGET: usize = 512 << 10;
 const SMALLEST_RING: usize = 2 << 10;
 const LARGEST_RING: usize = 64 << 10;
+/// The chunks of a node, unless that leaves a member too few or gives it more than it has a use for.
+const CHUNK_BUDGET: usize = 1024;
+const FEWEST_CHUNKS: usize = 32;
+const MOST_CHUNKS: usize = 512;
 
 #[repr(C)]
 struct Header {
@@ -42,7 +46,7 @@ struct Layout {
     members: usize,
     cells: usize,
     counters: usize,
-    pool: usize,
+    chunks: usize,
     rings: usize,
     ring_stride: usize,
     stride: usize,
@@ -52,10 +56,10 @@ impl Layout {
     fn new(members: usize) -> Self {
         let ring = (RING_BUDGET / members.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
         let counters = (size_of::<Header>() + members.div_ceil(64) * 8).next_multiple_of(size_of::<Counter>());
-        let pool = (counters + members * size_of::<Counter>()).next_multiple_of(4096);
-        let (rings, ring_stride) = (pool + CHUNKS * CHUNK, ring + ring / 4);
+        let rings = (counters + members * size_of::<Counter>()).next_multiple_of(4096);
+        let (ring_stride, chunks) = (ring + ring / 4, (CHUNK_BUDGET / members).clamp(FEWEST_CHUNKS, MOST_CHUNKS));
         let stride = (rings + members * ring_stride).next_multiple_of(4096);
-        Self { members, cells: ring / CELL, counters, pool, rings, ring_stride, stride }
+        Self { members, cells: ring / CELL, counters, chunks, rings, ring_stride, stride }
     }
 }
 
@@ -68,7 +72,8 @@ pub(super) struct Segment {
 impl Segment {
     /// The length of the fixed part.
     pub(super) fn len_for(members: usize) -> usize {
-        (GRAIN + members * Layout::new(members).stride).next_multiple_of(GRAIN)
+        let Layout { stride, chunks, .. } = Layout::new(members);
+        (GRAIN + members * (stride + chunks * CHUNK)).next_multiple_of(GRAIN)
     }
 
     pub(super) fn map(file: &File, members: usize) -> io::Result<Self> {
@@ -90,7 +95,14 @@ impl Segment {
         assert!(index < self.layout.members);
         // SAFETY: the assertion keeps the offset inside the mapping, which is not null.
         let start = unsafe { NonNull::new_unchecked(self.map.as_mut_ptr().add(GRAIN + index * self.layout.stride)) };
-        Member { start, watched_words: self.layout.members.div_ceil(64) as u32, pool: self.layout.pool as u32 }
+        Member { start, watched_words: self.layout.members.div_ceil(64) as u32 }
+    }
+
+    /// Like a [`Member`], it is only ever stored beside the segment.
+    pub(super) fn pool(&self, me: usize) -> Pool {
+        let Layout { members, stride, chunks, .. } = self.layout;
+        // SAFETY: the chunks follow the members' parts, inside the mapping.
+        unsafe { Pool::new(self.member(0).start.add(members * stride), chunks, members, me) }
     }
 
     pub(super) fn ring(&self, from: usize, to: usize) -> SharedCells {
@@ -117,10 +129,9 @@ impl Segment {
 pub(super) struct Member {
     start: NonNull<u8>,
     watched_words: u32,
-    pool: u32,
 }
 
-// SAFETY: it points at atomics, and at chunks whose use the rings order.
+// SAFETY: it points at atomics.
 unsafe impl Send for Member {}
 
 impl Member {
@@ -141,15 +152,6 @@ impl Member {
 
     pub(super) fn doorbell(&self) -> &AtomicU64 {
         &self.header().doorbell
-    }
-
-    /// The first `len` bytes of a chunk of the member's pool.
-    #[inline]
-    pub(super) fn chunk(&self, index: usize, len: usize) -> *mut [u8] {
-        assert!(index < CHUNKS && len <= CHUNK);
-        // SAFETY: the assertion keeps it inside the pool.
-        let start = unsafe { self.start.add(self.pool as usize + index * CHUNK) };
-        std::ptr::slice_from_raw_parts_mut(start.as_ptr(), len)
     }
 }
 
@@ -189,15 +191,6 @@ impl Cells for SharedCells {
         unsafe { self.consumed.as_ref() }
     }
 
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    fn prefetch(&self, position: u64) {
-        // SAFETY: a prefetch has no effect that a program can see.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) self.cell(position), options(nostack, readonly, preserves_flags))
-        };
-    }
-
     #[inline(always)]
     unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the caller has the bytes to itself.
@@ -218,7 +211,8 @@ mod tests {
     #[test]
     fn memory_for_each_member_stays_level_as_the_node_fills() {
         for members in 1..=256 {
-            assert!(Segment::len_for(members) / members < CHUNKS * CHUNK + 2 * RING_BUDGET, "{members} members");
+            let allowed = CHUNK_BUDGET * CHUNK + members * (FEWEST_CHUNKS * CHUNK + 2 * RING_BUDGET);
+            assert!(Segment::len_for(members) < allowed, "{members} members");
         }
     }
 }

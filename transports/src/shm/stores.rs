@@ -1,4 +1,4 @@
-//! How a long message is copied into shared memory: through the cache, or past it.
+//! How a message is copied into a chunk that another core has last read: through the cache, or past it.
 //!
 //! Between cores that share a cache, ordinary stores win. Between cores that do not, each line must first be taken from
 //! the reader's cache and then fetched from the writer's, and going by way of memory is about three times as fast. A
@@ -36,6 +36,17 @@ impl Stores {
             self.streams = streamed > cached * MARGIN;
         }
     }
+}
+
+/// Starts taking a line from other cores' caches.
+#[inline(always)]
+pub(super) fn prefetch_to_write(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can see, at any address.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+    };
+    let _ = line;
 }
 
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {

@@ -29,8 +29,11 @@ use self::watch::{Watched, Watchlist};
 use crate::table::Table;
 use crate::{Bulk, Error, Kind, Peer, ProcessId, Profile, Region, Result, Sink, Sleep, Span, Token, Transport};
 
-/// A send this soon after a write to the same peer, with no poll between, is part of a burst and is held back.
+/// A send this soon after a write to the same peer, with no poll between, is part of a burst.
 const BURST: Duration = Duration::from_micros(50);
+/// The sends of a burst that are written at once. The rest are held back, for which a thread must keep watch; a
+/// chance pair is not worth that.
+const BURST_WRITES: u32 = 2;
 /// This many connections are cheaper to read outright than to ask about first.
 const FEW: usize = 2;
 /// While they are read outright, the time between looks for new connections.
@@ -69,6 +72,8 @@ struct Link {
     listed: bool,
     /// The number of the last poll before the last write, and the time of that write.
     written: Option<(u64, Instant)>,
+    /// The place of the last send in its burst.
+    burst: u32,
 }
 
 #[derive(Default)]
@@ -170,9 +175,10 @@ impl Tcp {
     /// Writes what has just been queued, unless it is better held back.
     #[inline]
     fn dispatch(&mut self, peer: Peer, urgent: bool) {
-        let link = &self.links[peer];
-        let in_burst = || link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < BURST);
-        if urgent || link.outgoing.is_full() || !in_burst() {
+        let link = &mut self.links[peer];
+        let in_burst = link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < BURST);
+        link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
+        if urgent || link.outgoing.is_full() || link.burst < BURST_WRITES {
             self.write(peer);
         }
         let link = &mut self.links[peer];

@@ -33,8 +33,7 @@ impl Data {
 
     #[inline(always)]
     pub(crate) fn checked(self) -> Result<Buffer> {
-        // Null, and `MPI_IN_PLACE` in either ABI, are within one of zero.
-        let is_ordinary = self.address.addr().wrapping_add(1) > 2 && self.count.0 >= 0 && !profile::is_on();
+        let is_ordinary = is_ordinary_address(self.address) && self.count.0 >= 0 && !profile::is_on();
         let datatype = match Datatype::slab().get(self.datatype) {
             Some(datatype) if is_ordinary => datatype,
             _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps)?,
@@ -53,6 +52,12 @@ impl Data {
     pub(crate) fn or_in_place(self) -> Result<Option<Buffer>> {
         if self.is_in_place() { Ok(None) } else { self.checked().map(Some) }
     }
+}
+
+/// Null, and `MPI_IN_PLACE` in either ABI, are within one of zero.
+#[inline(always)]
+pub(crate) fn is_ordinary_address(address: *mut u8) -> bool {
+    address.addr().wrapping_add(1) > 2
 }
 
 /// The datatype of data that is out of the ordinary, unless something is wrong. It takes and gives only registers.

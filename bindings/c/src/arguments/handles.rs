@@ -77,6 +77,15 @@ impl<T> Clone for Variable<T> {
 impl<T> Copy for Variable<T> {}
 
 impl<T: Kind> Variable<T> {
+    /// The variable, unless its address is null. It has no name, so it is for what cannot fail.
+    ///
+    /// # Safety
+    /// As for [`Decode::decode`].
+    #[inline(always)]
+    pub(crate) unsafe fn at(address: *mut RawHandle) -> Option<Self> {
+        (!address.is_null()).then_some(Self { address, name: "".into(), kind: PhantomData })
+    }
+
     #[inline]
     pub(crate) fn raw(self) -> RawHandle {
         // SAFETY: it was decoded from an argument.

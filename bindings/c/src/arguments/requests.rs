@@ -61,8 +61,13 @@ impl Variable<Request> {
     /// Gives the program the request that an operation has `started`.
     #[inline]
     pub(crate) fn start(self, started: ferrule_core::Result<Request>) -> Result<()> {
-        self.set_raw(RawHandle::new(Request::KIND, started?.bits()));
+        self.set_request(started?);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_request(self, request: Request) {
+        self.set_raw(RawHandle::new(Request::KIND, request.bits()));
     }
 }
 

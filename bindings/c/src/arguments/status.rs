@@ -83,6 +83,15 @@ impl Decode<*mut RawStatus> for StatusVariable {
 pub(crate) struct StatusOutput(*mut RawStatus);
 
 impl StatusOutput {
+    /// The status, unless its address is null and that is not how this ABI ignores one.
+    ///
+    /// # Safety
+    /// As for [`Decode::decode`].
+    #[inline(always)]
+    pub(crate) unsafe fn new(raw: *mut RawStatus) -> Option<Self> {
+        (!raw.is_null() || abi::is_standard()).then_some(Self(raw))
+    }
+
     #[inline]
     fn variable(self) -> Option<StatusVariable> {
         // It is 0 in one ABI and 1 in the other.
@@ -96,6 +105,15 @@ impl StatusOutput {
         }
     }
 
+    /// Writes every field.
+    #[inline(always)]
+    pub(crate) fn set_success(self, status: Status) {
+        if let Some(variable) = self.variable() {
+            variable.set(status);
+            variable.public(|fields| fields.error = 0);
+        }
+    }
+
     pub(crate) fn set_error(self, code: i32) {
         if let Some(variable) = self.variable() {
             variable.public(|fields| fields.error = code);
@@ -104,8 +122,7 @@ impl StatusOutput {
 
     /// Writes the standard's empty status.
     pub(crate) fn set_empty(self) {
-        self.set(Status::EMPTY);
-        self.set_error(0);
+        self.set_success(Status::EMPTY);
     }
 
     /// An element of the array that this starts.

@@ -1,11 +1,15 @@
 //! Partitioned communication.
 
-use ferrule_core::{Comm, Info, Rank, Request, Tag};
+use ferrule_core::{Buffer, Comm, Info, Rank, Request, Tag};
 
 use crate::arguments::{Data, Output, Raw, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
 use crate::life;
+
+fn first_partition(address: Raw<*mut u8>, partitions: usize, count: isize, datatype: RawHandle) -> Result<Buffer> {
+    Data::of(address, if partitions > 0 { count as i64 } else { 0 }, datatype, "buf count datatype").checked()
+}
 
 pub(crate) fn psend_init(
     address: Raw<*mut u8>,
@@ -18,8 +22,7 @@ pub(crate) fn psend_init(
     _: Info,
     request: Variable<Request>,
 ) -> Result<()> {
-    let first =
-        Data::of(address, if partitions > 0 { count as i64 } else { 0 }, datatype, "buf count datatype").checked()?;
+    let first = first_partition(address, partitions, count, datatype)?;
     request.start(comm.psend_init(&first, partitions, to, tag))
 }
 
@@ -34,8 +37,7 @@ pub(crate) fn precv_init(
     _: Info,
     request: Variable<Request>,
 ) -> Result<()> {
-    let first =
-        Data::of(address, if partitions > 0 { count as i64 } else { 0 }, datatype, "buf count datatype").checked()?;
+    let first = first_partition(address, partitions, count, datatype)?;
     request.start(comm.precv_init(&first, partitions, source, tag))
 }
 

@@ -1,12 +1,12 @@
 //! Waiting for, testing, starting, cancelling and freeing requests.
 
-use ferrule_core::{Comm, Completion, Context, Error, Found, Request, Runtime, error};
+use ferrule_core::{Batch, Comm, Completion, Context, Error, Found, Request, Runtime, Status, error};
 
 use super::files::File;
 use crate::arguments::{Output, Outputs, StatusOutput, Variable, Variables};
 use crate::failure::{Cause, Failure, Result};
 use crate::fortran::{self, Event};
-use crate::handle::Object;
+use crate::handle::{Kind, Object};
 use crate::handler::Site;
 use crate::life;
 
@@ -63,12 +63,11 @@ fn look(runtime: &Runtime, request: Request, status: StatusOutput) -> Result<boo
     report(completion, status).map(|()| true)
 }
 
-/// Concludes the requests at `places`, with a status for each. Every status gets an error code.
-#[inline(always)]
+/// Concludes requests, each given by the index of its status and its own place. Every status gets an error code.
 fn conclude_each(
     call: &str,
     requests: &Requests,
-    places: impl Iterator<Item = usize>,
+    places: impl Iterator<Item = (usize, usize)>,
     statuses: StatusOutput,
     action: Action,
 ) -> Result<()> {
@@ -84,7 +83,7 @@ fn conclude_each(
         });
     }
     let (runtime, mut first) = (life::runtime()?, None);
-    for (index, place) in places.enumerate() {
+    for (index, place) in places {
         let (variable, status) = (requests.at(place), statuses.at(index));
         match conclude(runtime, variable, status, action) {
             // The standard leaves the field alone if all succeed, but programs tested on MPICH read it.
@@ -105,7 +104,7 @@ fn checked(requests: &Requests) -> Result<impl Iterator<Item = Option<Request>> 
 fn all(call: &str, requests: &Requests, flag: Output, statuses: StatusOutput, action: Action) -> Result<()> {
     let is_complete = life::runtime()?.all_complete(checked(requests)?.flatten())?;
     flag.set(is_complete);
-    if is_complete { conclude_each(call, requests, 0..requests.len(), statuses, action) } else { Ok(()) }
+    if is_complete { conclude_each(call, requests, (0..requests.len()).enumerate(), statuses, action) } else { Ok(()) }
 }
 
 /// Without a `flag` to set, it waits.
@@ -123,7 +122,12 @@ fn any(requests: &Requests, index: Output, flag: Option<Output>, status: StatusO
 }
 
 /// The places of the complete requests, which the program gets too.
-fn some(requests: &Requests, count: Output, indices: Outputs, block: bool) -> Result<impl Iterator<Item = usize>> {
+fn some(
+    requests: &Requests,
+    count: Output,
+    indices: Outputs,
+    block: bool,
+) -> Result<impl Iterator<Item = (usize, usize)>> {
     let places = match life::runtime()?.some_complete(checked(requests)?, block)? {
         Found::Complete(places) => Some(places),
         Found::Pending => Some(Vec::new()),
@@ -131,7 +135,7 @@ fn some(requests: &Requests, count: Output, indices: Outputs, block: bool) -> Re
     };
     count.set(places.as_ref().map(Vec::len));
     indices.fill(places.iter().flatten().copied());
-    Ok(places.into_iter().flatten())
+    Ok(places.into_iter().flatten().enumerate())
 }
 
 #[inline(always)]
@@ -139,9 +143,47 @@ pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<(
     conclude(life::runtime()?, request, status, Action::Take)
 }
 
-#[inline(always)]
+/// The requests of `MPI_Waitall` from `next` on.
+struct Remaining<'a> {
+    requests: &'a Requests,
+    statuses: StatusOutput,
+    next: usize,
+}
+
+impl Batch for Remaining<'_> {
+    #[inline(always)]
+    fn peek(&self) -> Option<Request> {
+        let variable = (self.next < self.requests.len()).then(|| self.requests.at(self.next))?;
+        variable.raw().payload(Request::KIND).map(Request::from_bits)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, found: Status) {
+        let status = self.statuses.at(self.next);
+        self.requests.at(self.next).set_null();
+        status.set_success(found);
+        self.next += 1;
+    }
+}
+
+/// Takes the core's shortcut from the request at `next` on, and gives the place where that ends.
+#[inline(never)]
+fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
+    let mut remaining = Remaining { requests, statuses, next };
+    if !fortran::is_any_watched() {
+        runtime.try_wait_each(&mut remaining);
+    }
+    remaining.next
+}
+
 pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
-    conclude_each("MPI_Waitall", &requests, 0..requests.len(), statuses, Action::Take)
+    let (runtime, mut next) = (life::runtime()?, 0);
+    let others = std::iter::from_fn(|| {
+        let place = skip_plain(runtime, &requests, statuses, next);
+        next = place + 1;
+        (place < requests.len()).then_some((place, place))
+    });
+    conclude_each("MPI_Waitall", &requests, others, statuses, Action::Take)
 }
 
 pub(crate) fn waitany(requests: Requests, index: Output, status: StatusOutput) -> Result<()> {

@@ -60,6 +60,15 @@ fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path
         }
         (_, None) => ("i32", format!("unsupported({name:?}, {site})")),
     };
+    let body = if procedure.is("shortcut") {
+        let (shortcut, names) = (&procedure.implementation, list(procedure.parameters_of(large).map(|it| it.name)));
+        format!(
+            "#[inline(never)] unsafe extern \"C-unwind\" fn general({parameters}) -> i32 {{ unsafe {{ {body} }} }} \
+             if attempt(#[inline(always)] || shortcuts::{shortcut}({names})) {{ 0 }} else {{ unlikely(); general({names}) }}"
+        )
+    } else {
+        body
+    };
     emit!(text, "#[unsafe(no_mangle)]");
     emit!(text, "unsafe extern \"C-unwind\" fn P{name}({parameters}) -> {returns} {{ unsafe {{ {body} }} }}");
     emit!(text, "global_asm!(\".weak {name}\", \".set {name}, P{name}\");");

@@ -1,0 +1,144 @@
+//! What the exported functions of the commonest calls try first: the core's shortcuts, straight from the raw arguments.
+//!
+//! One that gives `None` has done nothing, and the procedure runs as usual. So none of them has an error to report, and
+//! a negative rank or tag needs no look: it is out of the core's range.
+//!
+//! Each is unsafe as decoding is: it takes the program's word that its pointers are good.
+
+use ferrule_core::{Comm, Datatype, Rank, Request, Span, Tag};
+
+use crate::arguments::{RawStatus, StatusOutput, Variable, is_ordinary_address};
+use crate::handle::{Object, RawHandle};
+use crate::procedures::operations::Operation;
+use crate::procedures::windows::Win;
+use crate::profile;
+
+/// Runs a `shortcut`, unless calls are being timed. True if that was the whole call.
+#[inline(always)]
+pub(crate) fn attempt(shortcut: impl FnOnce() -> Option<()>) -> bool {
+    !profile::is_on() && crate::handler::without_unwinding(shortcut).is_some()
+}
+
+/// Marks the branch that calls it as rarely taken.
+#[cold]
+#[inline(always)]
+pub(crate) fn unlikely() {}
+
+/// The bytes of `count` elements, if they are one run.
+#[inline(always)]
+fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
+    let size = i32::try_from(Datatype::slab().get(datatype)?.plain_size()?).ok()?;
+    Some(u32::try_from(count.into()).ok()? as usize * size as usize)
+}
+
+#[inline(always)]
+unsafe fn run(address: *mut u8, len: usize) -> Option<Span> {
+    // SAFETY: the program's word.
+    is_ordinary_address(address).then_some(unsafe { Span::new(address, len) })
+}
+
+#[inline(always)]
+fn rank(raw: i32) -> Rank {
+    Rank(raw.cast_unsigned())
+}
+
+#[inline(always)]
+fn tag(raw: i32) -> Tag {
+    Tag(raw.cast_unsigned())
+}
+
+/// Declares shortcuts that start with data, a rank, a tag and a communicator.
+macro_rules! messages {
+    ($($name:ident($($request:ident)?) => $method:ident;)+) => {$(
+        #[inline(always)]
+        pub(crate) unsafe fn $name(
+            buf: *mut u8,
+            count: impl Into<i64>,
+            datatype: RawHandle,
+            peer: i32,
+            raw_tag: i32,
+            comm: RawHandle,
+            $($request: *mut RawHandle)?
+        ) -> Option<()> {
+            // SAFETY: the program's word.
+            let data = unsafe { run(buf, length(count, datatype)?) }?;
+            // SAFETY: as above.
+            $(let $request = unsafe { Variable::<Request>::at($request) }?;)?
+            let started = Comm::slab().get(comm)?.$method(data, rank(peer), tag(raw_tag));
+            $(let started = started.map(|started| $request.set_request(started));)?
+            started
+        }
+    )+};
+}
+
+messages! {
+    send() => try_send;
+    bsend() => try_bsend;
+    isend(request) => try_isend;
+    irecv(request) => try_irecv;
+}
+
+#[inline(always)]
+pub(crate) unsafe fn recv(
+    buf: *mut u8,
+    count: impl Into<i64>,
+    datatype: RawHandle,
+    source: i32,
+    raw_tag: i32,
+    comm: RawHandle,
+    status: *mut RawStatus,
+) -> Option<()> {
+    // SAFETY: the program's word.
+    let (data, status) = unsafe { (run(buf, length(count, datatype)?)?, StatusOutput::new(status)?) };
+    Comm::slab().get(comm)?.try_recv(data, rank(source), tag(raw_tag)).map(|found| status.set(found))
+}
+
+/// Declares shortcuts between data here and as much in a window.
+macro_rules! transfers {
+    ($($name:ident => $method:ident;)+) => {$(
+        #[inline(always)]
+        #[expect(clippy::too_many_arguments, reason = "they are the standard's")]
+        pub(crate) unsafe fn $name(
+            origin: *mut u8,
+            origin_count: impl Into<i64>,
+            origin_datatype: RawHandle,
+            target: i32,
+            displacement: i64,
+            target_count: impl Into<i64>,
+            target_datatype: RawHandle,
+            win: RawHandle,
+        ) -> Option<()> {
+            let len = length(origin_count, origin_datatype).filter(|&len| length(target_count, target_datatype) == Some(len))?;
+            // SAFETY: the program's word.
+            Win::slab().get(win)?.$method(unsafe { run(origin, len) }?, rank(target), displacement as isize)
+        }
+    )+};
+}
+
+transfers! {
+    put => try_put;
+    get => try_get;
+}
+
+#[inline(always)]
+pub(crate) unsafe fn fetch_and_op(
+    origin: *mut u8,
+    result: *mut u8,
+    datatype: RawHandle,
+    target: i32,
+    displacement: i64,
+    op: RawHandle,
+    win: RawHandle,
+) -> Option<()> {
+    let Operation::Builtin(op) = **Operation::slab().get(op)? else { return None };
+    let datatype = Datatype::slab().get(datatype)?;
+    let (element, len) = (datatype.named()?, datatype.plain_size()?);
+    // SAFETY: the program's word.
+    let (origin, result) = unsafe { (run(origin, len)?, run(result, len)?) };
+    Win::slab().get(win)?.try_fetch_and_op(origin, result, element, op, rank(target), displacement as isize)
+}
+
+#[inline(always)]
+pub(crate) unsafe fn win_flush(target: i32, win: RawHandle) -> Option<()> {
+    Win::slab().get(win)?.try_flush(rank(target))
+}

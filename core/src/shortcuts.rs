@@ -1,0 +1,143 @@
+//! Shortcuts through the commonest calls, for contiguous data.
+//!
+//! Each does the whole of a call when nothing is out of the ordinary, and otherwise does nothing and gives `None`. The
+//! caller then makes the general call, which knows every case and names every error. With no buffer to describe and no
+//! error to keep, a shortcut stays in registers. That matters beyond its length: a load that cannot be served from an
+//! earlier store waits for all stores before it, and a send's last one has to fetch its line from another core.
+
+use crate::engine::requests::State;
+use crate::engine::{Address, Engine};
+use crate::envelope::{Envelope, Lane};
+use crate::{Comm, Rank, Request, Runtime, Span, Status, Tag};
+
+impl Comm {
+    #[inline(always)]
+    fn accepts(&self, rank: Rank, tag: Tag) -> bool {
+        rank.index() < self.targets().size() && tag <= Tag::MAX
+    }
+
+    #[inline(always)]
+    fn try_address(&self, to: Rank, tag: Tag) -> Option<Address> {
+        if self.accepts(to, tag) { self.address_if_ready(to, Lane::PointToPoint, tag) } else { None }
+    }
+
+    /// Sends in one of two ways if `allows` agrees, and gives what `then` makes of it.
+    #[inline(always)]
+    fn send_if<const IS_LINE: bool, T>(
+        &self,
+        data: Span,
+        to: Rank,
+        tag: Tag,
+        allows: impl FnOnce(&Engine) -> bool,
+        then: impl FnOnce(&mut Engine, Address) -> T,
+    ) -> Option<T> {
+        let to = self.try_address(to, tag)?;
+        let mut engine = self.runtime().lock_as_owner().filter(|engine| !engine.is_poll_due())?;
+        let is_sent = allows(&engine)
+            && if IS_LINE {
+                engine.send_line_at_once(to, data)
+            } else {
+                engine.send_run_at_once(to.peer, to.envelope, data)
+            };
+        if is_sent { Some(then(&mut engine, to)) } else { None }
+    }
+
+    /// A message of one cache line has the code to itself, with no call to keep registers over.
+    #[inline(always)]
+    fn send_now<T>(
+        &self,
+        data: Span,
+        to: Rank,
+        tag: Tag,
+        allows: impl FnOnce(&Engine) -> bool,
+        then: impl FnOnce(&mut Engine, Address) -> T,
+    ) -> Option<T> {
+        #[inline(never)]
+        fn apart<T>(send: impl FnOnce() -> T) -> T {
+            send()
+        }
+        if data.len() <= Engine::LINE {
+            return self.send_if::<true, T>(data, to, tag, allows, then);
+        }
+        apart(move || self.send_if::<false, T>(data, to, tag, allows, then))
+    }
+
+    /// A shortcut through [`Comm::send`] in standard mode.
+    #[inline(always)]
+    pub fn try_send(&self, data: Span, to: Rank, tag: Tag) -> Option<()> {
+        self.send_now(data, to, tag, |_| true, |_, _| ())
+    }
+
+    /// A shortcut through [`Comm::send`] in buffered mode.
+    #[inline(always)]
+    pub fn try_bsend(&self, data: Span, to: Rank, tag: Tag) -> Option<()> {
+        let fits = move |engine: &Engine| self.attached_pool().is_some_and(|pool| data.len() <= engine.pool_size(pool));
+        self.send_now(data, to, tag, fits, |_, _| ())
+    }
+
+    /// A shortcut through [`Comm::isend`] in standard mode.
+    #[inline(always)]
+    pub fn try_isend(&self, data: Span, to: Rank, tag: Tag) -> Option<Request> {
+        self.send_now(
+            data,
+            to,
+            tag,
+            |engine| engine.protocol.requests.has_free(),
+            #[inline(always)]
+            |engine, to| {
+                let sequence = engine.protocol.last_sequence(to.peer);
+                let (request, slot) = engine.protocol.requests.take_free(State::Complete).expect("one was free");
+                slot.describe_sent(to, sequence);
+                request
+            },
+        )
+    }
+
+    /// A shortcut through [`Comm::irecv`].
+    #[inline(always)]
+    pub fn try_irecv(&self, data: Span, from: Rank, tag: Tag) -> Option<Request> {
+        let pattern = self.accepts(from, tag).then_some(Envelope::of(self.context(), from.0, tag.0))?;
+        self.runtime().lock_as_owner()?.receive_run(pattern, data)
+    }
+
+    /// A shortcut through [`Comm::recv`], for a short message from this node that is there or comes in a moment.
+    #[inline(always)]
+    pub fn try_recv(&self, data: Span, from: Rank, tag: Tag) -> Option<Status> {
+        let pattern = self.accepts(from, tag).then_some(Envelope::of(self.context(), from.0, tag.0))?;
+        let (runtime, peer) = (self.runtime(), self.targets().peer(from));
+        runtime.lock_as_owner()?.receive_directly(peer, pattern, data, runtime.looks_at_one_ring())
+    }
+}
+
+/// Requests that a shortcut may complete, and where their statuses go. It is used with the engine locked.
+pub trait Batch {
+    /// The next request, unless there is none or it needs the general call.
+    fn peek(&self) -> Option<Request>;
+    /// That request is complete and freed.
+    fn advance(&mut self, status: Status);
+}
+
+impl Runtime {
+    /// A shortcut through [`Runtime::wait`], for a request that is complete or is so in a moment.
+    #[inline(always)]
+    pub fn try_wait(&self, request: Request) -> Option<Status> {
+        let mut engine = self.lock_as_owner()?;
+        if engine.protocol.requests.is_active(request) {
+            self.spin_for(&mut engine, request);
+        }
+        engine.protocol.requests.take_plain(request)
+    }
+
+    /// [`Runtime::try_wait`] for one request after another, until it does not apply.
+    #[inline(always)]
+    pub fn try_wait_each(&self, batch: &mut impl Batch) {
+        let Some(mut engine) = self.lock_as_owner() else { return };
+        while let Some(request) = batch.peek() {
+            if let Some(status) = engine.protocol.requests.take_plain(request) {
+                batch.advance(status);
+            } else if !engine.protocol.requests.is_active(request) || !self.spin_for(&mut engine, request) {
+                return;
+            }
+        }
+    }
+}
