@@ -1,7 +1,7 @@
-//! The table against the MPI Forum's own lists of procedures and constants.
+//! Checks the table against the MPI Forum's own lists of procedures and constants, and panics at the first difference.
 //!
-//! Open MPI publishes those in its `docs/`. They are no part of this project, so the tests run only when asked for:
-//! `MPI_STANDARD_JSON=DIRECTORY cargo test -p ferrule-table -- --ignored`.
+//! Open MPI publishes those in its `docs/`. They are no part of this project, so name the directory that has them:
+//! `cargo run -p ferrule-table --example against-standard DIRECTORY`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,10 +9,16 @@ use std::path::Path;
 use ferrule_table::{Abi, Direction, Kind, Parameter, Table};
 use serde_json::Value;
 
-fn list(name: &str) -> Value {
-    let directory = std::env::var_os("MPI_STANDARD_JSON").expect("MPI_STANDARD_JSON names a directory");
-    let text = std::fs::read_to_string(Path::new(&directory).join(format!("mpi-standard-5.0-{name}.json"))).unwrap();
-    serde_json::from_str(&text).unwrap()
+fn main() {
+    let directory = std::env::args_os().nth(1).expect("the argument names the directory that has the lists");
+    let list = |name: &str| -> Value {
+        let path = Path::new(&directory).join(format!("mpi-standard-5.0-{name}.json"));
+        let text = std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()));
+        serde_json::from_slice(&text).expect("the list is JSON")
+    };
+    let table = Table::read();
+    check_procedures(&table, &list("apis"));
+    check_constants(&table, &list("abi"));
 }
 
 fn check_parameter(call: &str, ours: &Parameter, theirs: &Value) {
@@ -35,10 +41,7 @@ fn check_parameter(call: &str, ours: &Parameter, theirs: &Value) {
     }
 }
 
-#[test]
-#[ignore = "needs MPI_STANDARD_JSON"]
-fn the_procedures_are_the_standards() {
-    let (table, list) = (Table::read(), list("apis"));
+fn check_procedures(table: &Table, list: &Value) {
     let ours = table.procedures.iter().chain(&table.callbacks).filter(|procedure| procedure.is_standard());
     let ours: BTreeMap<_, _> = ours.map(|procedure| (procedure.name.as_str(), procedure)).collect();
     let is_in_c =
@@ -59,10 +62,7 @@ fn the_procedures_are_the_standards() {
     }
 }
 
-#[test]
-#[ignore = "needs MPI_STANDARD_JSON"]
-fn the_constants_are_the_standard_abis() {
-    let (table, list) = (Table::read(), list("abi"));
+fn check_constants(table: &Table, list: &Value) {
     let ours = table
         .constants
         .iter()
