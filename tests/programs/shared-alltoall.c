@@ -27,8 +27,8 @@ static void exchange(int *out, int *in, int count, int stride, int round)
 
 int main(int argc, char **argv)
 {
-    enum { LONGEST = 30001 };
-    const int counts[] = {1, 0, 15, 1000, 8208, 8209, LONGEST};
+    enum { LONGEST = 40001 };
+    const int counts[] = {1, 0, 15, 1000, 16400, 16401, LONGEST};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

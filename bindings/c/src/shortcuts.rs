@@ -131,11 +131,10 @@ pub(crate) unsafe fn fetch_and_op(
     win: RawHandle,
 ) -> Option<()> {
     let Operation::Builtin(op) = **Operation::slab().get(op)? else { return None };
-    let datatype = Datatype::slab().get(datatype)?;
-    let (element, len) = (datatype.named()?, datatype.plain_size()?);
+    let element = Datatype::slab().get(datatype)?.named()?;
+    let win = Win::slab().get(win).filter(|_| is_ordinary_address(origin) && is_ordinary_address(result))?;
     // SAFETY: the program's word.
-    let (origin, result) = unsafe { (run(origin, len)?, run(result, len)?) };
-    Win::slab().get(win)?.try_fetch_and_op(origin, result, element, op, rank(target), displacement as isize)
+    unsafe { win.try_fetch_and_op(origin, result, element, op, rank(target), displacement as isize) }
 }
 
 #[inline(always)]

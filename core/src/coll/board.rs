@@ -24,10 +24,10 @@ const SLOTS: u64 = 4;
 /// Bytes that fit beside the number.
 const SHORT: usize = 240;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
-pub(super) const LONG: usize = 128 << 10;
-/// Bytes that one member gives another in a step of an all-to-all.
-const LONGEST_CELL: usize = 32 << 10;
-const PAIR_UP_TO: usize = 64 << 10;
+const LONG: usize = 128 << 10;
+/// Bytes that one member gives another in an exchange.
+const LONGEST_CELL: usize = 64 << 10;
+const PAIR_UP_TO: usize = 16 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
 #[repr(C, align(128))]
@@ -142,22 +142,30 @@ impl Board {
         Self::cell_len_for(self.size())
     }
 
-    /// One of the two cells of a pair of members.
+    /// Takes a step in which each member writes to each other one, and waits for them all. Also gives the cell from one
+    /// member to another.
+    ///
+    /// A pair's two cells change direction in every such step. So a member writes where it has just read: it needs no
+    /// word that the cell is free, and the lines are in its cache already.
     #[inline(always)]
-    pub(super) fn cell(&self, row: usize, column: usize) -> *mut u8 {
-        let offset = Self::cells_start(self.size()) + (row * self.size() + column) * self.cell_len();
-        self.region.start().wrapping_add(offset)
-    }
-
-    #[inline(always)]
-    pub(super) fn turn_cells(&self) -> bool {
+    pub(super) fn next_exchange(&self) -> (u64, impl Fn(usize, usize) -> *mut u8) {
         let is_turned = !self.is_turned.load(Ordering::Relaxed);
         self.is_turned.store(is_turned, Ordering::Relaxed);
-        is_turned
+        let (size, len) = (self.size(), self.cell_len());
+        let cells = self.region.start().wrapping_add(Self::cells_start(size));
+        let cell =
+            move |from, to| cells.wrapping_add(len * if is_turned { to * size + from } else { from * size + to });
+        (self.next_step_to_write(), cell)
+    }
+
+    /// The other members, starting with a different one for each.
+    #[inline(always)]
+    pub(super) fn others(&self) -> impl Iterator<Item = usize> {
+        (self.rank + 1..self.size()).chain(0..self.rank)
     }
 
     #[inline(always)]
-    pub(super) fn next_step(&self) -> u64 {
+    fn next_step(&self) -> u64 {
         let step = self.step.load(Ordering::Relaxed) + 1;
         self.step.store(step, Ordering::Relaxed);
         step

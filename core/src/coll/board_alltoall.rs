@@ -1,7 +1,4 @@
 //! All-to-all on a [`Board`], for blocks of one size.
-//!
-//! Each pair of members has two cells, which change direction in every step. So a member writes where it has just
-//! read: it needs no word that the cell is free, and the lines are in its cache already.
 
 use std::slice;
 
@@ -13,14 +10,12 @@ impl Board {
     /// The longest block decides the steps, so ranks that disagree about it get an error and stay in step.
     pub(super) fn alltoall(&self, send: Option<&Blocks>, recv: &Blocks) -> Result<()> {
         let (me, piece, from) = (self.rank, self.cell_len(), send.unwrap_or(recv));
-        let others = || (me + 1..self.size()).chain(0..me);
         let (mine, room) = (from.len_of(me), recv.len_of(me));
         let (mut offset, mut longest) = (0, mine);
         loop {
-            let (step, is_turned) = (self.next_step_to_write(), self.turn_cells());
-            let cell = |from: usize, to: usize| if is_turned { self.cell(to, from) } else { self.cell(from, to) };
+            let (step, cell) = self.next_exchange();
             let part = |len: usize| len.saturating_sub(offset).min(piece);
-            for to in others().filter(|_| part(mine) > 0) {
+            for to in self.others().filter(|_| part(mine) > 0) {
                 // SAFETY: this member was the last to read the cell, and the other does not before the step is shown.
                 from.get(to).pack(offset, unsafe { slice::from_raw_parts_mut(cell(me, to), part(mine)) });
             }
@@ -29,7 +24,7 @@ impl Board {
                 send.get(me).copy_to(&recv.get(me));
             }
             self.wait_for_all(step);
-            for from in others() {
+            for from in self.others() {
                 let theirs = self.len_shown(from, step);
                 longest = longest.max(theirs);
                 if let len @ 1.. = part(theirs.min(room)) {

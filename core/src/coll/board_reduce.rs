@@ -1,20 +1,19 @@
 //! Reductions on a [`Board`], with predefined operations.
 //!
 //! For a short vector, everyone shows its operand and whoever wants the result combines them all: one step. For a long
-//! one, each member combines only its own share of every piece and shows that in a second step. The result replaces
-//! a neighbour's operand, whose lines it has just fetched, so writing it takes nothing more from other cores.
+//! one, the members trade shares of each piece, combine one share each, and trade the results in a second step.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::Reduction;
-use super::board::{Board, LONG};
+use super::board::Board;
 use super::tree::Tree;
 use crate::Kernel;
 use crate::engine::payload::copy;
 
-/// While the other members' operands add up to no more than this, a second step costs more than it saves.
-const ONE_STEP_UP_TO: usize = 8 << 10;
+/// A second step costs more than it saves while an operand, and the other members' together, are no longer than this.
+const ONE_STEP_UP_TO: (usize, usize) = (2 << 10, 8 << 10);
 /// Bytes combined at a time, so that partial results stay in the first-level cache.
 const BATCH: usize = 2048;
 
@@ -88,7 +87,7 @@ impl Board {
         let (mine, len) = (input.base().cast_const(), input.count() * fold.width);
         // SAFETY: a type with a kernel is an array of its elements, and the buffers have the same count.
         unsafe {
-            if len * (self.size() - 1) <= ONE_STEP_UP_TO {
+            if len <= ONE_STEP_UP_TO.0 && len * (self.size() - 1) <= ONE_STEP_UP_TO.1 {
                 self.reduce_whole(fold, mine, out, len);
             } else {
                 self.reduce_long(fold, mine, out, len, root);
@@ -119,35 +118,28 @@ impl Board {
     /// `mine` can be read and `out` written for `total` bytes.
     #[inline(never)]
     unsafe fn reduce_long(&self, fold: Fold, mine: *const u8, out: Option<*mut u8>, total: usize, root: Option<usize>) {
-        // Shares start on cache lines.
-        let unit = 64 * fold.width;
-        let piece = LONG / unit * unit;
-        for offset in (0..total).step_by(piece) {
-            let len = piece.min(total - offset);
-            let start = |rank: usize| (len.div_ceil(unit) * rank / self.size() * unit).min(len);
-            let own = start(self.rank)..start(self.rank + 1);
-            // SAFETY: each slot is written before its step is shown and read after, within the `len` of the piece.
+        let (me, longest) = (self.rank, self.cell_len() / fold.width * fold.width);
+        for offset in (0..total).step_by(longest * self.size()) {
+            let each = ((total - offset) / fold.width).div_ceil(self.size()) * fold.width;
+            let start = |rank: usize| total.min(offset + rank * each.min(longest));
+            let len = |rank: usize| start(rank + 1) - start(rank);
+            // SAFETY: a share fits a cell, and lies inside the vector. A cell is written before its step is shown, and
+            // read after.
             unsafe {
-                let (mine, out) = (mine.add(offset), out.map(|out| out.add(offset)));
-                // Both steps use the second one's slots, which are read until the step after.
-                let (operands, results) = (self.next_step(), self.next_step_to_write());
-                let slot = |rank: usize| self.data(rank, results, LONG);
-                let result = |rank: usize| slot((rank + 1) % self.size()).add(start(rank));
-                copy(mine, slot(self.rank), own.start);
-                copy(mine.add(own.end), slot(self.rank).add(own.end), len - own.end);
-                self.show(operands);
-                self.wait_for_all(operands);
+                let (step, cell) = self.next_exchange();
+                self.others().for_each(|to| copy(mine.add(start(to)), cell(me, to), len(to)));
+                self.show(step);
+                self.wait_for_all(step);
 
-                let operand = |rank| if rank == self.rank { mine } else { slot(rank) }.add(own.start);
-                fold.run(operand, out.map_or(result(self.rank), |out| out.add(own.start)), own.len());
-                if let Some(out) = out.filter(|_| root.is_none()) {
-                    copy(out.add(own.start), result(self.rank), own.len());
-                }
-                self.show(results);
-                let Some(out) = out else { continue };
-                self.wait_for_all(results);
-                for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
-                    copy(result(rank), out.add(start(rank)), start(rank + 1) - start(rank));
+                // The cells that have brought the operands take the result back.
+                let result = out.map_or_else(|| cell(root.unwrap_or(me), me), |out| out.add(start(me)));
+                fold.run(|from| if from == me { mine.add(start(me)) } else { cell(from, me) }, result, len(me));
+                let (step, cell) = self.next_exchange();
+                self.others().filter(|_| root.is_none()).for_each(|to| copy(result, cell(me, to), len(me)));
+                self.show(step);
+                self.wait_for_all(step);
+                if let Some(out) = out {
+                    self.others().for_each(|from| copy(cell(from, me), out.add(start(from)), len(from)));
                 }
             }
         }

@@ -1,9 +1,12 @@
 //! Shortcuts, like those for messages, through accesses to a target that is mapped here.
 
+use std::num::Wrapping;
+use std::ops::Add;
+
 use super::control::Control;
 use super::{Flavor, Window};
-use crate::engine::payload::copy;
-use crate::{Builtin, Kernel, Predefined, Rank, Span};
+
+use crate::{Builtin, Predefined, Rank, Span};
 
 impl Window {
     /// Where `len` bytes of a target are, if they may be accessed now.
@@ -35,27 +38,30 @@ impl Window {
         Some(())
     }
 
-    /// A shortcut through `MPI_Fetch_and_op`, whose `origin` and `result` are each one `element`.
+    /// A shortcut through `MPI_Fetch_and_op` on a counter: adding to, replacing or reading an integer of 4 or 8 bytes.
+    ///
+    /// # Safety
+    ///
+    /// One `element` can be read at `origin` and written at `result`.
     #[inline(always)]
-    pub fn try_fetch_and_op(
+    pub unsafe fn try_fetch_and_op(
         &self,
-        origin: Span,
-        result: Span,
+        origin: *const u8,
+        result: *mut u8,
         element: Predefined,
         op: Builtin,
         rank: Rank,
         displacement: isize,
     ) -> Option<()> {
-        let len = result.len();
-        let kernel = Kernel::for_named(op, element).filter(|kernel| kernel.size() == len && origin.len() == len)?;
+        let len = element.integer_size().filter(|&len| len == 4 || len == 8)?;
         let (control, target) = self.mapped(rank, displacement, len)?;
-        // SAFETY: all three have one element, and the standard keeps them apart.
+        // SAFETY: all three have one element of this size.
         unsafe {
-            let _turn = control.try_turn()?;
-            copy(target, result.start(), len);
-            kernel.run(origin.start(), target, target, 1);
+            match len {
+                8 => update::<u64>(control, op, origin, target, result),
+                _ => update::<u32>(control, op, origin, target, result),
+            }
         }
-        Some(())
     }
 
     /// A shortcut through [`Window::flush`] at the target.
@@ -67,4 +73,34 @@ impl Window {
             || self.sync(),
         )
     }
+}
+
+/// # Safety
+///
+/// A `T` can be read at `origin`, and read and written at the others.
+#[inline(always)]
+unsafe fn update<T: Copy>(
+    control: &Control,
+    op: Builtin,
+    origin: *const u8,
+    target: *mut u8,
+    result: *mut u8,
+) -> Option<()>
+where
+    Wrapping<T>: Add<Output = Wrapping<T>>,
+{
+    let (origin, target) = (origin.cast::<Wrapping<T>>(), target.cast::<Wrapping<T>>());
+    let _turn = control.try_turn()?;
+    // SAFETY: the caller's promise, and the turn keeps other updates out.
+    unsafe {
+        let old = target.read_unaligned();
+        match op {
+            Builtin::Sum => target.write_unaligned(old + origin.read_unaligned()),
+            Builtin::Replace => target.write_unaligned(origin.read_unaligned()),
+            Builtin::NoOp => {}
+            _ => return None,
+        }
+        result.cast::<Wrapping<T>>().write_unaligned(old);
+    }
+    Some(())
 }

@@ -17,12 +17,17 @@ const SHUN_YIELDS: Duration = Duration::from_millis(20);
 /// one long yield may be no more than a neighbour's long copy.
 const MEMORY: u32 = 8;
 
+/// Crowded rests between two attempts to find a better CPU: some milliseconds.
+const RESTS_FOR_A_MOVE: u32 = 256;
+
 /// What the last yields have shown. Races only blur a guess.
 pub(super) struct Crowding {
     /// Counts down from the last yield that went to another waiting rank.
     switched: AtomicU32,
     /// Counts down from the last one that lost a time slice.
     hogged: AtomicU32,
+    /// Crowded rests so far.
+    rests: AtomicU32,
     /// Nanoseconds after `start` until which yields are shunned.
     shunned_until: AtomicU64,
     /// Tests in a row that found nothing.
@@ -35,6 +40,7 @@ impl Crowding {
         Self {
             switched: 0.into(),
             hogged: 0.into(),
+            rests: 0.into(),
             shunned_until: 0.into(),
             idle_tests: 0.into(),
             start: Instant::now(),
@@ -45,6 +51,13 @@ impl Crowding {
     #[inline(always)]
     pub(super) fn is_crowded(&self) -> bool {
         self.switched.load(Relaxed) > 0
+    }
+
+    /// Counts a rest, and says whether it is one at which to look for a better CPU.
+    pub(super) fn is_move_due(&self) -> bool {
+        let rests = self.rests.load(Relaxed).wrapping_add(self.is_crowded().into());
+        self.rests.store(rests, Relaxed);
+        self.is_crowded() && rests % RESTS_FOR_A_MOVE == MEMORY * 2
     }
 
     /// Yields unless that has lately cost time slices, and says whether it did.

@@ -6,6 +6,7 @@ mod hardware;
 mod helper;
 mod lock;
 mod process;
+mod seat;
 mod sleep;
 mod startup;
 mod strangers;
@@ -27,6 +28,7 @@ pub(crate) use self::helper::Helper;
 use self::lock::{BiasedLock, Guard, OwnerGuard};
 pub(crate) use self::process::Process;
 pub use self::process::host_name;
+use self::seat::Seat;
 use self::sleep::{Dormitory, Sleepers};
 use self::tasks::Ready;
 use crate::comm::Contexts;
@@ -49,6 +51,7 @@ struct Inner {
     pulse: AtomicBool,
     has_network: AtomicBool,
     crowding: Crowding,
+    seat: Option<Seat>,
     ready: Arc<Ready>,
     dormitory: Arc<Dormitory>,
     process: Arc<Process>,
@@ -113,6 +116,7 @@ impl Runtime {
             pulse: false.into(),
             has_network: (!links.networks.is_empty()).into(),
             node: links.shm.as_ref().map(|shm| Arc::clone(shm.node())),
+            seat: links.shm.as_ref().and_then(|shm| Some(Seat::new(shm.node(), shm.member(links.me)?))),
             locked: BiasedLock::new(Locked {
                 engine: Engine::new(
                     Arc::clone(&process),

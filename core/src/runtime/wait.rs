@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ferrule_transports::Sleep;
 
 use super::Runtime;
+use super::seat::Seat;
 use super::sleep::Drowsy;
 use crate::Request;
 use crate::diagnosis::{Awaited, Vigil};
@@ -137,8 +138,9 @@ impl Runtime {
             idleness.napped = true;
             return SPINS;
         }
+        let sleeps_to_move = self.0.crowding.is_move_due() && self.0.seat.as_ref().is_some_and(Seat::should_sleep);
         let now = Instant::now();
-        let is_young = !idleness.napped && now - *idleness.since.get_or_insert(now) < SLEEP_AFTER;
+        let is_young = !idleness.napped && !sleeps_to_move && now - *idleness.since.get_or_insert(now) < SLEEP_AFTER;
         if is_young && self.0.crowding.try_yield(now) {
             // Threads that spin side by side fight for the lock.
             return if self.0.locked.is_biased() { 0 } else { SPINS - SPINS / 32 };

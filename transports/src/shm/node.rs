@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -20,6 +20,16 @@ pub struct Node {
 }
 
 impl Node {
+    /// How many processes share it.
+    pub fn members(&self) -> usize {
+        self.segment.members()
+    }
+
+    /// A word in which a member shows the others which CPUs it may run on.
+    pub fn allowed_cpus(&self, member: usize) -> &AtomicU64 {
+        self.segment.allowed_cpus(member)
+    }
+
     /// Wakes a member if it sleeps. Call it after a store to a [`SharedRegion`] that the member may be waiting for.
     #[inline]
     pub fn nudge(&self, member: usize) {

@@ -36,6 +36,7 @@ const MOST_CHUNKS: usize = 512;
 struct Header {
     asleep: AtomicU32,
     doorbell: AtomicU64,
+    allowed_cpus: AtomicU64,
 }
 
 type Counter = CachePadded<AtomicU64>;
@@ -88,6 +89,15 @@ impl Segment {
     pub(super) fn allocated(&self) -> &AtomicU64 {
         // SAFETY: the node header is this one word, and zeroed memory is a valid atomic.
         unsafe { &*self.map.as_ptr().cast() }
+    }
+
+    pub(super) fn members(&self) -> usize {
+        self.layout.members
+    }
+
+    pub(super) fn allowed_cpus(&self, member: usize) -> &AtomicU64 {
+        // SAFETY: a member's part starts with its header, which is all atomics.
+        unsafe { &self.member(member).start.cast::<Header>().as_ref().allowed_cpus }
     }
 
     #[inline]
