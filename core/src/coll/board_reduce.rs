@@ -118,7 +118,7 @@ impl Board {
     /// `mine` can be read and `out` written for `total` bytes.
     #[inline(never)]
     unsafe fn reduce_long(&self, fold: Fold, mine: *const u8, out: Option<*mut u8>, total: usize, root: Option<usize>) {
-        let (me, longest) = (self.rank, self.cell_len() / fold.width * fold.width);
+        let (me, is_pair, longest) = (self.rank, self.size() == 2, self.cell_len() / fold.width * fold.width);
         for offset in (0..total).step_by(longest * self.size()) {
             let each = ((total - offset) / fold.width).div_ceil(self.size()) * fold.width;
             let start = |rank: usize| total.min(offset + rank * each.min(longest));
@@ -131,15 +131,25 @@ impl Board {
                 self.show(step);
                 self.wait_for_all(step);
 
-                // The cells that have brought the operands take the result back.
-                let result = out.map_or_else(|| cell(root.unwrap_or(me), me), |out| out.add(start(me)));
-                fold.run(|from| if from == me { mine.add(start(me)) } else { cell(from, me) }, result, len(me));
-                let (step, cell) = self.next_exchange();
-                self.others().filter(|_| root.is_none()).for_each(|to| copy(result, cell(me, to), len(me)));
+                let own = start(me);
+                let operand = |from| if from == me { mine.add(own) } else { cell(from, me) };
+                // One reader is best answered in the cell that has brought its operand, and several from one slot.
+                let (step, cell) = if is_pair {
+                    let (step, cell) = self.next_exchange();
+                    (step, Some(cell))
+                } else {
+                    (self.next_step_to_write(), None)
+                };
+                let result =
+                    |from| cell.as_ref().map_or_else(|| self.data(from, step, longest), |cell| cell(from, 1 - from));
+                fold.run(operand, out.map_or(result(me), |out| out.add(own)), len(me));
+                if let Some(out) = out.filter(|_| root.is_none()) {
+                    copy(out.add(own), result(me), len(me));
+                }
                 self.show(step);
                 self.wait_for_all(step);
                 if let Some(out) = out {
-                    self.others().for_each(|from| copy(cell(from, me), out.add(start(from)), len(from)));
+                    self.others().for_each(|from| copy(result(from), out.add(start(from)), len(from)));
                 }
             }
         }
