@@ -103,6 +103,7 @@ impl Comm {
         let mut engine = self.runtime().lock();
         let request = engine.protocol.requests.create()?;
         self.start_send(&mut engine, request, to, buffer, mode).inspect_err(|_| engine.protocol.free(request))?;
+        engine.poll_if_due();
         Ok(request)
     }
 
@@ -154,9 +155,10 @@ impl Comm {
         let mut engine = self.runtime().lock();
         let receiving = engine.protocol.requests.create()?;
         let sending = engine.protocol.requests.create().inspect_err(|_| engine.protocol.free(receiving))?;
-        // First, since a long send polls, and would find the other side's message unexpected.
-        start_receive(&mut engine, receiving, pattern, buffer);
         self.start_send(&mut engine, sending, to, outbound, Mode::Standard).expect("only a buffered send can fail");
+        start_receive(&mut engine, receiving, pattern, buffer);
+        // Any earlier, it would find the other side's message unexpected.
+        engine.poll_if_due();
         Ok((sending, receiving, copy))
     }
 

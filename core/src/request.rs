@@ -217,7 +217,8 @@ impl Runtime {
         let (mut result, mut steps) = (Ok(()), None);
         match &mut *persistent {
             Persistent::Send { comm, to, buffer, mode } => {
-                result = comm.start_send(&mut engine, request, *to, buffer, *mode)
+                result = comm.start_send(&mut engine, request, *to, buffer, *mode);
+                engine.poll_if_due();
             }
             Persistent::Receive { pattern, buffer } => {
                 crate::p2p::start_receive(&mut engine, request, *pattern, buffer)

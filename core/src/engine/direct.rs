@@ -24,7 +24,8 @@ impl Engine {
         let protocol = &self.protocol;
         let is_alone = protocol.posted.is_empty() && protocol.unexpected.is_empty();
         // With more room, the message is likely to come in pieces.
-        if !is_alone || protocol.untidy || protocol.is_checking || self.is_poll_due() || room.len() > Shm::PIECE {
+        let suits = room.len() <= Shm::PIECE && peer != self.links.me;
+        if !is_alone || !suits || protocol.untidy || protocol.is_checking || self.is_poll_due() {
             return None;
         }
         let state = &mut self.protocol.peers[peer];

@@ -166,7 +166,7 @@ impl Engine {
         self.progress();
     }
 
-    /// Starts `request` as a send.
+    /// Starts `request` as a send. The caller polls if that is due.
     #[inline(always)]
     pub(crate) fn send(&mut self, request: Request, to: Address, buffer: &Buffer, synchronous: bool) {
         if !synchronous && self.send_at_once(to, buffer) {
@@ -177,7 +177,6 @@ impl Engine {
             }
             self.queue_send(request, to, buffer, synchronous, 0);
         }
-        self.poll_if_due();
     }
 
     #[inline(never)]
