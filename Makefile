@@ -3,7 +3,7 @@
 # make test          the linters and every test
 # make conformance   suites written elsewhere; SUITES=, and for MPICH's TESTS=, choose among them
 # make dist          a tarball, a Debian package and a wheel in build/dist; `make test-dist` tries them, as root
-# make bench         speed beside four other MPIs, which micromamba fetches; ROWS= chooses among the rows
+# make bench         speed beside four other MPIs, which micromamba fetches, drawn in build/bench; ROWS= chooses rows
 # make install       copies the installation to PREFIX
 #
 # PROFILE=quick builds in seconds, with debug assertions. FEATURES= leaves out hwloc, verbs and libfabric.
@@ -112,9 +112,10 @@ test-examples: test-rust all
 	tests/examples $(STAGE) $(CARGO_TARGET_DIR)/quick/examples/heat
 
 bench: test-packages all
+	@ci/setup gnuplot-nox
 	$(CARGO) build --release -p ferrule-mpi --example ping-pong
 	benches/ping-pong/run $(STAGE) $(CARGO_TARGET_DIR)/release/examples/ping-pong
-	benches/versus/versus --prefix $(STAGE) $(ROWS)
+	benches/run $(STAGE) build/bench $(ROWS)
 
 SUITES ?= abi slurm rsmpi netpipe osu scalapack mpich mpi4py applications
 conformance: test-packages all

@@ -199,6 +199,7 @@ impl Runtime {
         slot.state = State::Detached;
         slot.extra().then = Some(Box::new(move |protocol| protocol.settle(request, 1)));
         engine.send(part, to, &buffer, false);
+        engine.poll_if_due();
         Ok(())
     }
 
