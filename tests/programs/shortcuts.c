@@ -162,6 +162,7 @@ int main(int argc, char **argv)
         pass_round(len);
     for (int len = 4096; len <= 1 << 20; len *= 2)
         pass_round(len - 1), pass_round(len), pass_round(len + 1);
+    pass_round((7 << 20) + 3);
     earlier_receives_and_messages_come_first();
     MPI_Barrier(WORLD);
     messages_to_oneself_keep_their_order();

@@ -1,6 +1,7 @@
 //! A request's hold on the program's memory.
 
 use ferrule_transports::Span;
+use ferrule_transports::shm::copy_uncached;
 
 use crate::Buffer;
 
@@ -53,6 +54,15 @@ impl Payload {
             Self::Contiguous(span) => read_span(span.part(offset, into.len()), into),
             Self::Typed(buffer) => buffer.pack(offset, into),
         }
+    }
+
+    /// [`Payload::write`], past the cache if all of it goes to one run.
+    pub(super) fn write_uncached(&self, offset: usize, from: &[u8]) {
+        let Some(span) = self.span().filter(|span| offset + from.len() <= span.len()) else {
+            return self.write(offset, from);
+        };
+        // SAFETY: the span is the request's to write, and these bytes are inside it.
+        copy_uncached(from, unsafe { std::slice::from_raw_parts_mut(span.start().add(offset), from.len()) });
     }
 
     /// Drops what lies past the end, which is how a receive truncates.

@@ -14,6 +14,9 @@ const INLINE: usize = 40;
 /// What an arrival costs besides its data, with its places in the indexes.
 const ARRIVAL_COST: usize = size_of::<Arrival>() + 64;
 
+/// A longer message would push its own start out of a core's share of the cache, and everything else with it.
+const UNCACHED_ABOVE: usize = 6 << 20;
+
 /// A message that came before its receive.
 pub(super) struct Arrival {
     pub(super) envelope: Envelope,
@@ -327,7 +330,14 @@ impl Protocol {
     #[inline(never)]
     fn on_body(&mut self, from: Peer, body: Body, data: &[u8]) -> Flow {
         match body.target {
-            Target::Receive(receive) => self.requests[receive].payload.write(body.offset, data),
+            Target::Receive(receive) => {
+                let slot = &self.requests[receive];
+                if slot.bytes > UNCACHED_ABOVE {
+                    slot.payload.write_uncached(body.offset, data)
+                } else {
+                    slot.payload.write(body.offset, data)
+                }
+            }
             Target::Arrival(number) => match &mut self.arrivals[number].content {
                 Content::Stored(bytes) => bytes.extend_from_slice(data),
                 _ => unreachable!("only stored data comes in pieces"),

@@ -27,6 +27,7 @@ use self::pool::{LONGEST_PIECE, Pool, Reference};
 use self::ring::{CELL, Consumer, Producer, WORD};
 use self::segment::{Member, Segment, SharedCells};
 use self::stores::Stores;
+pub use self::stores::copy_uncached;
 
 use crate::{Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
 

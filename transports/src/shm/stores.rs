@@ -11,7 +11,7 @@ const PERIOD: u32 = 512;
 /// Copies timed in each way. The fastest counts, since any may be interrupted.
 const SAMPLES: u32 = 4;
 /// Going past the cache also slows the reader, which the sender cannot time, so it must win by this much.
-const MARGIN: f32 = 1.6;
+const MARGIN: f32 = 3.0;
 
 /// One sender's choice for one receiver.
 #[derive(Default)]
@@ -47,6 +47,11 @@ pub(super) fn prefetch_to_write(line: *const u8) {
         std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
     };
     let _ = line;
+}
+
+/// Copies past the cache, where the processor can.
+pub fn copy_uncached(from: &[u8], to: &mut [u8]) {
+    copy(true, from, to);
 }
 
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
