@@ -9,7 +9,7 @@ static double mine[LONGEST], sum[LONGEST], expected[LONGEST];
 
 int main(int argc, char **argv)
 {
-    const int lengths[] = {0, 1, 2, 30, 31, 200, 1025, 2049, 16384, 16385, LONGEST};
+    const int lengths[] = {0, 1, 2, 29, 30, 256, 257, 2049, 16384, 16385, LONGEST};
     int rank, size, pair[2] = {0};
     MPI_Request request;
     MPI_Init(&argc, &argv);
@@ -38,6 +38,9 @@ int main(int argc, char **argv)
     }
 
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    FAILS(MPI_Allreduce(mine, sum, 1, MPI_DOUBLE, MPI_BAND, MPI_COMM_WORLD), MPI_ERR_OP, "not defined");
+    FAILS(MPI_Allreduce(mine, sum, 1, MPI_DOUBLE, MPI_REPLACE, MPI_COMM_WORLD), MPI_ERR_OP, "windows");
+    FAILS(MPI_Allreduce(sum, sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
     int code = MPI_Bcast(pair, rank == 0 ? 2 : 1, MPI_INT, 0, MPI_COMM_WORLD), class;
     MPI_Error_class(code, &class);
     CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);

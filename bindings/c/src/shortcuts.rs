@@ -5,7 +5,7 @@
 //!
 //! Each is unsafe as decoding is: it takes the program's word that its pointers are good.
 
-use ferrule_core::{Comm, Datatype, Rank, Request, Span, Tag};
+use ferrule_core::{Builtin, Comm, Datatype, Predefined, Rank, Request, Span, Tag};
 
 use crate::arguments::{RawStatus, StatusOutput, Variable, is_ordinary_address};
 use crate::handle::{Object, RawHandle};
@@ -35,6 +35,12 @@ fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
 unsafe fn run(address: *mut u8, len: usize) -> Option<Span> {
     // SAFETY: the program's word.
     is_ordinary_address(address).then_some(unsafe { Span::new(address, len) })
+}
+
+#[inline(always)]
+fn predefined(datatype: RawHandle, op: RawHandle) -> Option<(Predefined, Builtin)> {
+    let Operation::Builtin(op) = **Operation::slab().get(op)? else { return None };
+    Some((Datatype::slab().get(datatype)?.named()?, op))
 }
 
 #[inline(always)]
@@ -93,6 +99,21 @@ pub(crate) unsafe fn recv(
     Comm::slab().get(comm)?.try_recv(data, rank(source), tag(raw_tag)).map(|found| status.set(found))
 }
 
+#[inline(always)]
+pub(crate) unsafe fn allreduce(
+    send: *mut u8,
+    recv: *mut u8,
+    count: impl Into<i64>,
+    datatype: RawHandle,
+    op: RawHandle,
+    comm: RawHandle,
+) -> Option<()> {
+    let ((element, op), count) = (predefined(datatype, op)?, u32::try_from(count.into()).ok()?);
+    let comm = Comm::slab().get(comm).filter(|_| is_ordinary_address(send) && is_ordinary_address(recv))?;
+    // SAFETY: the program's word.
+    unsafe { comm.try_allreduce(send, recv, count, element, op) }
+}
+
 /// Declares shortcuts between data here and as much in a window.
 macro_rules! transfers {
     ($($name:ident => $method:ident;)+) => {$(
@@ -130,8 +151,7 @@ pub(crate) unsafe fn fetch_and_op(
     op: RawHandle,
     win: RawHandle,
 ) -> Option<()> {
-    let Operation::Builtin(op) = **Operation::slab().get(op)? else { return None };
-    let element = Datatype::slab().get(datatype)?.named()?;
+    let (element, op) = predefined(datatype, op)?;
     let win = Win::slab().get(win).filter(|_| is_ordinary_address(origin) && is_ordinary_address(result))?;
     // SAFETY: the program's word.
     unsafe { win.try_fetch_and_op(origin, result, element, op, rank(target), displacement as isize) }

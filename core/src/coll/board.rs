@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use ferrule_transports::shm::SharedRegion;
 
@@ -22,11 +23,13 @@ const MAX_MEMBERS: usize = 64;
 const MAX_BOARDS: usize = 64;
 const SLOTS: u64 = 4;
 /// Bytes that fit beside the number.
-const SHORT: usize = 240;
+const SHORT: usize = 232;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
 const LONG: usize = 128 << 10;
 /// Bytes that one member gives another in an exchange.
 const LONGEST_CELL: usize = 64 << 10;
+/// Long enough for another CPU to switch through a few members.
+const OUTSTAY: Duration = Duration::from_micros(12);
 const PAIR_UP_TO: usize = 16 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
@@ -35,7 +38,13 @@ struct Head {
     step: AtomicU64,
     /// The whole length of what the step has a piece of.
     len: AtomicUsize,
+    /// Where the member ran, if it was crowded.
+    cpu: AtomicUsize,
     short: std::cell::UnsafeCell<[u8; SHORT]>,
+}
+
+fn this_cpu() -> usize {
+    nix::sched::sched_getcpu().unwrap_or(0)
 }
 
 static BOARDS: AtomicUsize = AtomicUsize::new(0);
@@ -183,6 +192,9 @@ impl Board {
 
     #[inline(always)]
     pub(super) fn show(&self, step: u64) {
+        if self.runtime.is_crowded() {
+            self.head(self.rank, step).cpu.store(this_cpu(), Ordering::Relaxed);
+        }
         // Release: covers the writes to this step's slot, and the reads of earlier ones.
         self.head(self.rank, step).step.store(step, Ordering::Release);
         self.members.iter().for_each(|&member| self.region.node().nudge(member as usize));
@@ -207,6 +219,9 @@ impl Board {
 
     #[inline(always)]
     pub(super) fn wait_for_all(&self, step: u64) {
+        if self.runtime.is_crowded() {
+            self.outstay(step);
+        }
         let mut next = 0;
         self.runtime.watch(
             || Awaited::Board(self.address()),
@@ -219,6 +234,17 @@ impl Board {
             },
         );
         self.floor.store(step, Ordering::Relaxed);
+    }
+
+    /// The last member to arrive on a CPU keeps it for a while. The others there only wait too, and a round of yields
+    /// through them would make it late for the next step.
+    #[inline(never)]
+    fn outstay(&self, step: u64) {
+        let (here, missing) = (this_cpu(), || self.others().filter(|&rank| !self.has_shown(rank, step)));
+        if missing().all(|rank| self.head(rank, step - 1).cpu.load(Ordering::Relaxed) != here) {
+            let start = Instant::now();
+            while missing().next().is_some() && start.elapsed() < OUTSTAY {}
+        }
     }
 
     #[inline]

@@ -87,13 +87,33 @@ impl Board {
         let (mine, len) = (input.base().cast_const(), input.count() * fold.width);
         // SAFETY: a type with a kernel is an array of its elements, and the buffers have the same count.
         unsafe {
-            if len <= ONE_STEP_UP_TO.0 && len * (self.size() - 1) <= ONE_STEP_UP_TO.1 {
+            if self.takes_one_step(len) {
                 self.reduce_whole(fold, mine, out, len);
             } else {
                 self.reduce_long(fold, mine, out, len, root);
             }
         }
         true
+    }
+
+    /// An allreduce of contiguous elements, if it takes one step.
+    ///
+    /// # Safety
+    ///
+    /// The `kernel` is for such elements. `mine` can be read and `out` written for `len` bytes of them.
+    #[inline(always)]
+    pub(super) unsafe fn try_allreduce(&self, kernel: Kernel, mine: *const u8, out: *mut u8, len: usize) -> Option<()> {
+        let fold = Fold { kernel, width: kernel.size(), tree: Tree::new(self.size()) };
+        // SAFETY: the caller's promise.
+        self.takes_one_step(len).then(
+            #[inline(always)]
+            || unsafe { self.reduce_whole(fold, mine, Some(out), len) },
+        )
+    }
+
+    #[inline(always)]
+    fn takes_one_step(&self, len: usize) -> bool {
+        len <= ONE_STEP_UP_TO.0 && len * (self.size() - 1) <= ONE_STEP_UP_TO.1
     }
 
     /// # Safety
@@ -119,6 +139,7 @@ impl Board {
     #[inline(never)]
     unsafe fn reduce_long(&self, fold: Fold, mine: *const u8, out: Option<*mut u8>, total: usize, root: Option<usize>) {
         let (me, is_pair, longest) = (self.rank, self.size() == 2, self.cell_len() / fold.width * fold.width);
+        let batch = BATCH / fold.width * fold.width;
         for offset in (0..total).step_by(longest * self.size()) {
             let each = ((total - offset) / fold.width).div_ceil(self.size()) * fold.width;
             let start = |rank: usize| total.min(offset + rank * each.min(longest));
@@ -142,9 +163,12 @@ impl Board {
                 };
                 let result =
                     |from| cell.as_ref().map_or_else(|| self.data(from, step, longest), |cell| cell(from, 1 - from));
-                fold.run(operand, out.map_or(result(me), |out| out.add(own)), len(me));
-                if let Some(out) = out.filter(|_| root.is_none()) {
-                    copy(out.add(own), result(me), len(me));
+                for at in (0..len(me)).step_by(batch) {
+                    let (to, len) = (out.map_or(result(me), |out| out.add(own)).add(at), batch.min(len(me) - at));
+                    fold.run(|from| operand(from).add(at), to, len);
+                    if root.is_none() {
+                        copy(to, result(me).add(at), len);
+                    }
                 }
                 self.show(step);
                 self.wait_for_all(step);

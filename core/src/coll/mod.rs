@@ -34,7 +34,7 @@ use self::hierarchy::Hierarchy;
 pub(crate) use self::team::{Call, Team};
 pub(crate) use self::values::{join_lists, split_lists};
 use crate::request::Persistent;
-use crate::{Comm, Completion, Request, Result, Status, Tag};
+use crate::{Builtin, Comm, Completion, Datatype, Kernel, Predefined, Request, Result, Status, Tag};
 
 /// Blocking calls after which a communicator has earned shared memory of its own.
 const BOARD_AFTER: u32 = 4;
@@ -81,7 +81,7 @@ impl Comm {
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
         self.check(collective)?;
-        if let Some(board) = self.collectives().board.get().filter(|board| board.size() == self.size()) {
+        if let Some(board) = self.whole_board() {
             match collective {
                 Collective::Barrier => {
                     board.barrier();
@@ -98,6 +98,32 @@ impl Comm {
             }
         }
         self.run_by_messages(collective)
+    }
+
+    #[inline(always)]
+    fn whole_board(&self) -> Option<&Board> {
+        self.collectives().board.get().filter(|board| board.size() == self.size())
+    }
+
+    /// A shortcut through an allreduce of a few predefined elements within a node.
+    ///
+    /// # Safety
+    ///
+    /// `count` elements can be read at `send` and written at `recv`.
+    #[inline(always)]
+    pub unsafe fn try_allreduce(
+        &self,
+        send: *const u8,
+        recv: *mut u8,
+        count: u32,
+        element: Predefined,
+        op: Builtin,
+    ) -> Option<()> {
+        let is_plain = send != recv && !matches!(op, Builtin::Replace | Builtin::NoOp);
+        let size = Datatype::predefined(element).plain_size().filter(|_| is_plain)?;
+        let kernel = Kernel::for_named(op, element).filter(|kernel| kernel.size() == size)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.whole_board()?.try_allreduce(kernel, send, recv, count as usize * size) }
     }
 
     #[inline(never)]

@@ -73,7 +73,7 @@ impl Kernel {
     }
 
     #[inline(always)]
-    fn for_named(op: Builtin, named: Predefined) -> Option<Self> {
+    pub(crate) fn for_named(op: Builtin, named: Predefined) -> Option<Self> {
         type Row = [Option<Kernel>; Builtin::ALL.len()];
         static KNOWN: [OnceLock<Row>; Predefined::ALL.len()] = [const { OnceLock::new() }; Predefined::ALL.len()];
         let row = || std::array::from_fn(|op| Self::choose(Builtin::ALL[op], Elements::All(named)));
@@ -103,7 +103,7 @@ impl Kernel {
 
     /// The packed bytes of one element.
     #[inline]
-    pub(super) fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         self.element.size.into()
     }
 

@@ -104,6 +104,12 @@ impl Runtime {
         }
     }
 
+    /// Whether other waiting ranks want this one's core.
+    #[inline(always)]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.0.crowding.is_crowded()
+    }
+
     /// How often a wait may look at one word of shared memory before it looks at anything else.
     #[inline(always)]
     fn looks(&self) -> u32 {

@@ -60,7 +60,7 @@ fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path
         }
         (_, None) => ("i32", format!("unsupported({name:?}, {site})")),
     };
-    let body = if procedure.is("shortcut") {
+    let body = if procedure.is("shortcut") && matches!(procedure.form, None | Some(Form::Blocking)) {
         let (shortcut, names) = (&procedure.implementation, list(procedure.parameters_of(large).map(|it| it.name)));
         format!(
             "#[inline(never)] unsafe extern \"C-unwind\" fn general({parameters}) -> i32 {{ unsafe {{ {body} }} }} \
