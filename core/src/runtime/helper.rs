@@ -92,7 +92,23 @@ impl Runtime {
     }
 }
 
+/// Asks for the shortest time slice, with which Linux 6.12 and later let a waking thread interrupt a computing one.
+/// Earlier kernels ignore it.
+fn hasten_this_thread() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: the structure is plain numbers, and both calls stay within its size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
 fn serve(runtime: &Runtime, alarm: &Alarm) {
+    hasten_this_thread();
     let Inner { locked, pulse, dormitory, .. } = &*runtime.0;
     let mut idle_ticks = 0;
     loop {
