@@ -22,6 +22,7 @@ mod shortcuts;
 mod entries {
     use std::arch::global_asm;
     use std::ffi::c_char;
+    use std::hint::black_box;
 
     use crate::arguments::{Array, Count, Function, RawStatus, decode};
     use crate::handle::RawHandle;

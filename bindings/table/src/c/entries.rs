@@ -61,10 +61,11 @@ fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path
         (_, None) => ("i32", format!("unsupported({name:?}, {site})")),
     };
     let body = if procedure.is("shortcut") && matches!(procedure.form, None | Some(Form::Blocking)) {
+        // No tail call: a deadlock report finds the call's name by the exported function's frame.
         let (shortcut, names) = (&procedure.implementation, list(procedure.parameters_of(large).map(|it| it.name)));
         format!(
             "#[inline(never)] unsafe extern \"C-unwind\" fn general({parameters}) -> i32 {{ unsafe {{ {body} }} }} \
-             if attempt(#[inline(always)] || shortcuts::{shortcut}({names})) {{ 0 }} else {{ unlikely(); general({names}) }}"
+             if attempt(#[inline(always)] || shortcuts::{shortcut}({names})) {{ 0 }} else {{ unlikely(); black_box(general({names})) }}"
         )
     } else {
         body
