@@ -15,6 +15,8 @@ use super::{Inner, Runtime};
 
 /// Two ticks bound how long a transport holds a frame back.
 const TICK: Duration = Duration::from_micros(300);
+/// The wait after finding the program inside a call.
+const FIRST_RETRY: Duration = Duration::from_micros(40);
 /// Ticks without work after which it stops ticking, and ticks between looks while the program itself is polling.
 const PATIENCE: u32 = 32;
 /// Between looks at work that is not urgent, while the program itself is polling.
@@ -112,8 +114,15 @@ fn serve(runtime: &Runtime, alarm: &Alarm) {
     let Inner { locked, pulse, dormitory, .. } = &*runtime.0;
     let mut idle_ticks = 0;
     loop {
+        let mut pause = FIRST_RETRY;
+        let mut engine = loop {
+            if let Some(engine) = locked.try_visit() {
+                break engine;
+            }
+            alarm.sleep(&[], Some(pause));
+            pause = TICK.min(2 * pause);
+        };
         let program_polls = pulse.swap(false, Relaxed);
-        let mut engine = locked.visit();
         if engine.helper.thread.is_none() {
             return;
         }

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const NOBODY: usize = 0;
+/// A few microseconds, in which an owner that is running ends its call.
+const VISITOR_LOOKS: usize = 256;
 
 /// A value that must be told when a thread other than the owner may have changed it.
 pub(crate) trait Shared {
@@ -66,7 +68,7 @@ impl<T: Shared> BiasedLock<T> {
     /// Must not be called by a thread that holds the lock.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, contended: if self.enter_as_owner() { None } else { Some(self.contend(false)) } }
+        Guard { lock: self, contended: if self.enter_as_owner() { None } else { Some(self.contend()) } }
     }
 
     /// Locks if that is free of cost.
@@ -92,25 +94,47 @@ impl<T: Shared> BiasedLock<T> {
         false
     }
 
-    /// Locks, and leaves the bias as it was.
-    pub(crate) fn visit(&self) -> Guard<'_, T> {
-        Guard { lock: self, contended: Some(self.contend(true)) }
+    /// Locks, and leaves the bias as it was. It fails if the owner stays inside, as one does whose core the visitor has
+    /// just taken. Yielding to it would keep the visitor away for a whole time slice.
+    pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
+        let contended = self.revoke();
+        let has_left = || {
+            std::hint::spin_loop();
+            self.is_vacant()
+        };
+        if std::iter::repeat_with(has_left).take(VISITOR_LOOKS).any(|has_left| has_left) {
+            return Some(Guard { lock: self, contended: Some(contended) });
+        }
+        self.owner.store(contended.next_owner, Ordering::Release);
+        None
     }
 
     #[cold]
-    fn contend(&self, visiting: bool) -> Contended<'_> {
-        let mutex = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-        let owner = self.owner.load(Ordering::Relaxed);
-        if owner == NOBODY || owner == this_thread() {
-            return Contended { _mutex: mutex, next_owner: owner };
+    fn contend(&self) -> Contended<'_> {
+        let mut contended = self.revoke();
+        if contended.next_owner != this_thread() {
+            contended.next_owner = NOBODY;
         }
-        self.owner.store(NOBODY, Ordering::SeqCst);
-        assert!(membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier was denied after it had worked");
-        // Acquire: pairs with the owner's release of its guard.
-        while self.owner_inside.load(Ordering::Acquire) {
+        while !self.is_vacant() {
             std::thread::yield_now();
         }
-        Contended { _mutex: mutex, next_owner: if visiting { owner } else { NOBODY } }
+        contended
+    }
+
+    /// Takes the mutex, and keeps the owner from coming in again without it.
+    fn revoke(&self) -> Contended<'_> {
+        let mutex = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let owner = self.owner.load(Ordering::Relaxed);
+        if owner != NOBODY && owner != this_thread() {
+            self.owner.store(NOBODY, Ordering::SeqCst);
+            assert!(membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier was denied after it had worked");
+        }
+        Contended { _mutex: mutex, next_owner: owner }
+    }
+
+    /// Acquire: pairs with the owner's release of its guard.
+    fn is_vacant(&self) -> bool {
+        !self.owner_inside.load(Ordering::Acquire)
     }
 }
 
@@ -190,14 +214,28 @@ mod tests {
     }
 
     #[test]
+    fn a_visitor_that_finds_the_owner_inside_leaves_all_as_it_was() {
+        let lock = BiasedLock::new(0u64);
+        let visit = || std::thread::scope(|scope| scope.spawn(|| lock.try_visit().map(increment)).join().unwrap());
+        // Without `membarrier` there is no owner, and a visitor waits for the mutex.
+        if let Some(inside) = lock.lock_as_owner() {
+            assert_eq!(visit(), None);
+            drop(inside);
+            assert!(lock.lock_as_owner().is_some());
+        }
+        assert_eq!((visit(), *lock.lock()), (Some(()), 1));
+    }
+
+    #[test]
     fn no_update_is_lost_to_a_visitor_or_a_second_thread() {
         let lock = BiasedLock::new(0u64);
         let was_biased = lock.is_biased();
         let mut total = 0;
         for visiting in [true, false] {
             std::thread::scope(|scope| {
-                let other = scope
-                    .spawn(|| (0..5_000).for_each(|_| increment(if visiting { lock.visit() } else { lock.lock() })));
+                let enter = || if visiting { lock.try_visit() } else { Some(lock.lock()) };
+                let other =
+                    scope.spawn(move || std::iter::repeat_with(enter).flatten().take(5_000).for_each(increment));
                 while !other.is_finished() {
                     increment(lock.lock());
                     total += 1;
