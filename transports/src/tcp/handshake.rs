@@ -240,6 +240,7 @@ impl Tcp {
     }
 
     fn establish(&mut self, peer: Peer, socket: Socket) {
+        self.watch_open();
         self.epoll.rewatch(&socket, peer, false);
         self.enter(peer, State::Open(socket));
         self.open.push(peer);

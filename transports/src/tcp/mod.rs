@@ -36,6 +36,9 @@ const BURST: Duration = Duration::from_micros(50);
 const BURST_WRITES: u32 = 2;
 /// This many connections are cheaper to read outright than to ask about first.
 const FEW: usize = 2;
+/// After so many polls that found something, with no sleep between, they also leave the watch list. Being on it makes
+/// the kernel about 200 ns slower with each message.
+const UNWATCH_AFTER: u32 = 64;
 /// While they are read outright, the time between looks for new connections.
 const LOOK_AROUND: Duration = Duration::from_micros(200);
 /// Reads from one connection in one poll, so that a busy sender cannot starve the others.
@@ -76,6 +79,16 @@ struct Link {
     burst: u32,
 }
 
+/// Whether the open connections are on the watch list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Vigil {
+    /// They are, and someone may be asleep on it.
+    Armed,
+    /// They are, and so many polls have found something since the last sleep.
+    Awake(u32),
+    Unwatched,
+}
+
 #[derive(Default)]
 struct Counts {
     connections: u64,
@@ -94,6 +107,7 @@ pub struct Tcp {
     proven: Option<IpAddr>,
     listener: Socket,
     epoll: Watchlist,
+    vigil: Vigil,
     timer: TimerFd,
     period: Option<Duration>,
     visitors: BTreeMap<u32, Greeting>,
@@ -140,6 +154,7 @@ impl Tcp {
             proven: None,
             listener,
             epoll,
+            vigil: Vigil::Awake(0),
             timer,
             period: None,
             visitors: BTreeMap::new(),
@@ -215,7 +230,11 @@ impl Tcp {
             _ if link.outgoing.is_empty() => link.written = Some((self.polls, Instant::now())),
             _ => {
                 link.blocked = true;
-                self.epoll.rewatch(socket, peer, true);
+                if self.vigil == Vigil::Unwatched {
+                    self.watch_open();
+                } else {
+                    self.epoll.rewatch(socket, peer, true);
+                }
             }
         }
         true
@@ -265,6 +284,37 @@ impl Tcp {
         }
     }
 
+    /// Counts a poll that has found something on one of a few connections.
+    fn count_heard(&mut self) {
+        match &mut self.vigil {
+            Vigil::Awake(heard) if *heard < UNWATCH_AFTER => *heard += 1,
+            Vigil::Awake(_) if self.unwritten.is_empty() => {
+                self.vigil = Vigil::Unwatched;
+                self.sockets().for_each(|(_, socket)| self.epoll.unwatch(socket));
+            }
+            _ => {}
+        }
+    }
+
+    /// Puts the open connections back on the watch list, if they have left it.
+    fn watch_open(&mut self) {
+        if self.vigil != Vigil::Unwatched {
+            return;
+        }
+        self.vigil = Vigil::Awake(0);
+        let watch = |(peer, socket)| Some((peer, self.epoll.watch_link(socket, peer, self.links[peer].blocked).err()?));
+        for (peer, error) in self.sockets().filter_map(watch).collect::<Vec<_>>() {
+            self.lose(peer, format!("cannot watch its TCP connection: {error}"));
+        }
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = (Peer, &Socket)> {
+        self.open.iter().filter_map(|&peer| match &self.links[peer].state {
+            State::Open(socket) => Some((peer, socket)),
+            _ => None,
+        })
+    }
+
     /// Serves whatever the watch list has ready.
     fn look_around(&mut self, sink: &mut impl Sink) -> Result<bool> {
         self.looked = Some(Instant::now());
@@ -302,10 +352,9 @@ impl Tcp {
         self.calling.clone().into_iter().for_each(|peer| self.dial_more(peer));
         self.dismiss_idle_visitors();
         if self.period != Some(STAGGER) {
-            for peer in self.open.clone() {
-                if matches!(&self.links[peer].state, State::Open(socket) if socket::is_silent(socket)) {
-                    self.lose(peer, "its host has stopped answering over TCP".into());
-                }
+            let silent = self.sockets().filter(|(_, socket)| socket::is_silent(socket)).map(|(peer, _)| peer);
+            for peer in silent.collect::<Vec<_>>() {
+                self.lose(peer, "its host has stopped answering over TCP".into());
             }
         }
         self.set_timer();
@@ -399,6 +448,9 @@ impl Transport for Tcp {
         for place in (0..if few { self.open.len() } else { 1 }).rev() {
             heard |= self.read(self.open[place], sink);
         }
+        if few && heard {
+            self.count_heard();
+        }
         let expects_more = !self.unwritten.is_empty() || !self.visitors.is_empty() || !few && !heard;
         if expects_more || self.looked.is_none_or(|looked| looked.elapsed() > LOOK_AROUND) {
             moved |= self.look_around(sink)?;
@@ -413,13 +465,12 @@ impl Transport for Tcp {
 
     fn holds_back(&self) -> bool {
         // Closing a socket with unread input resets it, which drops whatever the other host has not confirmed.
-        let unconfirmed =
-            |&peer| matches!(&self.links[peer].state, State::Open(socket) if socket::is_unconfirmed(socket));
-        !self.unwritten.is_empty() || self.closing && self.open.iter().any(unconfirmed)
+        !self.unwritten.is_empty() || self.closing && self.sockets().any(|(_, socket)| socket::is_unconfirmed(socket))
     }
 
     fn arm(&mut self, _: Sleep) -> bool {
-        self.looked = None;
+        self.watch_open();
+        (self.vigil, self.looked) = (Vigil::Armed, None);
         let waits = |link: &Link| {
             matches!(link.state, State::Calling(_)) || link.blocked && matches!(link.state, State::Open(_))
         };
@@ -428,6 +479,12 @@ impl Transport for Tcp {
             && self.completed.is_empty()
             && self.lost.is_empty()
             && self.unwritten.iter().all(|&peer| waits(&self.links[peer]))
+    }
+
+    fn disarm(&mut self) {
+        if self.vigil == Vigil::Armed {
+            self.vigil = Vigil::Awake(0);
+        }
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

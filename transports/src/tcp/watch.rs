@@ -41,6 +41,10 @@ impl Watched {
     }
 }
 
+fn link_event(peer: Peer, for_room: bool) -> EpollEvent {
+    Watched::Link(peer).event(EpollFlags::EPOLLIN | if for_room { EpollFlags::EPOLLOUT } else { EpollFlags::empty() })
+}
+
 pub(super) struct Watchlist(Epoll);
 
 impl Watchlist {
@@ -52,15 +56,23 @@ impl Watchlist {
         Ok(self.0.add(descriptor, name.event(EpollFlags::EPOLLIN))?)
     }
 
-    /// Makes a watched socket the peer's, and says whether room to write is of interest.
+    /// Watches a peer's socket, and says whether room to write is of interest.
+    pub(super) fn watch_link(&self, socket: &Socket, peer: Peer, for_room: bool) -> nix::Result<()> {
+        self.0.add(socket, link_event(peer, for_room))
+    }
+
+    /// [`Watchlist::watch_link`] for a socket that is watched already.
     pub(super) fn rewatch(&self, socket: &Socket, peer: Peer, for_room: bool) {
-        let flags = EpollFlags::EPOLLIN | if for_room { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
-        self.0.modify(socket, &mut Watched::Link(peer).event(flags)).expect("the socket is watched");
+        self.0.modify(socket, &mut link_event(peer, for_room)).expect("the socket is watched");
+    }
+
+    pub(super) fn unwatch(&self, socket: &Socket) {
+        let _ = self.0.delete(socket);
     }
 
     /// Closes a socket. Closing alone would leave it watched while a forked child holds a copy.
     pub(super) fn forget(&self, socket: Socket) {
-        let _ = self.0.delete(&socket);
+        self.unwatch(&socket);
     }
 
     /// What is ready, and how.

@@ -17,7 +17,8 @@ macro_rules! suite {
         suite!(@each $name, [$(#[$attribute])*], $run,
             frames_of_every_length_arrive_in_order 3, both_sides_may_start_at_once 4, a_receiver_need_not_connect 2,
             a_deaf_peer_leaves_room_for_others 3, a_sleeper_is_woken 2, bulk_bodies_keep_their_place 2,
-            remote_memory_is_read_and_written 2, frames_sent_before_closing_arrive 2);
+            remote_memory_is_read_and_written 2, nothing_is_missed_after_a_long_spin 4,
+            frames_sent_before_closing_arrive 2);
     };
     (@each $name:ident, $attributes:tt, $run:expr, $($scenario:ident $ranks:literal),+) => {
         mod $name {

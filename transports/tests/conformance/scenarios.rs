@@ -98,6 +98,41 @@ pub(crate) fn a_sleeper_is_woken<T: Transport>(rank: &mut Rank<T>) {
     rank.barrier();
 }
 
+/// Ranks 0 and 1 talk for a while without sleeping, which lets a transport stop watching for wake-ups. Then they sleep,
+/// fill the link, or hear from new peers.
+pub(crate) fn nothing_is_missed_after_a_long_spin<T: Transport>(rank: &mut Rank<T>) {
+    let (other, mut total) = (rank.me ^ 1, 0);
+    for (len, is_joined) in [(1, false), (6 << 20, false), (1, true)] {
+        for turn in 0..if rank.me < 2 { 200 } else { 0 } {
+            if turn % 2 == rank.me {
+                rank.poll_until(|rank| rank.try_send(other, 1).is_some());
+            } else {
+                total += 1;
+                rank.poll_until(|rank| rank.inbox.received[other] >= total);
+            }
+        }
+        rank.barrier();
+        match rank.me {
+            0 if is_joined => (2..4).for_each(|newcomer| {
+                rank.poll_until(|rank| rank.inbox.received[newcomer] == 1);
+                rank.send(newcomer, 1);
+            }),
+            2.. if is_joined => {
+                rank.send(0, 1);
+                rank.receive(0, 1);
+            }
+            _ => {}
+        }
+        if rank.me < 2 {
+            total += len;
+            (0..3 * rank.me).for_each(|_| rank.compute());
+            rank.send(other, len);
+            rank.receive(other, total);
+        }
+        rank.barrier();
+    }
+}
+
 pub(crate) fn bulk_bodies_keep_their_place<T: Transport>(rank: &mut Rank<T>) {
     let (other, bulk) = (1 - rank.me, rank.transport().profile().bulk);
     if bulk == Bulk::Never {
