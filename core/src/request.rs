@@ -67,8 +67,8 @@ impl Runtime {
             || Awaited::Requests(vec![request]),
             || (!self.lock().protocol.requests.is_active(request)).then_some(()),
         );
-        let plain = self.lock().protocol.requests.take_plain(request);
-        plain.map_or_else(|| self.conclude(request, true), |status| Ok(Completion::of(status)))
+        let plain = self.lock().protocol.requests.take_plain(request, Completion::of);
+        plain.map_or_else(|| self.conclude(request, true), Ok)
     }
 
     /// The outcome of a request that is not active. With `take`, it is then freed or made inactive.

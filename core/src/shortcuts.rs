@@ -5,7 +5,6 @@
 //! error to keep, a shortcut stays in registers. That matters beyond its length: a load that cannot be served from an
 //! earlier store waits for all stores before it, and a send's last one has to fetch its line from another core.
 
-use crate::engine::requests::State;
 use crate::engine::{Address, Engine};
 use crate::envelope::{Envelope, Lane};
 use crate::{Comm, Rank, Request, Runtime, Span, Status, Tag};
@@ -21,28 +20,12 @@ impl Comm {
         if self.accepts(to, tag) { self.address_if_ready(to, Lane::PointToPoint, tag) } else { None }
     }
 
-    /// Sends in one of two ways if `allows` agrees, and gives what `then` makes of it.
     #[inline(always)]
-    fn send_if<const IS_LINE: bool, T>(
-        &self,
-        data: Span,
-        to: Rank,
-        tag: Tag,
-        allows: impl FnOnce(&Engine) -> bool,
-        then: impl FnOnce(&mut Engine, Address) -> T,
-    ) -> Option<T> {
-        let to = self.try_address(to, tag)?;
-        let mut engine = self.runtime().lock_as_owner().filter(|engine| !engine.is_poll_due())?;
-        let is_sent = allows(&engine)
-            && if IS_LINE {
-                engine.send_line_at_once(to, data)
-            } else {
-                engine.send_run_at_once(to.peer, to.envelope, data)
-            };
-        if is_sent { Some(then(&mut engine, to)) } else { None }
+    fn try_pattern(&self, from: Rank, tag: Tag) -> Option<Envelope> {
+        self.accepts(from, tag).then_some(Envelope::of(self.context(), from.0, tag.0))
     }
 
-    /// A message of one cache line has the code to itself, with no call to keep registers over.
+    /// Sends if `allows` agrees, and gives what `then` makes of it.
     #[inline(always)]
     fn send_now<T>(
         &self,
@@ -56,10 +39,22 @@ impl Comm {
         fn apart<T>(send: impl FnOnce() -> T) -> T {
             send()
         }
-        if data.len() <= Engine::LINE {
-            return self.send_if::<true, T>(data, to, tag, allows, then);
-        }
-        apart(move || self.send_if::<false, T>(data, to, tag, allows, then))
+        let send = std::convert::identity(
+            #[inline(always)]
+            move |is_line: bool| {
+                let to = self.try_address(to, tag)?;
+                let mut engine = self.runtime().lock_as_owner().filter(|engine| !engine.is_poll_due())?;
+                let is_sent = allows(&engine)
+                    && if is_line {
+                        engine.send_line_at_once(to, data)
+                    } else {
+                        engine.send_run_at_once(to.peer, to.envelope, data)
+                    };
+                if is_sent { Some(then(&mut engine, to)) } else { None }
+            },
+        );
+        // A message of one cache line has the code to itself, with no call to keep registers over.
+        if data.len() <= Engine::LINE { send(true) } else { apart(move || send(false)) }
     }
 
     /// A shortcut through [`Comm::send`] in standard mode.
@@ -84,26 +79,21 @@ impl Comm {
             tag,
             |engine| engine.protocol.requests.has_free(),
             #[inline(always)]
-            |engine, to| {
-                let sequence = engine.protocol.last_sequence(to.peer);
-                let (request, slot) = engine.protocol.requests.take_free(State::Complete).expect("one was free");
-                slot.describe_sent(to, sequence);
-                request
-            },
+            |engine, to| engine.protocol.record_sent(to),
         )
     }
 
     /// A shortcut through [`Comm::irecv`].
     #[inline(always)]
     pub fn try_irecv(&self, data: Span, from: Rank, tag: Tag) -> Option<Request> {
-        let pattern = self.accepts(from, tag).then_some(Envelope::of(self.context(), from.0, tag.0))?;
+        let pattern = self.try_pattern(from, tag)?;
         self.runtime().lock_as_owner()?.receive_run(pattern, data)
     }
 
     /// A shortcut through [`Comm::recv`], for a short message from this node that is there or comes in a moment.
     #[inline(always)]
     pub fn try_recv(&self, data: Span, from: Rank, tag: Tag) -> Option<Status> {
-        let pattern = self.accepts(from, tag).then_some(Envelope::of(self.context(), from.0, tag.0))?;
+        let pattern = self.try_pattern(from, tag)?;
         let (runtime, peer) = (self.runtime(), self.targets().peer(from));
         runtime.lock_as_owner()?.receive_directly(peer, pattern, data, runtime.looks_at_one_ring())
     }
@@ -125,7 +115,7 @@ impl Runtime {
         if engine.protocol.requests.is_active(request) {
             self.spin_for(&mut engine, request);
         }
-        engine.protocol.requests.take_plain(request)
+        engine.protocol.requests.take_plain(request, |status| status)
     }
 
     /// [`Runtime::try_wait`] for one request after another, until it does not apply.
@@ -133,9 +123,13 @@ impl Runtime {
     pub fn try_wait_each(&self, batch: &mut impl Batch) {
         let Some(mut engine) = self.lock_as_owner() else { return };
         while let Some(request) = batch.peek() {
-            if let Some(status) = engine.protocol.requests.take_plain(request) {
-                batch.advance(status);
-            } else if !engine.protocol.requests.is_active(request) || !self.spin_for(&mut engine, request) {
+            let taken = engine.protocol.requests.take_plain(
+                request,
+                #[inline(always)]
+                |status| batch.advance(status),
+            );
+            if taken.is_none() && !(engine.protocol.requests.is_active(request) && self.spin_for(&mut engine, request))
+            {
                 return;
             }
         }

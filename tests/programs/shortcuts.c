@@ -122,6 +122,7 @@ static void mistakes_are_still_named(void)
     FAILS(MPI_Send(&value, 1, MPI_INT, next, 1 << 30, WORLD), MPI_ERR_TAG, "tag");
     FAILS(MPI_Bsend(&value, 1, MPI_INT, next, 0, WORLD), MPI_ERR_BUFFER, "attach");
     FAILS(MPI_Isend(&value, 1, MPI_INT, next, 0, WORLD, NULL), MPI_ERR_ARG, "request");
+    FAILS(MPI_Send(NULL, 1, MPI_INT, next, 0, WORLD), MPI_ERR_BUFFER, "null");
     FAILS(MPI_Irecv(NULL, 1, MPI_INT, next, 0, WORLD, &request), MPI_ERR_BUFFER, "null");
     MPI_Type_free(&loose);
 }

@@ -14,6 +14,16 @@ pub(crate) fn is_standard() -> bool {
     ferrule_has_standard_abi
 }
 
+/// Tells the compiler the answer of [`is_standard`], which it must otherwise fetch again after each store.
+///
+/// # Safety
+/// It is the answer.
+#[inline(always)]
+pub(crate) unsafe fn assume(standard: bool) {
+    // SAFETY: the caller's promise.
+    unsafe { std::hint::assert_unchecked(is_standard() == standard) }
+}
+
 /// A constant of `mpi.h`: its value in MPICH's ABI, then in the standard one.
 #[derive(Clone, Copy)]
 pub(crate) struct Constant([i32; 2]);

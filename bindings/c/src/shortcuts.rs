@@ -33,8 +33,13 @@ fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
 
 #[inline(always)]
 unsafe fn run(address: *mut u8, len: usize) -> Option<Span> {
-    // SAFETY: the program's word.
-    is_ordinary_address(address).then_some(unsafe { Span::new(address, len) })
+    if is_ordinary_address(address) {
+        // SAFETY: the program's word.
+        return Some(unsafe { Span::new(address, len) });
+    }
+    unlikely();
+    // SAFETY: there are no bytes to vouch for.
+    (address.is_null() && len == 0).then_some(unsafe { Span::new(std::ptr::dangling_mut(), 0) })
 }
 
 #[inline(always)]

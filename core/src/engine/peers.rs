@@ -10,12 +10,35 @@ use super::links::Route;
 use super::receive::Body;
 use super::send::Outgoing;
 
+/// Which messages to a peer may skip its outbox. None may while anything waits there.
+#[derive(Clone, Copy)]
+pub(super) struct Bypass {
+    /// Those shorter than this.
+    pub(super) below: u32,
+    /// The peer's member number if they go through shared memory, or else one that no member has.
+    pub(super) member: u32,
+}
+
+impl Default for Bypass {
+    fn default() -> Self {
+        Self::CLOSED
+    }
+}
+
+impl Bypass {
+    pub(super) const CLOSED: Self = Self { below: 0, member: u32::MAX };
+
+    #[inline(always)]
+    pub(super) fn admits(self, len: usize) -> bool {
+        len < self.below as usize
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct PeerState {
     /// Chosen at the first send.
     pub(super) route: Option<Route>,
-    /// A frame shorter than this may skip the outbox. It is 0 while anything waits there.
-    pub(super) direct_below: usize,
+    pub(super) bypass: Bypass,
     pub(super) outbox: VecDeque<Outgoing>,
     /// What the peer's next frames are the rest of.
     pub(super) body: Option<Body>,

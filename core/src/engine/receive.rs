@@ -3,6 +3,7 @@
 use ferrule_transports::{Flow, Peer, ProcessId, RemoteAddress, Sink, Span, Token};
 
 use super::payload::{Payload, copy};
+use super::peers::Bypass;
 use super::requests::{Role, State};
 use super::wire::{self, Header};
 use super::{Engine, Protocol};
@@ -311,7 +312,7 @@ impl Protocol {
             Header::Update { spot, op, len, reply } => return self.on_update(from, spot, op, len, reply, frame),
             Header::Lock { window, lock, reply } => self.on_lock(from, window as usize, lock, reply),
             Header::Flush { window, unlock, reply } => self.on_flush(from, window as usize, unlock, reply),
-            Header::Throttle { on } => (self.peers[from].throttled, self.peers[from].direct_below) = (on, 0),
+            Header::Throttle { on } => (self.peers[from].throttled, self.peers[from].bypass) = (on, Bypass::CLOSED),
         }
         Flow::Continue
     }

@@ -127,7 +127,7 @@ impl Slot {
 
     /// Makes it the send of a message that has left whole.
     #[inline(always)]
-    pub(crate) fn describe_sent(&mut self, to: super::Address, sequence: u32) {
+    pub(super) fn describe_sent(&mut self, to: super::Address, sequence: u32) {
         (self.role, self.peer, self.envelope, self.sequence, self.pending) =
             (Role::Sent, to.peer, to.envelope, sequence, 0);
     }
@@ -239,14 +239,21 @@ impl Requests {
         self.last_free = index;
     }
 
-    /// Frees a complete request that has nothing to report but its status, and nothing to drop.
+    /// Frees a complete request that has nothing to drop, and nothing to `report` but its status.
     #[inline(always)]
-    pub(crate) fn take_plain(&mut self, request: Request) -> Option<Status> {
+    pub(crate) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status) -> T) -> Option<T> {
         let slot = self.slots.get(request.index() as usize).filter(|slot| slot.id == request)?;
-        let is_plain = slot.state == State::Complete && slot.extra.is_none() && slot.payload.span().is_some();
-        let status = is_plain.then(|| slot.status())?;
+        if slot.state != State::Complete || slot.extra.is_some() || slot.payload.span().is_none() {
+            return None;
+        }
+        // Each usual kind is reported by code of its own, in which most of the status is constant.
+        let reported = match (slot.role, slot.cancelled) {
+            (Role::Sent, false) => report(Status::EMPTY),
+            (Role::Matched, false) => report(Status::exact(slot.envelope, slot.bytes)),
+            _ => report(slot.status()),
+        };
         self.recycle(request);
-        Some(status)
+        Some(reported)
     }
 
     /// The slot of an id from outside, unless that is stale or made up.

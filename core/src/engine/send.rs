@@ -5,8 +5,8 @@ use ferrule_transports::{Access, Bulk, MIN_SLOT, Peer, Span, Token, Transport};
 
 use super::links::{Route, on_route};
 use super::payload::{bytes_of, pack_whole, read_span};
-use super::peers::PeerState;
-use super::requests::Role;
+use super::peers::{Bypass, PeerState};
+use super::requests::{Role, State};
 use super::wire::{self, Header, SHORT};
 use super::{Engine, Protocol};
 use crate::envelope::Envelope;
@@ -59,7 +59,7 @@ impl Protocol {
             self.backlog.push(peer);
         }
         state.outbox.push_back(item);
-        state.direct_below = 0;
+        state.bypass = Bypass::CLOSED;
         self.untidy = true;
         self.epoch += 1;
     }
@@ -95,11 +95,10 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn send_line_at_once(&mut self, to: Address, data: Span) -> bool {
         let (state, len) = (&mut self.protocol.peers[to.peer], data.len());
-        let (Some(Route::Shm), Some(shm)) = (state.route, &mut self.links.shm) else { return false };
+        let Some(shm) = &mut self.links.shm else { return false };
         len <= Self::LINE
-            && len < state.direct_below
             && shm.send_line(
-                to.peer,
+                state.bypass.member as usize,
                 SHORT + len,
                 #[inline(always)]
                 |slot| {
@@ -113,7 +112,7 @@ impl Engine {
     #[inline(never)]
     pub(crate) fn send_run_at_once(&mut self, peer: Peer, envelope: Envelope, data: Span) -> bool {
         let state = &mut self.protocol.peers[peer];
-        if data.len() >= state.direct_below {
+        if !state.bypass.admits(data.len()) {
             return false;
         }
         let (Some(Route::Shm), Some(shm)) = (state.route, &mut self.links.shm) else {
@@ -126,7 +125,7 @@ impl Engine {
     #[inline(never)]
     fn send_packed_at_once(&mut self, to: Address, buffer: &Buffer) -> bool {
         let (state, len) = (&self.protocol.peers[to.peer], buffer.len());
-        let Some(route) = state.route.filter(|_| len < state.direct_below) else { return false };
+        let Some(route) = state.route.filter(|_| state.bypass.admits(len)) else { return false };
         let is_cut = route == Route::Shm && self.links.shm.as_ref().is_some_and(|shm| SHORT + len > shm.max_frame());
         let fill = &mut |slot: &mut [u8]| pack_whole(buffer, wire::write_short(to.envelope, slot));
         if is_cut || !self.send_frame(route, to.peer, SHORT + len, fill) {
@@ -242,8 +241,11 @@ impl Engine {
             }
         }
         let state = &mut self.protocol.peers[peer];
-        let longest = if route == Route::Shm { Shm::PIECE } else { MIN_SLOT - SHORT };
-        state.direct_below = if state.throttled || self.protocol.is_checking { 0 } else { longest + 1 };
+        state.bypass = match self.links.shm.as_ref().and_then(|shm| shm.member(peer)) {
+            _ if state.throttled || self.protocol.is_checking => Bypass::CLOSED,
+            Some(member) if route == Route::Shm => Bypass { below: Shm::PIECE as u32 + 1, member: member as u32 },
+            _ => Bypass { below: (MIN_SLOT - SHORT) as u32 + 1, ..Bypass::CLOSED },
+        };
         moved
     }
 
@@ -343,8 +345,17 @@ impl Engine {
 impl Protocol {
     /// The number of the last message that left for `peer`.
     #[inline(always)]
-    pub(crate) fn last_sequence(&self, peer: Peer) -> u32 {
+    fn last_sequence(&self, peer: Peer) -> u32 {
         (self.peers[peer].messages_sent - 1) as u32
+    }
+
+    /// A new request, complete as the send of the message that has just left. The table must have a free one.
+    #[inline(always)]
+    pub(crate) fn record_sent(&mut self, to: Address) -> Request {
+        let sequence = self.last_sequence(to.peer);
+        let (request, slot) = self.requests.take_free(State::Complete).expect("one was free");
+        slot.describe_sent(to, sequence);
+        request
     }
 
     /// Completes `request` as the send of the message that has just left.

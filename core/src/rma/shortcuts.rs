@@ -5,7 +5,6 @@ use std::ops::Add;
 
 use super::control::Control;
 use super::{Flavor, Window};
-
 use crate::{Builtin, Predefined, Rank, Span};
 
 impl Window {

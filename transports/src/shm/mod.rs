@@ -114,7 +114,6 @@ impl Shm {
     fn new(file: File, doorbell: Doorbell, members: &[Peer], me: usize) -> Result<Self> {
         let segment = Segment::map(&file, members.len()).map_err(Error::system("map shared memory"))?;
         atomics::accept_heavy_fences();
-
         segment.member(me).doorbell().store(doorbell.name(), Ordering::SeqCst);
         let mut member_of = vec![u32::MAX; members.iter().max().map_or(0, |last| last.index() + 1)];
         let (mut outbound, mut inbound) = (Vec::new(), Vec::new());
@@ -137,7 +136,6 @@ impl Shm {
             outbound,
             inbound,
             pool: segment.pool(me),
-
             max_frame: segment.max_frame().min(LONGEST_IN_RING),
             until_review: REVIEW_PERIOD,
             rechecking: false,
@@ -168,11 +166,12 @@ impl Shm {
         self.max_frame
     }
 
-    /// [`Transport::try_send`] for a frame of at most [`Shm::LINE`] bytes.
+    /// [`Transport::try_send`] for a frame of at most [`Shm::LINE`] bytes, to a [member](Shm::member). A number that
+    /// is no member's is refused.
     #[inline(always)]
-    pub fn send_line(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn send_line(&mut self, member: usize, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         assert!(len <= Self::LINE);
-        self.push(self.member_of[to.index()] as usize, len, false, fill)
+        member < self.outbound.len() && self.push(member, len, false, fill)
     }
 
     /// Sends a `head` of so many bytes and a `body` as one frame, by the fastest copy. Gives how much of the body that
@@ -252,7 +251,7 @@ impl Shm {
 
     /// Lends the next frame from a member, if there is one. It stays the next if `take` gives nothing.
     #[inline(always)]
-    fn offer<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<Option<R>> {
+    fn offer<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         let (taken, found) = ring.peek(
             #[inline(always)]
@@ -266,11 +265,10 @@ impl Shm {
                 taken
             },
         )?;
-
         if taken.is_some() && ring.advance(found) && sender.attention().claim_wakeup() {
             self.node.wake(*sender);
         }
-        Some(taken)
+        taken
     }
 
     /// Looks up to `looks` times for the next frame from one peer, and lends it. It stays the next if `take` gives
@@ -279,13 +277,12 @@ impl Shm {
     pub fn receive_from<R>(&mut self, from: Peer, looks: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
         let member = self.member(from)?;
         let ring = &self.inbound[member].ring;
-
         (0..looks).find(|_| ring.is_ready())?;
         self.offer(
             member,
             #[inline(always)]
             |_, frame| take(frame),
-        )?
+        )
     }
 
     #[inline(always)]
@@ -295,7 +292,7 @@ impl Shm {
                 member,
                 #[inline(always)]
                 |peer, frame| Some(sink.frame(peer, frame)),
-            ) != Some(Some(Flow::Continue))
+            ) != Some(Flow::Continue)
             {
                 break;
             }

@@ -116,15 +116,15 @@ impl<C: Cells> Producer<C> {
     #[inline(always)]
     pub(super) fn push(&mut self, len: usize, indirect: bool, fill: impl FnOnce(&mut [u8])) -> bool {
         assert!(len <= CELL - WORD || len <= self.cells.max_frame());
-        if !self.has_room(len) {
-            return false;
-        }
         let (start, end) = (self.position, self.position + cells_for(len));
-        // The consumer looks at the word at `end` next.
+        // The consumer looks at the word at `end` next. Only cells that were given back have been cleared.
         if end >= self.clean {
+            if !self.has_room(len) {
+                return false;
+            }
             self.clear_from(end);
         }
-        // SAFETY: the frame is no longer than the margin, and `has_room` saw its cells given back.
+        // SAFETY: the frame is no longer than the margin, and its cells were seen to be given back.
         unsafe { self.cells.write(start, len, fill) };
         let word = stamp(start) | if indirect { INDIRECT } else { 0 } | len as u64;
         // Release: the payload must be visible before the word that announces it.

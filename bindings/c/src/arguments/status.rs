@@ -63,10 +63,17 @@ impl StatusVariable {
     /// Writes every field but the error.
     #[inline]
     pub(crate) fn set(self, status: Status) {
+        self.set_with_error(status, None);
+    }
+
+    #[inline(always)]
+    fn set_with_error(self, status: Status, error: Option<i32>) {
+        let source = status.source.to_integer() as i32;
+        let tag = status.tag.map_or_else(|| mpi::ANY_TAG.get(), |tag| tag.0 as i32);
         self.fields(|public, private| {
-            public.source = status.source.to_integer() as i32;
-            public.tag = status.tag.map_or_else(|| mpi::ANY_TAG.get(), |tag| tag.0 as i32);
+            (public.source, public.tag) = (source, tag);
             *private = [status.bytes as u32, (status.bytes >> 32 << 1) as u32 | u32::from(status.cancelled)];
+            error.inspect(|&error| public.error = error);
         });
     }
 }
@@ -109,8 +116,7 @@ impl StatusOutput {
     #[inline(always)]
     pub(crate) fn set_success(self, status: Status) {
         if let Some(variable) = self.variable() {
-            variable.set(status);
-            variable.public(|fields| fields.error = 0);
+            variable.set_with_error(status, Some(0));
         }
     }
 

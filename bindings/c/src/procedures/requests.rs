@@ -8,7 +8,7 @@ use crate::failure::{Cause, Failure, Result};
 use crate::fortran::{self, Event};
 use crate::handle::{Kind, Object};
 use crate::handler::Site;
-use crate::life;
+use crate::{abi, life};
 
 type Requests = Variables<Request>;
 
@@ -143,37 +143,53 @@ pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<(
     conclude(life::runtime()?, request, status, Action::Take)
 }
 
-/// The requests of `MPI_Waitall` from `next` on.
-struct Remaining<'a> {
+/// The requests of `MPI_Waitall` from `next` on. Its loop is compiled for each ABI, and only made for this library's.
+struct Remaining<'a, const IS_STANDARD: bool> {
     requests: &'a Requests,
     statuses: StatusOutput,
     next: usize,
 }
 
-impl Batch for Remaining<'_> {
+impl<const IS_STANDARD: bool> Remaining<'_, IS_STANDARD> {
+    #[inline(always)]
+    fn variable(&self) -> Variable<Request> {
+        // SAFETY: `skip_plain` has looked.
+        unsafe { abi::assume(IS_STANDARD) };
+        self.requests.at(self.next)
+    }
+
+    #[inline(never)]
+    fn skip(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
+        let mut remaining = Remaining::<IS_STANDARD> { requests, statuses, next };
+        runtime.try_wait_each(&mut remaining);
+        remaining.next
+    }
+}
+
+impl<const IS_STANDARD: bool> Batch for Remaining<'_, IS_STANDARD> {
     #[inline(always)]
     fn peek(&self) -> Option<Request> {
-        let variable = (self.next < self.requests.len()).then(|| self.requests.at(self.next))?;
+        let variable = (self.next < self.requests.len()).then(|| self.variable())?;
         variable.raw().payload(Request::KIND).map(Request::from_bits)
     }
 
     #[inline(always)]
     fn advance(&mut self, found: Status) {
-        let status = self.statuses.at(self.next);
-        self.requests.at(self.next).set_null();
-        status.set_success(found);
+        self.variable().set_null();
+        // SAFETY: `skip_plain` has looked.
+        unsafe { abi::assume(IS_STANDARD) };
+        self.statuses.at(self.next).set_success(found);
         self.next += 1;
     }
 }
 
 /// Takes the core's shortcut from the request at `next` on, and gives the place where that ends.
-#[inline(never)]
 fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
-    let mut remaining = Remaining { requests, statuses, next };
-    if !fortran::is_any_watched() {
-        runtime.try_wait_each(&mut remaining);
+    match abi::is_standard() {
+        _ if fortran::is_any_watched() => next,
+        true => Remaining::<true>::skip(runtime, requests, statuses, next),
+        false => Remaining::<false>::skip(runtime, requests, statuses, next),
     }
-    remaining.next
 }
 
 pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
