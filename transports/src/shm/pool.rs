@@ -19,6 +19,13 @@ pub(super) const LONGEST_HEAD: usize = 2 * CELL - FLAG;
 /// The bytes after which a member starts on its own chunks again. By then they have left their reader's private cache,
 /// from where they are dearest to take; and pages that are never touched cost nothing.
 const LAP: usize = 2 << 20;
+/// Shorter pieces would not leave that cache in any lap. While the reader keeps up, a few chunks and pages will do.
+const LAPS_FROM: usize = 2 << 10;
+const SHORT_LAP: u32 = 8;
+/// Pieces of about one length after which their whole lap gets its pages. Each fault costs more than a piece, so
+/// hundreds of messages would otherwise be slow.
+const POPULATE_AFTER: u8 = 8;
+const LENGTHS: usize = (LONGEST_PIECE / LAPS_FROM).ilog2() as usize + 1;
 /// The chunks that a member remembers reading. Older ones have left its cache.
 const WARM: usize = 128;
 const FLAG: usize = 8;
@@ -60,6 +67,10 @@ pub(super) struct Pool {
     /// Its place among those, and the bytes that it has put in them since it was at the first.
     next: u32,
     lap: usize,
+    /// Its place for short pieces.
+    next_short: u32,
+    /// Counts the pieces from [`LAPS_FROM`] up, by powers of two.
+    pieces: [u8; LENGTHS],
     /// The chunks last read here, newest last. Others may have claimed them since.
     warm: VecDeque<u32>,
 }
@@ -73,7 +84,8 @@ impl Pool {
     /// At `start` are `each` chunks for each of the `members`, zeroed at first, for as long as the pool lives.
     pub(super) unsafe fn new(start: NonNull<u8>, each: usize, members: usize, me: usize) -> Self {
         let home = (me * each) as u32..((me + 1) * each) as u32;
-        Self { start, count: each * members, next: home.start, home, lap: 0, warm: VecDeque::new() }
+        let (count, next) = (each * members, home.start);
+        Self { start, count, home, next, lap: 0, next_short: next, pieces: [0; LENGTHS], warm: VecDeque::new() }
     }
 
     #[inline]
@@ -86,6 +98,10 @@ impl Pool {
     fn is_busy(&self, chunk: u32) -> &AtomicBool {
         // SAFETY: a chunk starts with its flag, which no frame covers.
         unsafe { AtomicBool::from_ptr(self.chunk(chunk).cast()) }
+    }
+
+    fn is_free(&self, chunk: u32) -> bool {
+        !self.is_busy(chunk).load(Ordering::Relaxed)
     }
 
     /// Acquire: its last reader has finished.
@@ -103,16 +119,44 @@ impl Pool {
         }
     }
 
-    /// Claims the longest unused of the member's own chunks, for a piece of `len` bytes.
+    /// Claims the first of the member's own chunks that is free, going round from `first`.
+    fn claim_from(&self, first: u32) -> Option<u32> {
+        (first..self.home.end).chain(self.home.start..first).find(|&chunk| self.is_free(chunk) && self.claim(chunk))
+    }
+
+    /// Claims one of the member's own chunks that has long been unused, for a piece of `len` bytes.
     pub(super) fn claim_cold(&mut self, len: usize) -> Option<u32> {
-        let mut turns = (self.next..self.home.end).chain(self.home.start..self.next);
-        let chunk = turns.find(|&chunk| !self.is_busy(chunk).load(Ordering::Relaxed) && self.claim(chunk))?;
+        if len < LAPS_FROM {
+            let used = self.next_short - self.home.start;
+            let is_keeping_up = used > 0 && used.is_multiple_of(SHORT_LAP) && self.is_free(self.next_short - SHORT_LAP);
+            let chunk = self.claim_from(if is_keeping_up { self.home.start } else { self.next_short })?;
+            self.next_short = chunk + 1;
+            return Some(chunk);
+        }
+        let chunk = self.claim_from(self.next)?;
         (self.next, self.lap) = (chunk + 1, self.lap + len);
         if self.next == self.home.end || self.lap >= LAP {
             (self.next, self.lap) = (self.home.start, 0);
         }
-        super::stores::prefetch_to_write(self.chunk(self.next));
+        let pieces = &mut self.pieces[(len / LAPS_FROM).ilog2() as usize];
+        *pieces = pieces.saturating_add(1);
+        if *pieces == POPULATE_AFTER {
+            self.populate(len);
+        }
         Some(chunk)
+    }
+
+    /// Asks for the pages of a lap of pieces of `len` bytes. A kernel that declines gives them one by one later.
+    #[cold]
+    fn populate(&self, len: usize) {
+        const PAGE: usize = 4096;
+        for chunk in self.home.clone().take(LAP.div_ceil(len)).map(|chunk| self.chunk(chunk)) {
+            let before = chunk.addr() % PAGE;
+            // SAFETY: the advice changes no byte.
+            unsafe {
+                libc::madvise(chunk.wrapping_sub(before).cast(), before + 2 * CELL + len, libc::MADV_POPULATE_WRITE)
+            };
+        }
     }
 
     /// The frame's memory. It is the sender's from the claim to the push, and then the receiver's until the release.
@@ -168,6 +212,17 @@ mod tests {
             assert_eq!(chunk as usize, EACH + piece % (LAP / LONGEST_PIECE));
             reader.release(Reference::new(chunk, 0, LONGEST_PIECE));
         }
+    }
+
+    #[test]
+    fn short_pieces_keep_to_a_few_chunks_while_those_come_back() {
+        let mut memory = Vec::new();
+        let [mut writer, mut reader] = pools(&mut memory);
+        for piece in 0..5 * SHORT_LAP {
+            assert_eq!(writer.claim_cold(LAPS_FROM - 1), Some(piece % SHORT_LAP));
+            reader.release(Reference::new(piece % SHORT_LAP, 0, 1));
+        }
+        assert!(std::iter::from_fn(|| writer.claim_cold(1)).eq(0..EACH as u32));
     }
 
     #[test]

@@ -38,17 +38,6 @@ impl Stores {
     }
 }
 
-/// Starts taking a line from other cores' caches.
-#[inline(always)]
-pub(super) fn prefetch_to_write(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch has no effect that a program can see, at any address.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-    };
-    let _ = line;
-}
-
 /// Copies past the cache, where the processor can.
 pub fn copy_uncached(from: &[u8], to: &mut [u8]) {
     copy(true, from, to);
