@@ -42,7 +42,7 @@ impl Buffer {
     }
 
     #[inline]
-    fn of(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
+    pub(crate) fn of(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
         let len = count * datatype.size();
         let run = datatype.is_contiguous(count).then(|| run_at(base.wrapping_offset(datatype.true_lb())));
         Self { base, count, datatype: datatype.clone(), len, run }
@@ -175,55 +175,5 @@ fn refusal(count: usize, datatype: &Datatype) -> Error {
         error!(Count, "{count} elements of {datatype} do not fit 63 bits")
     } else {
         error!(Type, "the datatype is not committed; call MPI_Type_commit first")
-    }
-}
-
-/// The alignment of the most demanding predefined type.
-#[derive(Debug)]
-#[repr(align(16))]
-struct Unit(#[expect(dead_code, reason = "reached through pointers")] MaybeUninit<[u8; 16]>);
-
-/// Memory for some elements of a type. It must outlive every operation that is given its buffer.
-#[derive(Debug)]
-pub struct Scratch {
-    buffer: Buffer,
-    memory: Vec<Unit>,
-}
-
-impl Scratch {
-    /// Room for `count` elements, zeroed, so that a message that turns out short leaves nothing uninitialised.
-    pub fn new(count: usize, datatype: &Datatype) -> Result<Self> {
-        let mut scratch = Self::uninitialised(count, datatype)?;
-        scratch.memory.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
-        Ok(scratch)
-    }
-
-    /// Room for `count` elements that are certain to be written before they are read.
-    pub(crate) fn uninitialised(count: usize, datatype: &Datatype) -> Result<Self> {
-        let data = match datatype.named().and(count.checked_mul(datatype.extent() as usize)) {
-            Some(len) => isize::try_from(len).ok().map(|len| 0..len),
-            None => datatype.footprint(count),
-        };
-        let data = data.ok_or_else(|| error!(Count, "{count} elements of {datatype} do not fit 63 bits"))?;
-        // The base is aligned, so each field is as aligned as its displacement.
-        let low = data.start & -(size_of::<Unit>() as isize);
-        let len = data.end.abs_diff(low);
-        let mut memory = Vec::<Unit>::new();
-        memory
-            .try_reserve_exact(len.div_ceil(size_of::<Unit>()))
-            .map_err(|_| error!(NoMem, "cannot allocate {len} bytes for {count} elements of {datatype}"))?;
-        let base = memory.as_mut_ptr().cast::<u8>().wrapping_offset(low.wrapping_neg());
-        Ok(Self { buffer: Buffer::of(base, count, datatype), memory })
-    }
-
-    /// Room for the same elements as in `buffer`.
-    pub fn like(buffer: &Buffer) -> Result<Self> {
-        Self::new(buffer.count, &buffer.datatype)
-    }
-
-    /// The memory.
-    #[inline]
-    pub fn buffer(&self) -> &Buffer {
-        &self.buffer
     }
 }

@@ -28,7 +28,10 @@ impl Team<'_> {
         // Shares come from the ranks below, downwards, and then from those above, downwards too. Each run is combined
         // by itself, so that the operands stay in order.
         let combiner = Combiner::new(&reduction.op, input);
-        let [low, high, spare] = [Scratch::like(&out)?, Scratch::like(&out)?, Scratch::like(&out)?];
+        let room = |is_needed: bool| Scratch::new(if is_needed { out.count() } else { 0 }, out.datatype());
+        let (ranks_below, ranks_above) = (self.rank, self.size - 1 - self.rank);
+        let [low, high, spare] =
+            [room(ranks_below > 0)?, room(ranks_above > 0)?, room(ranks_below > 0 || ranks_above > 1)?];
         let own = share(input, self.rank);
         let (mut below, mut above) = (&own, None);
         for distance in 1..self.size {
