@@ -7,6 +7,26 @@
 enum { LONGEST = 40001 };
 static double mine[LONGEST], sum[LONGEST], expected[LONGEST];
 
+/* Ranks that disagree on the count are told so, and the next call is right. */
+static void disagree(int rank, int size)
+{
+    const int counts[][2] = {{1, 2}, {1, LONGEST}, {LONGEST, 0}, {LONGEST, 5000}};
+    for (int round = 0; round < 8; round++) {
+        int count = counts[round % 4][rank == 1];
+        if (round < 4)
+            FAILS(MPI_Allreduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
+        else if (rank == 0)
+            FAILS(MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
+        else
+            MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
+        for (int i = 0; i < LONGEST; i++)
+            mine[i] = i + round;
+        CHECK(MPI_Allreduce(mine, sum, LONGEST, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD) == MPI_SUCCESS);
+        for (int i = 0; i < LONGEST; i++)
+            CHECK(sum[i] == size * (i + round));
+    }
+}
+
 int main(int argc, char **argv)
 {
     const int lengths[] = {0, 1, 2, 29, 30, 256, 257, 2049, 16384, 16385, LONGEST};
@@ -45,5 +65,8 @@ int main(int argc, char **argv)
     MPI_Error_class(code, &class);
     CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
     CHECK(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
+    const char *transports = getenv("FERRULE_TRANSPORTS");
+    if (!transports || strstr(transports, "shm"))
+        disagree(rank, size);
     MPI_Finalize();
 }

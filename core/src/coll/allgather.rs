@@ -12,8 +12,8 @@ impl Team<'_> {
     pub(super) async fn allgather(self, send: Option<&Buffer>, recv: &Blocks) -> Result<()> {
         let own = recv.get(self.rank);
         if self.size <= DIRECT_UP_TO_RANKS {
-            let mut transfers: Vec<_> = self.others().map(|rank| self.isend(rank, send.unwrap_or(&own))).collect();
-            transfers.extend(self.others().map(|rank| self.irecv(rank, &recv.get(rank))));
+            let sends = self.others().map(|rank| self.isend(rank, send.unwrap_or(&own)));
+            let transfers = sends.chain(self.others().map(|rank| self.irecv(rank, &recv.get(rank)))).collect();
             send.inspect(|send| self.copy(send, &own));
             self.finish_all(transfers).await;
             return Ok(());

@@ -11,7 +11,7 @@ const HALVE_FROM_BYTES: usize = 32 << 10;
 impl Team<'_> {
     pub(crate) async fn allreduce(self, reduction: &Reduction) -> Result<()> {
         let (input, out, tree) = (reduction.input(), &reduction.recv, Tree::new(self.size));
-        if self.board.is_some_and(|board| board.reduce(reduction, None)) {
+        if self.reduce_on_board(reduction, None) {
             return Ok(());
         }
         let deputy = Climber::deputy(tree, tree.leaf(self.rank), 0);

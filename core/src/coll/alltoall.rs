@@ -12,10 +12,9 @@ impl Team<'_> {
         for first in (1..self.size.max(2)).step_by(PARTNERS_AT_ONCE) {
             let distances = first..self.size.min(first + PARTNERS_AT_ONCE);
             let sources = distances.clone().map(|distance| self.before(self.rank, distance));
-            let mut transfers: Vec<_> = sources.map(|from| self.irecv(from, &recv.get(from))).collect();
-            transfers.extend(
-                distances.map(|distance| self.after(self.rank, distance)).map(|to| self.isend(to, &send.get(to))),
-            );
+            let targets = distances.map(|distance| self.after(self.rank, distance));
+            let receives = sources.map(|from| self.irecv(from, &recv.get(from)));
+            let transfers = receives.chain(targets.map(|to| self.isend(to, &send.get(to)))).collect();
             if let Some(own) = own.take() {
                 self.copy(&send.get(own), &recv.get(own));
             }

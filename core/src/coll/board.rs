@@ -25,12 +25,12 @@ const SLOTS: u64 = 4;
 /// Bytes that fit beside the number.
 const SHORT: usize = 232;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
-const LONG: usize = 128 << 10;
+pub(super) const LONG: usize = 128 << 10;
 /// Bytes that one member gives another in an exchange.
 const LONGEST_CELL: usize = 64 << 10;
 /// Long enough for another CPU to switch through a few members.
 const OUTSTAY: Duration = Duration::from_micros(12);
-const PAIR_UP_TO: usize = 16 << 10;
+const PAIR_UP_TO: usize = 4 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
 #[repr(C, align(128))]
@@ -158,13 +158,18 @@ impl Board {
     /// word that the cell is free, and the lines are in its cache already.
     #[inline(always)]
     pub(super) fn next_exchange(&self) -> (u64, impl Fn(usize, usize) -> *mut u8) {
-        let is_turned = !self.is_turned.load(Ordering::Relaxed);
-        self.is_turned.store(is_turned, Ordering::Relaxed);
+        self.turn_cells();
+        let is_turned = self.is_turned.load(Ordering::Relaxed);
         let (size, len) = (self.size(), self.cell_len());
         let cells = self.region.start().wrapping_add(Self::cells_start(size));
         let cell =
             move |from, to| cells.wrapping_add(len * if is_turned { to * size + from } else { from * size + to });
         (self.next_step_to_write(), cell)
+    }
+
+    #[inline(always)]
+    pub(super) fn turn_cells(&self) {
+        self.is_turned.store(!self.is_turned.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 
     /// The other members, starting with a different one for each.
@@ -178,6 +183,12 @@ impl Board {
         let step = self.step.load(Ordering::Relaxed) + 1;
         self.step.store(step, Ordering::Relaxed);
         step
+    }
+
+    /// Has the next step be the last one again. Nobody may be reading the data of that.
+    #[cold]
+    pub(super) fn take_back_step(&self) {
+        self.step.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// Takes a step in which the caller writes its slot, once nobody can still be reading that.

@@ -9,8 +9,9 @@ use std::ops::Range;
 use super::Reduction;
 use super::board::Board;
 use super::tree::Tree;
-use crate::Kernel;
+
 use crate::engine::payload::copy;
+use crate::{Kernel, Result, error};
 
 /// A second step costs more than it saves while an operand, and the other members' together, are no longer than this.
 const ONE_STEP_UP_TO: (usize, usize) = (2 << 10, 8 << 10);
@@ -26,6 +27,17 @@ struct Fold {
 }
 
 impl Fold {
+    #[inline(always)]
+    fn new(kernel: Kernel, ranks: usize) -> Self {
+        Self { kernel, width: kernel.size(), tree: Tree::new(ranks) }
+    }
+
+    /// The bytes of the whole elements in a [`BATCH`].
+    #[inline(always)]
+    fn batch(self) -> usize {
+        BATCH / self.width * self.width
+    }
+
     /// Combines `len` bytes of each rank's `operand` into `out`, which may be one of them.
     ///
     /// # Safety
@@ -38,7 +50,7 @@ impl Fold {
             if self.tree.ranks(self.tree.leaves - 1).end == 2 {
                 return self.kernel.run(operand(0), operand(1), out, len / self.width);
             }
-            let batch = BATCH / self.width * self.width;
+            let batch = self.batch();
             for offset in (0..len).step_by(batch) {
                 let count = batch.min(len - offset) / self.width;
                 self.subtree(&|rank| operand(rank).add(offset), 0..self.tree.leaves, out.add(offset), count);
@@ -76,24 +88,28 @@ impl Fold {
     }
 }
 
+/// The length of a vector that differs from the caller's. Every member that waits for the first step finds one, and ends there.
+struct Dissent(usize);
+
 impl Board {
-    /// Reduces to the `root`, or to everyone. False, on every rank, if the operation has no kernel for the type.
+    /// Reduces to the `root`, or to everyone. `None`, on every rank, if the operation has no kernel for the type.
     #[inline(always)]
-    pub(super) fn reduce(&self, reduction: &Reduction, root: Option<usize>) -> bool {
+    pub(super) fn reduce(&self, reduction: &Reduction, root: Option<usize>) -> Option<Result<()>> {
         let input = reduction.input();
-        let Some(kernel) = reduction.op.kernel(input.datatype()) else { return false };
-        let fold = Fold { kernel, width: input.datatype().extent() as usize, tree: Tree::new(self.size()) };
+        let fold = Fold::new(reduction.op.kernel(input.datatype())?, self.size());
         let out = root.is_none_or(|root| root == self.rank).then(|| reduction.recv.base());
         let (mine, len) = (input.base().cast_const(), input.count() * fold.width);
         // SAFETY: a type with a kernel is an array of its elements, and the buffers have the same count.
-        unsafe {
+        let outcome = unsafe {
             if self.takes_one_step(len) {
-                self.reduce_whole(fold, mine, out, len);
+                self.reduce_whole(fold, mine, out, len)
             } else {
-                self.reduce_long(fold, mine, out, len, root);
+                self.reduce_long(fold, mine, out, len, root)
             }
-        }
-        true
+        };
+        Some(outcome.map_err(|Dissent(theirs)| {
+            error!(Truncate, "the ranks disagree on how much data there is: {len} bytes here, and {theirs} at another")
+        }))
     }
 
     /// An allreduce of contiguous elements, if it takes one step.
@@ -103,12 +119,22 @@ impl Board {
     /// The `kernel` is for such elements. `mine` can be read and `out` written for `len` bytes of them.
     #[inline(always)]
     pub(super) unsafe fn try_allreduce(&self, kernel: Kernel, mine: *const u8, out: *mut u8, len: usize) -> Option<()> {
-        let fold = Fold { kernel, width: kernel.size(), tree: Tree::new(self.size()) };
+        let fold = Fold::new(kernel, self.size());
+        if !self.takes_one_step(len) {
+            return None;
+        }
         // SAFETY: the caller's promise.
-        self.takes_one_step(len).then(
-            #[inline(always)]
-            || unsafe { self.reduce_whole(fold, mine, Some(out), len) },
-        )
+        let outcome = unsafe { self.reduce_whole(fold, mine, Some(out), len) };
+        // The general call takes the same step again, and reports it.
+        outcome.inspect_err(|_| self.take_back_step()).ok()
+    }
+
+    /// Waits for a step, and checks that all have shown the same `len` in it.
+    #[inline(always)]
+    fn agree(&self, step: u64, len: usize) -> Result<(), Dissent> {
+        self.wait_for_all(step);
+        let mut others = (0..self.size()).filter(|&rank| rank != self.rank).map(|rank| self.len_shown(rank, step));
+        others.find(|&theirs| theirs != len).map_or(Ok(()), |theirs| Err(Dissent(theirs)))
     }
 
     #[inline(always)]
@@ -120,26 +146,40 @@ impl Board {
     ///
     /// `mine` can be read and `out` written for `len` bytes, which fit a slot.
     #[inline(always)]
-    unsafe fn reduce_whole(&self, fold: Fold, mine: *const u8, out: Option<*mut u8>, len: usize) {
+    unsafe fn reduce_whole(
+        &self,
+        fold: Fold,
+        mine: *const u8,
+        out: Option<*mut u8>,
+        len: usize,
+    ) -> Result<(), Dissent> {
         let step = self.next_step_to_write();
         // SAFETY: the slot is ours until the step is shown, and the others' stay as they are until we show the next.
         unsafe {
             copy(mine, self.data(self.rank, step, len), len);
-            self.show(step);
+            self.show_with_len(step, len);
             if let Some(out) = out {
-                self.wait_for_all(step);
+                self.agree(step, len)?;
                 fold.run(|rank| if rank == self.rank { mine } else { self.data(rank, step, len) }, out, len);
             }
         }
+        Ok(())
     }
 
     /// # Safety
     ///
     /// `mine` can be read and `out` written for `total` bytes.
     #[inline(never)]
-    unsafe fn reduce_long(&self, fold: Fold, mine: *const u8, out: Option<*mut u8>, total: usize, root: Option<usize>) {
+    unsafe fn reduce_long(
+        &self,
+        fold: Fold,
+        mine: *const u8,
+        out: Option<*mut u8>,
+        total: usize,
+        root: Option<usize>,
+    ) -> Result<(), Dissent> {
         let (me, is_pair, longest) = (self.rank, self.size() == 2, self.cell_len() / fold.width * fold.width);
-        let batch = BATCH / fold.width * fold.width;
+        let batch = fold.batch();
         for offset in (0..total).step_by(longest * self.size()) {
             let each = ((total - offset) / fold.width).div_ceil(self.size()) * fold.width;
             let start = |rank: usize| total.min(offset + rank * each.min(longest));
@@ -149,8 +189,9 @@ impl Board {
             unsafe {
                 let (step, cell) = self.next_exchange();
                 self.others().for_each(|to| copy(mine.add(start(to)), cell(me, to), len(to)));
-                self.show(step);
-                self.wait_for_all(step);
+                self.show_with_len(step, total);
+                // A member with a short vector has left the cells as they were.
+                self.agree(step, total).inspect_err(|_| self.turn_cells())?;
 
                 let own = start(me);
                 let operand = |from| if from == me { mine.add(own) } else { cell(from, me) };
@@ -177,5 +218,6 @@ impl Board {
                 }
             }
         }
+        Ok(())
     }
 }

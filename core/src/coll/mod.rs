@@ -9,7 +9,7 @@ mod alltoall;
 mod barrier;
 mod bcast;
 mod board;
-mod board_alltoall;
+mod board_exchange;
 mod board_reduce;
 mod check;
 mod compare;
@@ -90,7 +90,14 @@ impl Comm {
                 Collective::Bcast { buffer, root: Root::Rank(root) } if board.suits(buffer) => {
                     return board.bcast(buffer, root.index());
                 }
-                Collective::Allreduce(reduction) if board.reduce(reduction, None) => return Ok(()),
+                Collective::Allreduce(reduction) => {
+                    if let Some(outcome) = board.reduce(reduction, None) {
+                        return outcome;
+                    }
+                }
+                Collective::Allgather { send, recv: recv @ Blocks::Regular(block) } if board.suits(block) => {
+                    return board.allgather(send.as_ref(), recv);
+                }
                 Collective::Alltoall { send, recv: recv @ Blocks::Regular(_) } => {
                     return board.alltoall(send.as_ref(), recv);
                 }

@@ -9,10 +9,16 @@ use crate::{Result, Scratch};
 const HALVE_FROM_BYTES: usize = 64 << 10;
 
 impl Team<'_> {
+    /// True if the team has a board, and that takes the operation.
+    pub(super) fn reduce_on_board(self, reduction: &Reduction, root: Option<usize>) -> bool {
+        let outcome = self.board.and_then(|board| board.reduce(reduction, root));
+        outcome.map(|outcome| outcome.unwrap_or_else(|error| self.call.fail(error))).is_some()
+    }
+
     /// Only the root's `recv` is written.
     pub(super) async fn reduce(self, reduction: &Reduction, root: usize) -> Result<()> {
         let (input, tree) = (reduction.input(), Tree::new(self.size));
-        if self.board.is_some_and(|board| board.reduce(reduction, Some(root))) {
+        if self.reduce_on_board(reduction, Some(root)) {
             return Ok(());
         }
         let deputy = Climber::deputy(tree, tree.leaf(self.rank), root);
