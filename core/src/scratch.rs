@@ -21,13 +21,15 @@ struct Unit(#[expect(dead_code, reason = "reached through pointers")] MaybeUnini
 pub struct Scratch {
     buffer: Buffer,
     memory: Vec<Unit>,
+    /// How much of its capacity is in use.
+    units: usize,
 }
 
 impl Scratch {
     /// Room for `count` elements, zeroed, so that a message that turns out short leaves nothing uninitialised.
     pub fn new(count: usize, datatype: &Datatype) -> Result<Self> {
         let mut scratch = Self::uninitialised(count, datatype)?;
-        scratch.memory.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
+        scratch.memory.spare_capacity_mut()[..scratch.units].fill_with(MaybeUninit::zeroed);
         Ok(scratch)
     }
 
@@ -47,7 +49,7 @@ impl Scratch {
             .try_reserve_exact(units)
             .map_err(|_| error!(NoMem, "cannot allocate {len} bytes for {count} elements of {datatype}"))?;
         let base = memory.as_mut_ptr().cast::<u8>().wrapping_offset(low.wrapping_neg());
-        Ok(Self { buffer: Buffer::of(base, count, datatype), memory })
+        Ok(Self { buffer: Buffer::of(base, count, datatype), memory, units })
     }
 
     /// Room for the same elements as in `buffer`.

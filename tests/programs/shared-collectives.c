@@ -64,6 +64,8 @@ int main(int argc, char **argv)
     int code = MPI_Bcast(pair, rank == 0 ? 2 : 1, MPI_INT, 0, MPI_COMM_WORLD), class;
     MPI_Error_class(code, &class);
     CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
+    MPI_Error_class(MPI_Bcast(mine, rank == 0 ? 1000 : 1, MPI_DOUBLE, 0, MPI_COMM_WORLD), &class);
+    CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
     CHECK(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
     const char *transports = getenv("FERRULE_TRANSPORTS");
     if (!transports || strstr(transports, "shm"))

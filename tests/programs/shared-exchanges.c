@@ -69,7 +69,7 @@ int main(int argc, char **argv)
     MPI_Error_class(MPI_Alltoall(out, count, MPI_INT, in, count, MPI_INT, MPI_COMM_WORLD), &class);
     CHECK(class == (rank == 0 ? MPI_SUCCESS : MPI_ERR_TRUNCATE));
     exchange(out, in, 9000, 1, 0);
-    count = rank == 0 ? 1000 : 1;
+    count = rank == 0 ? (size == 2 ? LONGEST : 1000) : 1;
     MPI_Error_class(MPI_Allgather(out, count, MPI_INT, in, count, MPI_INT, MPI_COMM_WORLD), &class);
     /* By messages, only those who hear from rank 0 itself can tell. */
     CHECK(rank != size - 1 || class == MPI_ERR_TRUNCATE);

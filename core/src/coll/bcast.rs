@@ -38,8 +38,8 @@ impl<'a> Binomial<'a> {
 
 impl Team<'_> {
     pub(crate) async fn bcast(self, buffer: &Buffer, root: usize) -> Result<()> {
-        if let Some(board) = self.board.filter(|board| board.suits(buffer)) {
-            board.bcast(buffer, root).unwrap_or_else(|error| self.call.fail(error));
+        if let Some(outcome) = self.board.and_then(|board| board.bcast(buffer, root)) {
+            outcome.unwrap_or_else(|error| self.call.fail(error));
             return Ok(());
         }
         if buffer.len() >= RING_FROM_BYTES && self.size >= RING_FROM_RANKS {

@@ -23,13 +23,14 @@ const MAX_MEMBERS: usize = 64;
 const MAX_BOARDS: usize = 64;
 const SLOTS: u64 = 4;
 /// Bytes that fit beside the number.
-const SHORT: usize = 232;
+pub(super) const SHORT: usize = 232;
 /// Bytes of a slot's other part, whose pages exist only once they are used.
 pub(super) const LONG: usize = 128 << 10;
 /// Bytes that one member gives another in an exchange.
 const LONGEST_CELL: usize = 64 << 10;
 /// Long enough for another CPU to switch through a few members.
 const OUTSTAY: Duration = Duration::from_micros(12);
+/// Between two ranks, a longer broadcast is copied as often either way, and messages have the better pipeline.
 const PAIR_UP_TO: usize = 4 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
@@ -117,12 +118,6 @@ impl Board {
     #[inline(always)]
     pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
-    }
-
-    /// Between two ranks, a long buffer is copied as often either way, and messages have the better pipeline.
-    #[inline(always)]
-    pub(super) fn suits(&self, buffer: &Buffer) -> bool {
-        self.size() > 2 || buffer.len() <= PAIR_UP_TO
     }
 
     #[inline(always)]
@@ -265,8 +260,9 @@ impl Board {
         self.wait_for_all(step);
     }
 
-    /// The root's length decides the steps, so ranks that disagree about it get an error and stay in step.
-    pub(super) fn bcast(&self, buffer: &Buffer, root: usize) -> Result<()> {
+    /// The root's length decides the steps, so ranks that disagree about it get an error and stay in step. It also
+    /// decides, for all, if the data is better sent as messages, and this gives `None`.
+    pub(super) fn bcast(&self, buffer: &Buffer, root: usize) -> Option<Result<()>> {
         let piece_for = |total: usize| (total / (2 * SLOTS as usize)).next_multiple_of(64).clamp(SMALLEST_PIECE, LONG);
         let (mut offset, mut total) = (0, buffer.len());
         loop {
@@ -275,6 +271,12 @@ impl Board {
                 self.show(step);
                 self.runtime.watch(|| Awaited::Board(self.address()), || self.has_shown(root, step));
                 total = self.len_shown(root, step);
+            }
+            if self.size() == 2 && total > PAIR_UP_TO {
+                if self.rank == root {
+                    self.show_with_len(step, total);
+                }
+                return None;
             }
             let len = piece_for(total).min(total - offset);
             let data = self.data(root, step, len);
@@ -288,7 +290,7 @@ impl Board {
             }
             offset += len;
             if offset == total {
-                return if total == buffer.len() { Ok(()) } else { Err(mismatch(total, buffer.len())) };
+                return Some(if total == buffer.len() { Ok(()) } else { Err(mismatch(total, buffer.len())) });
             }
         }
     }

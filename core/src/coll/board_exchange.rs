@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::Blocks;
-use super::board::{Board, LONG};
+use super::board::{Board, LONG, SHORT};
 use crate::{Buffer, Result, ensure};
 
 impl Board {
@@ -19,16 +19,18 @@ impl Board {
         })
     }
 
+    /// One reader is best served in the cell that it has just written, and several from one slot.
     pub(super) fn allgather(&self, send: Option<&Buffer>, recv: &Blocks) -> Result<()> {
-        let own = recv.get(self.rank);
-        self.trade(send, recv, LONG, |offset, len| {
-            let step = self.next_step_to_write();
+        let (own, is_pair) = (recv.get(self.rank), self.size() == 2);
+        self.trade(send, recv, if is_pair { self.cell_len() } else { LONG }, |offset, len| {
+            let (step, cell) = self.next_exchange();
+            let place =
+                move |from, len| if is_pair && len > SHORT { cell(from, 1 - from) } else { self.data(from, step, len) };
             if len > 0 {
-                // SAFETY: the slot holds `len` bytes, and is this member's alone until it shows the step.
-                let slot = unsafe { slice::from_raw_parts_mut(self.data(self.rank, step, len), len) };
-                send.unwrap_or(&own).pack(offset, slot);
+                // SAFETY: the place holds `len` bytes, and is this member's alone until it shows the step.
+                send.unwrap_or(&own).pack(offset, unsafe { slice::from_raw_parts_mut(place(self.rank, len), len) });
             }
-            (step, move |from, len| self.data(from, step, len))
+            (step, place)
         })
     }
 

@@ -81,30 +81,21 @@ impl Comm {
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
         self.check(collective)?;
-        if let Some(board) = self.whole_board() {
-            match collective {
-                Collective::Barrier => {
-                    board.barrier();
-                    return Ok(());
-                }
-                Collective::Bcast { buffer, root: Root::Rank(root) } if board.suits(buffer) => {
-                    return board.bcast(buffer, root.index());
-                }
-                Collective::Allreduce(reduction) => {
-                    if let Some(outcome) = board.reduce(reduction, None) {
-                        return outcome;
-                    }
-                }
-                Collective::Allgather { send, recv: recv @ Blocks::Regular(block) } if board.suits(block) => {
-                    return board.allgather(send.as_ref(), recv);
-                }
-                Collective::Alltoall { send, recv: recv @ Blocks::Regular(_) } => {
-                    return board.alltoall(send.as_ref(), recv);
-                }
-                _ => {}
+        let Some(board) = self.whole_board() else { return self.run_by_messages(collective, true) };
+        let outcome = match collective {
+            Collective::Barrier => {
+                board.barrier();
+                Some(Ok(()))
             }
-        }
-        self.run_by_messages(collective)
+            Collective::Bcast { buffer, root: Root::Rank(root) } => board.bcast(buffer, root.index()),
+            Collective::Allreduce(reduction) => board.reduce(reduction, None),
+            Collective::Allgather { send, recv: recv @ Blocks::Regular(_) } => {
+                Some(board.allgather(send.as_ref(), recv))
+            }
+            Collective::Alltoall { send, recv: recv @ Blocks::Regular(_) } => Some(board.alltoall(send.as_ref(), recv)),
+            _ => return self.run_by_messages(collective, true),
+        };
+        outcome.unwrap_or_else(|| self.run_by_messages(collective, false))
     }
 
     #[inline(always)]
@@ -133,8 +124,9 @@ impl Comm {
         unsafe { self.whole_board()?.try_allreduce(kernel, send, recv, count as usize * size) }
     }
 
+    /// Parts of it may go through the board, unless that has been tried.
     #[inline(never)]
-    fn run_by_messages(&self, collective: &Collective) -> Result<()> {
+    fn run_by_messages(&self, collective: &Collective, tries_board: bool) -> Result<()> {
         let state = self.collectives();
         let (turn, is_checked) = (count(&state.blocking_calls), self.runtime().settings().check);
         // Blocking calls have the odd tags. Programs such as mpi4py let ranks start a nonblocking call on either side
@@ -146,7 +138,7 @@ impl Comm {
                 state.board.get_or_init(|| board);
             }
         }
-        self.runtime().block_on(self.perform(&call, collective, state.board.get()))
+        self.runtime().block_on(self.perform(&call, collective, state.board.get().filter(|_| tries_board)))
     }
 
     async fn perform_unattended(&self, tag: Tag, collective: &Collective) -> Result<Status> {

@@ -112,7 +112,7 @@ fn hasten_this_thread() {
 fn serve(runtime: &Runtime, alarm: &Alarm) {
     hasten_this_thread();
     let Inner { locked, pulse, dormitory, .. } = &*runtime.0;
-    let mut idle_ticks = 0;
+    let (mut idle_ticks, mut has_armed) = (0, false);
     loop {
         let mut pause = FIRST_RETRY;
         let mut engine = loop {
@@ -125,6 +125,9 @@ fn serve(runtime: &Runtime, alarm: &Alarm) {
         let program_polls = pulse.swap(false, Relaxed);
         if engine.helper.thread.is_none() {
             return;
+        }
+        if std::mem::take(&mut has_armed) && engine.sleepers.leader.is_none() {
+            engine.links.disarm();
         }
         if engine.sleepers.leader.is_some() && !engine.links.holds_back() {
             // A thread that sleeps in a call is woken by everything that would wake this one.
@@ -147,6 +150,7 @@ fn serve(runtime: &Runtime, alarm: &Alarm) {
             idle_ticks = 0;
         }
         let watches = duty != Duty::Off && !program_polls && engine.sleepers.leader.is_none();
+        has_armed = watches;
         let wakeups = if watches { engine.links.arm(Sleep::Nap).filter(|_| !busy) } else { Some(Vec::new()) };
         drop(engine);
         let Some(wakeups) = wakeups else {
