@@ -203,7 +203,9 @@ impl Board {
         }
         // Release: covers the writes to this step's slot, and the reads of earlier ones.
         self.head(self.rank, step).step.store(step, Ordering::Release);
-        self.members.iter().for_each(|&member| self.region.node().nudge(member as usize));
+        for &member in &self.members {
+            self.region.node().nudge(member as usize);
+        }
     }
 
     #[inline(always)]

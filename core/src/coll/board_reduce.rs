@@ -133,8 +133,12 @@ impl Board {
     #[inline(always)]
     fn agree(&self, step: u64, len: usize) -> Result<(), Dissent> {
         self.wait_for_all(step);
-        let mut others = (0..self.size()).filter(|&rank| rank != self.rank).map(|rank| self.len_shown(rank, step));
-        others.find(|&theirs| theirs != len).map_or(Ok(()), |theirs| Err(Dissent(theirs)))
+        for rank in 0..self.size() {
+            if rank != self.rank && self.len_shown(rank, step) != len {
+                return Err(Dissent(self.len_shown(rank, step)));
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -160,7 +164,12 @@ impl Board {
             self.show_with_len(step, len);
             if let Some(out) = out {
                 self.agree(step, len)?;
-                fold.run(|rank| if rank == self.rank { mine } else { self.data(rank, step, len) }, out, len);
+                fold.run(
+                    #[inline(always)]
+                    move |rank| if rank == self.rank { mine } else { self.data(rank, step, len) },
+                    out,
+                    len,
+                );
             }
         }
         Ok(())

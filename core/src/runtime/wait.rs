@@ -125,9 +125,12 @@ impl Runtime {
     /// Waits for a store to shared memory, which comes with a nudge. At first it looks at nothing else.
     #[inline(always)]
     pub(crate) fn watch(&self, awaited: impl Fn() -> Awaited, mut seen: impl FnMut() -> bool) {
-        if !(0..self.looks()).any(|_| seen()) {
-            self.watch_long(&awaited, &mut seen);
+        for _ in 0..self.looks() {
+            if seen() {
+                return;
+            }
         }
+        self.watch_long(&awaited, &mut seen);
     }
 
     #[inline(never)]
