@@ -234,7 +234,10 @@ impl Shm {
         let (len, chunk) = (long.head + long.body, self.claim_chunk(member, long));
         let outbound = &mut self.outbound[member];
         if let Some((chunk, is_cold)) = chunk {
-            let at = Reference::new(chunk, long.head, long.in_chunk());
+            let mut at = Reference::new(chunk, long.head, long.in_chunk());
+            if is_cold {
+                self.pool.count_cold(&mut at);
+            }
             // SAFETY: the chunk is claimed, and its reader learns of it only from the push.
             let slot = unsafe { &mut *self.pool.frame(at) };
             fill(slot, (is_cold && len >= CHOOSE_STORES_FROM).then_some(&mut outbound.stores));

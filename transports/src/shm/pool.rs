@@ -34,8 +34,10 @@ const FLAG: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Reference {
     chunk: u32,
-    start: u16,
+    start: u8,
     len: u16,
+    /// The sender has just made the pages for more pieces like this one, and the receiver should map them.
+    opens_a_lap: bool,
 }
 
 impl Reference {
@@ -44,17 +46,28 @@ impl Reference {
     /// A frame of `head` and `body` bytes in a chunk.
     pub(super) fn new(chunk: u32, head: usize, body: usize) -> Self {
         assert!(head <= LONGEST_HEAD && body <= LONGEST_PIECE);
-        Self { chunk, start: ((FLAG + head).next_multiple_of(CELL) - head) as u16, len: (head + body) as u16 }
+        Self {
+            chunk,
+            start: ((FLAG + head).next_multiple_of(CELL) - head) as u8,
+            len: (head + body) as u16,
+            opens_a_lap: false,
+        }
     }
 
     pub(super) fn to_bytes(self) -> [u8; Self::LEN] {
-        (u64::from(self.chunk) << 32 | u64::from(self.start) << 16 | u64::from(self.len)).to_ne_bytes()
+        let place = u64::from(self.chunk) << 32 | u64::from(self.start) << 16 | u64::from(self.len);
+        (place | u64::from(self.opens_a_lap) << 24).to_ne_bytes()
     }
 
     #[inline]
     pub(super) fn from_bytes(bytes: &[u8]) -> Self {
         let word = u64::from_ne_bytes(bytes.try_into().expect("a reference is one word"));
-        Self { chunk: (word >> 32) as u32, start: (word >> 16) as u16, len: word as u16 }
+        Self {
+            chunk: (word >> 32) as u32,
+            start: (word >> 16) as u8,
+            len: word as u16,
+            opens_a_lap: word >> 24 & 1 != 0,
+        }
     }
 }
 
@@ -138,23 +151,35 @@ impl Pool {
         if self.next == self.home.end || self.lap >= LAP {
             (self.next, self.lap) = (self.home.start, 0);
         }
-        let pieces = &mut self.pieces[(len / LAPS_FROM).ilog2() as usize];
-        *pieces = pieces.saturating_add(1);
-        if *pieces == POPULATE_AFTER {
-            self.populate(len);
-        }
         Some(chunk)
     }
 
-    /// Asks for the pages of a lap of pieces of `len` bytes. A kernel that declines gives them one by one later.
+    /// Counts a frame in a chunk from [`Pool::claim_cold`], and prepares for more like it if they seem to be coming.
+    pub(super) fn count_cold(&mut self, at: &mut Reference) {
+        let Some(length) = (usize::from(at.len) / LAPS_FROM).checked_ilog2() else { return };
+        let pieces = &mut self.pieces[length as usize];
+        *pieces = pieces.saturating_add(1);
+        if *pieces == POPULATE_AFTER {
+            (self.next, self.lap, at.opens_a_lap) = (self.home.start, 0, true);
+            self.populate(*at);
+        }
+    }
+
+    /// Asks for the pages of a lap of frames like this one. A kernel that declines gives them one by one later.
     #[cold]
-    fn populate(&self, len: usize) {
+    fn populate(&self, at: Reference) {
         const PAGE: usize = 4096;
-        for chunk in self.home.clone().take(LAP.div_ceil(len)).map(|chunk| self.chunk(chunk)) {
+        let (each, len) = (self.home.len() as u32, usize::from(at.len));
+        let first = at.chunk / each * each;
+        for chunk in (first..first + each).take(LAP / len + POPULATE_AFTER as usize).map(|chunk| self.chunk(chunk)) {
             let before = chunk.addr() % PAGE;
             // SAFETY: the advice changes no byte.
             unsafe {
-                libc::madvise(chunk.wrapping_sub(before).cast(), before + 2 * CELL + len, libc::MADV_POPULATE_WRITE)
+                libc::madvise(
+                    chunk.wrapping_sub(before).cast(),
+                    before + usize::from(at.start) + len,
+                    libc::MADV_POPULATE_WRITE,
+                )
             };
         }
     }
@@ -175,6 +200,9 @@ impl Pool {
             self.warm.pop_front();
         }
         self.warm.push_back(at.chunk);
+        if at.opens_a_lap {
+            self.populate(at);
+        }
     }
 }
 
@@ -223,6 +251,22 @@ mod tests {
             reader.release(Reference::new(piece % SHORT_LAP, 0, 1));
         }
         assert!(std::iter::from_fn(|| writer.claim_cold(1)).eq(0..EACH as u32));
+    }
+
+    #[test]
+    fn one_frame_of_each_length_opens_a_lap_from_the_first_chunk() {
+        let mut memory = Vec::new();
+        let [mut reader, mut writer] = pools(&mut memory);
+        for len in [LAPS_FROM - 1, LAPS_FROM, LONGEST_PIECE] {
+            for piece in 1..=300 {
+                let mut at = Reference::new(writer.claim_cold(len).unwrap(), 0, len);
+                writer.count_cold(&mut at);
+                let at = Reference::from_bytes(&at.to_bytes());
+                assert_eq!(at.opens_a_lap, len >= LAPS_FROM && piece == u32::from(POPULATE_AFTER));
+                assert!(!at.opens_a_lap || writer.next == writer.home.start);
+                reader.release(at);
+            }
+        }
     }
 
     #[test]
