@@ -22,10 +22,12 @@ const LAP: usize = 2 << 20;
 /// Shorter pieces would not leave that cache in any lap. While the reader keeps up, a few chunks and pages will do.
 const LAPS_FROM: usize = 2 << 10;
 const SHORT_LAP: u32 = 8;
-/// Pieces of about one length after which their whole lap gets its pages. Each fault costs more than a piece, so
-/// hundreds of messages would otherwise be slow.
+/// Pieces of about one length in a row after which their whole lap gets its pages. Each fault costs more than a piece,
+/// so hundreds of messages would otherwise be slow.
 const POPULATE_AFTER: u8 = 8;
-const LENGTHS: usize = (LONGEST_PIECE / LAPS_FROM).ilog2() as usize + 1;
+/// Longer pieces belong to long messages, a few of which make the whole lap.
+const POPULATE_UP_TO: usize = LONGEST_PIECE / 2 + LONGEST_HEAD;
+const LENGTHS: usize = (POPULATE_UP_TO / LAPS_FROM).ilog2() as usize + 1;
 /// The chunks that a member remembers reading. Older ones have left its cache.
 const WARM: usize = 128;
 const FLAG: usize = 8;
@@ -82,8 +84,9 @@ pub(super) struct Pool {
     lap: usize,
     /// Its place for short pieces.
     next_short: u32,
-    /// Counts the pieces from [`LAPS_FROM`] up, by powers of two.
+    /// Counts the pieces since the last warm one, from [`LAPS_FROM`] up, by powers of two.
     pieces: [u8; LENGTHS],
+    is_populated: [bool; LENGTHS],
     /// The chunks last read here, newest last. Others may have claimed them since.
     warm: VecDeque<u32>,
 }
@@ -98,7 +101,17 @@ impl Pool {
     pub(super) unsafe fn new(start: NonNull<u8>, each: usize, members: usize, me: usize) -> Self {
         let home = (me * each) as u32..((me + 1) * each) as u32;
         let (count, next) = (each * members, home.start);
-        Self { start, count, home, next, lap: 0, next_short: next, pieces: [0; LENGTHS], warm: VecDeque::new() }
+        Self {
+            start,
+            count,
+            home,
+            next,
+            lap: 0,
+            next_short: next,
+            pieces: [0; LENGTHS],
+            is_populated: [false; LENGTHS],
+            warm: VecDeque::new(),
+        }
     }
 
     #[inline]
@@ -127,6 +140,7 @@ impl Pool {
         loop {
             let chunk = self.warm.pop_back()?;
             if self.claim(chunk) {
+                self.pieces = [0; LENGTHS];
                 return Some(chunk);
             }
         }
@@ -156,10 +170,14 @@ impl Pool {
 
     /// Counts a frame in a chunk from [`Pool::claim_cold`], and prepares for more like it if they seem to be coming.
     pub(super) fn count_cold(&mut self, at: &mut Reference) {
-        let Some(length) = (usize::from(at.len) / LAPS_FROM).checked_ilog2() else { return };
-        let pieces = &mut self.pieces[length as usize];
+        let len = usize::from(at.len);
+        if !(LAPS_FROM..=POPULATE_UP_TO).contains(&len) {
+            return;
+        }
+        let length = (len / LAPS_FROM).ilog2() as usize;
+        let pieces = &mut self.pieces[length];
         *pieces = pieces.saturating_add(1);
-        if *pieces == POPULATE_AFTER {
+        if *pieces == POPULATE_AFTER && !std::mem::replace(&mut self.is_populated[length], true) {
             (self.next, self.lap, at.opens_a_lap) = (self.home.start, 0, true);
             self.populate(*at);
         }
@@ -257,15 +275,31 @@ mod tests {
     fn one_frame_of_each_length_opens_a_lap_from_the_first_chunk() {
         let mut memory = Vec::new();
         let [mut reader, mut writer] = pools(&mut memory);
-        for len in [LAPS_FROM - 1, LAPS_FROM, LONGEST_PIECE] {
+        for len in [LAPS_FROM - 1, LAPS_FROM, POPULATE_UP_TO, LONGEST_PIECE] {
             for piece in 1..=300 {
                 let mut at = Reference::new(writer.claim_cold(len).unwrap(), 0, len);
                 writer.count_cold(&mut at);
                 let at = Reference::from_bytes(&at.to_bytes());
-                assert_eq!(at.opens_a_lap, len >= LAPS_FROM && piece == u32::from(POPULATE_AFTER));
+                assert_eq!(
+                    at.opens_a_lap,
+                    [LAPS_FROM, POPULATE_UP_TO].contains(&len) && piece == u32::from(POPULATE_AFTER)
+                );
                 assert!(!at.opens_a_lap || writer.next == writer.home.start);
                 reader.release(at);
             }
+        }
+    }
+
+    #[test]
+    fn an_exchange_opens_no_lap() {
+        let mut memory = Vec::new();
+        let [mut pool, _] = pools(&mut memory);
+        for _ in 0..4 * POPULATE_AFTER {
+            let mut at = Reference::new(pool.claim_cold(LAPS_FROM).unwrap(), 0, LAPS_FROM);
+            pool.count_cold(&mut at);
+            assert!(!at.opens_a_lap);
+            pool.release(at);
+            assert_eq!(pool.claim_warm(), Some(at.chunk));
         }
     }
 
