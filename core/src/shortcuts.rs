@@ -39,6 +39,7 @@ impl Comm {
         fn apart<T>(send: impl FnOnce() -> T) -> T {
             send()
         }
+        // A closure can have an attribute only as an argument.
         let send = std::convert::identity(
             #[inline(always)]
             move |is_line: bool| {

@@ -29,14 +29,14 @@ static void disagree(int rank, int size)
 
 int main(int argc, char **argv)
 {
-    const int lengths[] = {0, 1, 2, 29, 30, 256, 257, 2049, 16384, 16385, LONGEST};
+    const int lengths[] = {0, 1, 2, 29, 30, 256, 257, 1024, 1025, 16384, 16385, LONGEST};
     int rank, size, pair[2] = {0};
     MPI_Request request;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    for (int round = 0; round < 33; round++) {
-        int length = lengths[round % 11], root = round % size, bytes = length * sizeof *sum;
+    for (int round = 0; round < 36; round++) {
+        int length = lengths[round % 12], root = round % size, bytes = length * sizeof *sum;
         for (int i = 0; i < length; i++)
             mine[i] = (rank % 2 ? -1e9 : 1e9) / (1 + (i + rank * round) % 97);
         MPI_Iallreduce(mine, expected, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);
@@ -64,7 +64,7 @@ int main(int argc, char **argv)
     int code = MPI_Bcast(pair, rank == 0 ? 2 : 1, MPI_INT, 0, MPI_COMM_WORLD), class;
     MPI_Error_class(code, &class);
     CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
-    MPI_Error_class(MPI_Bcast(mine, rank == 0 ? 1000 : 1, MPI_DOUBLE, 0, MPI_COMM_WORLD), &class);
+    MPI_Error_class(MPI_Bcast(mine, rank == 0 ? 2000 : 1, MPI_DOUBLE, 0, MPI_COMM_WORLD), &class);
     CHECK(rank != 1 || class == MPI_ERR_TRUNCATE);
     CHECK(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
     const char *transports = getenv("FERRULE_TRANSPORTS");

@@ -31,7 +31,7 @@ const LONGEST_CELL: usize = 64 << 10;
 /// Long enough for another CPU to switch through a few members.
 const OUTSTAY: Duration = Duration::from_micros(12);
 /// Between two ranks, a longer broadcast is copied as often either way, and messages have the better pipeline.
-const PAIR_UP_TO: usize = 4 << 10;
+const PAIR_UP_TO: usize = 8 << 10;
 const SMALLEST_PIECE: usize = 16 << 10;
 
 #[repr(C, align(128))]
@@ -162,6 +162,7 @@ impl Board {
         (self.next_step_to_write(), cell)
     }
 
+    /// Reverses the direction of every pair's cells.
     #[inline(always)]
     pub(super) fn turn_cells(&self) {
         self.is_turned.store(!self.is_turned.load(Ordering::Relaxed), Ordering::Relaxed);
