@@ -34,7 +34,7 @@ fn shapes() -> [(&'static str, Contents); 7] {
     ]
 }
 
-fn lend(memory: &mut [u8], count: usize, datatype: &Datatype) -> Buffer {
+fn lend(memory: &mut [u8], count: usize, datatype: &Datatype) -> Buffer<'static> {
     assert!(datatype.footprint(count).unwrap().end <= memory.len() as isize);
     // SAFETY: the data is inside `memory`, which outlives the buffer.
     unsafe { Buffer::new(memory.as_mut_ptr(), count, datatype) }.unwrap()

@@ -3,7 +3,7 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ferrule_core::{Buffer, Mode, Rank, Runtime, Source, Tag};
-use ferrule_transports::shm::{Host, Shm};
+use ferrule_transports::shm::{NodeMemory, Shm};
 use ferrule_transports::{Flow, Peer, ProcessId, Sink, Span, Token, Transport};
 
 /// Copies each frame out, as a receive would.
@@ -29,11 +29,9 @@ impl Sink for Receiver {
 }
 
 fn ring(criterion: &mut Criterion) {
-    let members = [Peer(0), Peer(1)];
-    let host = Host::new(members.into()).unwrap();
-    let invitation = host.invitation();
-    let guest = std::thread::spawn(move || Shm::join(&invitation, &members, 1).unwrap());
-    let (mut sender, mut receiver) = (host.welcome().unwrap(), guest.join().unwrap());
+    let memories = NodeMemory::for_threads(&[Peer(0), Peer(1)]).unwrap();
+    let mut ends = memories.into_iter().map(|memory| Shm::new(memory, Default::default()));
+    let (mut sender, mut receiver) = ends.next().zip(ends.next()).unwrap();
     let mut group = criterion.benchmark_group("ring");
     for len in [24, 1 << 10, 16 << 10] {
         let (data, mut sink) = (vec![1; len], Receiver(vec![0; len]));

@@ -81,11 +81,11 @@ pub trait Job: Send {
     /// How many processes could usefully run, if the launcher says.
     fn universe_size(&mut self) -> Option<u32>;
 
-    /// Publishes this rank's `card`, of any length, and waits until all ranks have. Called once.
-    fn exchange(&mut self, card: &[u8]) -> Result<()>;
+    /// Publishes this rank's endpoint `address`, of any length, and waits until all ranks have. Called once.
+    fn exchange(&mut self, address: &[u8]) -> Result<()>;
 
-    /// The card that `rank` gave to [`Job::exchange`].
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>>;
+    /// The address that `rank` gave to [`Job::exchange`].
+    fn address(&mut self, rank: u32) -> Result<Vec<u8>>;
 
     /// Starts a new job, whose ranks find `port` in [`Job::parent_port`].
     fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()>;

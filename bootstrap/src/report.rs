@@ -25,7 +25,7 @@ pub struct Report {
     /// Messages sent to its job less those received from it. Over a job, these add up to those in flight.
     pub messages: i64,
     /// Its sends that wait for a receive, less the arrivals whose senders do. These add up to the answers in flight.
-    pub offers: i64,
+    pub unanswered: i64,
 }
 
 /// A reason why a wait is no deadlock.

@@ -14,7 +14,7 @@ use crate::{Command, Error, Job, Result};
 
 pub(crate) struct Singleton {
     id: u64,
-    card: Vec<u8>,
+    address: Vec<u8>,
     /// Published names, until there is a launcher to keep them.
     names: HashMap<String, String>,
     launcher: Option<Client>,
@@ -23,7 +23,7 @@ pub(crate) struct Singleton {
 impl Singleton {
     pub(crate) fn new() -> Result<Self> {
         let id = getrandom::u64().map_err(|error| Error::Broken(format!("cannot draw a job id: {error}")))?;
-        Ok(Self { id, card: Vec::new(), names: HashMap::new(), launcher: None })
+        Ok(Self { id, address: Vec::new(), names: HashMap::new(), launcher: None })
     }
 
     fn start_launcher(&mut self) -> Result<Client> {
@@ -72,13 +72,13 @@ impl Job for Singleton {
         None
     }
 
-    fn exchange(&mut self, card: &[u8]) -> Result<()> {
-        self.card = card.to_vec();
+    fn exchange(&mut self, address: &[u8]) -> Result<()> {
+        self.address = address.to_vec();
         Ok(())
     }
 
-    fn card(&mut self, _rank: u32) -> Result<Vec<u8>> {
-        Ok(self.card.clone())
+    fn address(&mut self, _rank: u32) -> Result<Vec<u8>> {
+        Ok(self.address.clone())
     }
 
     fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()> {

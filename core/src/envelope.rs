@@ -88,6 +88,11 @@ impl Context {
     pub(crate) fn lane(self, lane: Lane) -> Self {
         Self(self.0 & !(Self::LANES - 1) | lane as u32)
     }
+
+    /// Whether it is the lane of the program's own messages.
+    pub(crate) fn is_point_to_point(self) -> bool {
+        self.lane(Lane::PointToPoint) == self
+    }
 }
 
 /// A message's identity, or with wildcards the pattern that a receive accepts.
@@ -101,7 +106,7 @@ pub(crate) struct Envelope {
 impl Envelope {
     pub(crate) const ANY: u32 = u32::MAX;
     const NULL: u32 = u32::MAX - 1;
-    /// What an empty status shows.
+    /// Stands where there is no envelope.
     pub(crate) const EMPTY: Self = Self::of(Context::SELF, Self::ANY, Self::ANY);
 
     #[inline(always)]

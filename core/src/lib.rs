@@ -1,60 +1,85 @@
 //! MPI's semantics: matching, protocols, requests, datatypes, collectives, windows and files. Knows no ABI.
 //!
 //! Two types matter. A [`Runtime`] is one process's instance of MPI, and a [`Comm`] is where communication happens.
-//! Data is described by a [`Buffer`], whose constructor is the one unsafe step; nonblocking calls give a [`Request`].
-//! There is no global state, so a test can run a thousand ranks in one process.
+//! Data is described by a [`Buffer`], whose constructor is the one unsafe step. Nonblocking calls give a [`Request`].
+//! All that a rank knows is in its runtime, so a test can run a thousand ranks in one process.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
-mod bsend;
-mod buffer;
-mod coll;
-mod comm;
-mod datatype;
-mod diagnosis;
-mod engine;
-mod envelope;
+// The modules stand in layers, lowest first. Each imports only from those before it, which `tests/layers.rs` checks.
+
+// Values that every layer uses.
 mod error;
-mod file;
-mod group;
-mod info;
-mod op;
-mod p2p;
-mod partitioned;
-mod request;
-mod rma;
-mod runtime;
-mod scratch;
-mod session;
-mod settings;
-mod shortcuts;
-mod status;
-mod threads;
-mod topology;
 
-pub use bsend::{Attachment, BsendBuffer};
+mod log;
+
+mod codec;
+
+mod maps;
+
+mod threads;
+
+mod settings;
+
+mod envelope;
+
+mod status;
+
+mod info;
+
+mod group;
+
+mod datatype;
+
+mod buffer;
+
+mod op;
+
+mod process;
+
+// Requests, matching, protocols and registration.
+mod engine;
+
+// Threads, waiting and background progress.
+mod runtime;
+
+// MPI's semantics.
+mod session;
+
+mod coll;
+
+mod comm;
+
+mod p2p;
+
+mod rma;
+
+mod file;
+
+mod job;
+
 pub use buffer::Buffer;
-pub use coll::{Blocks, Collective, Reduction, Root};
-pub use comm::{Comm, Places};
+pub use coll::{Blocks, Collective, Neighbors, Reduction, Root};
+pub use comm::{Cart, Comm, DistGraph, Edge, Graph, Places, Topology, balance_dimensions};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
-pub use diagnosis::Profile;
-pub use engine::Traffic;
-pub use engine::requests::Request;
 #[cfg(fuzzing)]
-pub use engine::wire::fuzz_header;
+pub use engine::fuzz_header;
+pub use engine::{Attachment, Generalized, Request, Traffic};
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::{Command, is_launched};
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};
 pub use group::{Comparison, Group};
-pub use info::Info;
+pub use info::{Info, MEMORY_KINDS};
+pub use job::Profile;
 pub use op::{Builtin, Kernel, Op};
-pub use p2p::{Message, Mode, Outbound};
-pub use request::{Found, Generalized};
+pub use p2p::{BsendBuffer, Message, Mode, Outbound};
+pub use process::host_name;
+#[cfg(fuzzing)]
+pub use rma::fuzz_window_header;
 pub use rma::{Allocation, Flavor, Lock, Operation, Part, TargetBuffer, Window};
-pub use runtime::{Runtime, host_name, probe_transport};
-pub use scratch::Scratch;
-pub use session::{MEMORY_KINDS, Session};
-pub use settings::{InitialErrhandler, Setting, Settings, Value as SettingValue};
-pub use shortcuts::Batch;
+pub use runtime::{Batch, Found, Runtime, Scheduler, Sleeper, Surroundings, Work, probe_transport};
+pub use session::Session;
+pub use settings::{Algorithm, InitialErrhandler, Setting, Settings, SiteDefaults, Topics, Value as SettingValue};
 pub use status::{Completion, Status};
-pub use topology::{Cart, DistGraph, Edge, Graph, Neighbors, Topology, balance_dimensions};

@@ -28,11 +28,6 @@ impl Status {
         let (source, tag) = (Source::Rank(Rank(envelope.raw_source())), Some(Tag(envelope.raw_tag())));
         Self { source, tag, bytes, cancelled: false }
     }
-
-    #[inline]
-    pub(crate) fn of(envelope: Envelope, bytes: usize) -> Self {
-        Self { source: envelope.source(), tag: envelope.tag(), bytes, cancelled: false }
-    }
 }
 
 /// The outcome of a request. A failed operation has a status too: a truncated receive says who sent the message.
@@ -52,6 +47,12 @@ pub struct Completion {
 impl Completion {
     pub(crate) const fn of(status: Status) -> Self {
         Self { status, error: None, context: Context::SELF, persists: false }
+    }
+
+    /// The outcome of a task on the communicator with this context.
+    pub(crate) fn from_result(result: Result<Status>, context: Context) -> Self {
+        let status = *result.as_ref().unwrap_or(&Status::EMPTY);
+        Self { error: result.err(), context, ..Self::of(status) }
     }
 
     /// The status, unless the operation failed.

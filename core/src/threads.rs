@@ -50,12 +50,16 @@ fn count() -> Option<u64> {
 #[derive(Default)]
 pub(crate) struct Census {
     /// The program has asked for `MPI_THREAD_SINGLE`.
-    pub(crate) is_promised: bool,
+    is_promised: bool,
     /// The last answer, and the kernel's tick at that time.
     last: (bool, Duration),
 }
 
 impl Census {
+    pub(crate) fn take_promise(&mut self) {
+        self.is_promised = true;
+    }
+
     /// Many programs make the promise and run OpenMP all the same, so it takes a count from this tick too.
     pub(crate) fn is_single_threaded(&self) -> bool {
         self.last.0 && self.last.1 == coarse_clock()

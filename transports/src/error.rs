@@ -61,6 +61,13 @@ pub enum Detour {
     SharedMemory,
 }
 
+impl Detour {
+    /// Its bit in a word of warnings given.
+    pub fn bit(self) -> u64 {
+        1 << self as u8
+    }
+}
+
 impl Error {
     /// For `map_err`: names the `action` that a system call failed at.
     pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {

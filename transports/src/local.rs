@@ -28,7 +28,14 @@ impl Transport for Local {
     }
 
     fn profile(&self) -> Profile {
-        Profile { eager_limit: CAPACITY, bulk: Bulk::Never, whole_frame: MIN_SLOT, poll_cost: 1, needs_polling: false }
+        Profile {
+            eager_limit: CAPACITY,
+            bulk: Bulk::Never,
+            whole_frame: MIN_SLOT,
+            short_frame: MIN_SLOT,
+            poll_cost: 1,
+            needs_polling: false,
+        }
     }
 
     fn address(&self) -> Vec<u8> {

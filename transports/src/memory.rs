@@ -15,12 +15,16 @@ unsafe impl Send for Span {}
 unsafe impl Sync for Span {}
 
 impl Span {
+    /// No bytes.
+    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0 };
+
     /// Lends `len` bytes at `start`.
     ///
     /// # Safety
     ///
     /// Until every operation given this span or a part of it is complete, the memory stays valid, nobody else writes
-    /// it, and, if an operation writes it, it is writable and nobody else reads it.
+    /// it, and, if an operation writes it, it is writable and nobody else reads it. A span that is sent from does not
+    /// start at null, even if it is empty.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len }

@@ -1,9 +1,10 @@
 //! The contract between the core and a transport.
 
 use std::fmt;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use crate::{Detour, Region, RemoteMemory, Result, Span};
+use crate::{Body, Detour, Region, RemoteMemory, Result, Span};
 
 /// [`Transport::try_send`] never cuts a frame shorter than this.
 pub const MIN_SLOT: usize = 128;
@@ -51,6 +52,9 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Those that users choose among, most preferred first.
+    pub const SELECTABLE: [Self; 4] = [Self::Shm, Self::Verbs, Self::Libfabric, Self::Tcp];
+
     /// The name that users see and type.
     pub fn name(self) -> &'static str {
         match self {
@@ -90,6 +94,8 @@ pub struct Profile {
     pub bulk: Bulk,
     /// [`Transport::try_send`] never cuts a frame of up to this length, which is at least [`MIN_SLOT`].
     pub whole_frame: usize,
+    /// The longest frame that [`Transport::send_short`] can take. It is at least `whole_frame`.
+    pub short_frame: usize,
     /// What a poll that finds nothing costs, counted in polls of shared memory.
     pub poll_cost: u32,
     /// A peer's gets and puts advance only while this process polls.
@@ -156,6 +162,12 @@ pub trait Transport: Send {
     /// What another process needs to reach this one, including the secret that lets it in.
     fn address(&self) -> Vec<u8>;
 
+    /// An address of at most `room` bytes, if the transport can do with less than all of it.
+    fn short_address(&self, room: usize) -> Vec<u8> {
+        let _ = room;
+        self.address()
+    }
+
     /// Makes `peer` a valid destination, once, before the first send to it. The link may come up later, the peer may
     /// connect at the same moment or have done so already, and it need not call `connect` in order to receive.
     fn connect(&mut self, peer: Peer, process: ProcessId, address: &[u8]) -> Result<()>;
@@ -167,25 +179,29 @@ pub trait Transport: Send {
     /// never uses up the room for others. A failure shows in the next poll.
     fn try_send(&mut self, to: Peer, wanted: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
-    /// Sends a `head` of so many bytes and a `body` as one frame, by the fastest copy, and gives how much of the body
-    /// that took. It takes all, unless the body is part of a message whose `length` is given, and may so be cut.
+    /// The short send: a `head` of so many bytes and all of a `body` leave as one frame, or else nothing leaves.
     #[inline(always)]
-    fn send_parts(
-        &mut self,
-        to: Peer,
-        head: usize,
-        write_head: impl FnOnce(&mut [u8]),
-        body: &[u8],
-        length: Option<usize>,
-    ) -> Option<usize> {
-        let mut sent = None;
-        if length.is_some() || head + body.len() <= self.profile().whole_frame {
-            self.try_send(to, head + body.len(), |slot| {
+    fn send_short(&mut self, to: Peer, head: usize, write_head: impl FnOnce(&mut [u8]), body: impl Body) -> bool {
+        head + body.len() <= self.profile().whole_frame
+            && self.try_send(to, head + body.len(), |slot| {
                 let (start, rest) = slot.split_at_mut(head);
                 write_head(start);
-                rest.copy_from_slice(&body[..*sent.insert(rest.len())]);
-            });
-        }
+                body.read(0, rest);
+            })
+    }
+
+    /// Sends a `head` and the start of this `part` of a `body` as one frame, and gives how much of the part that took.
+    ///
+    /// The head is shorter than [`MIN_SLOT`] by a word, and may be empty. Gives `None` when there is no room.
+    #[inline(always)]
+    fn send_piece(&mut self, to: Peer, head: &[u8], body: impl Body, part: Range<usize>) -> Option<usize> {
+        let mut sent = None;
+        self.try_send(to, head.len() + part.len(), |slot| {
+            let (start, rest) = slot.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            body.read(part.start, rest);
+            sent = Some(rest.len());
+        });
         sent
     }
 

@@ -2,14 +2,15 @@
 //!
 //! SAFETY, for all of this file: the data is borrowed for the call, and the collective is complete when that returns.
 
-use ferrule_core::{Blocks, Buffer, Collective, Reduction, Result, Root, ensure};
+use ferrule_core::{Blocks, Collective, Reduction, Result, Root, ensure};
 
 use crate::communicator::rank;
+use crate::data::Buffer;
 use crate::data::sealed::{Lend, LendMut};
 use crate::data::zeroed;
 use crate::{Communicator, Data, ElementsMut, Op};
 
-pub(crate) fn broadcast(buffer: Buffer, root: usize) -> Collective {
+pub(crate) fn broadcast(buffer: Buffer, root: usize) -> Collective<'static> {
     Collective::Bcast { buffer, root: Root::Rank(rank(root)) }
 }
 
@@ -17,7 +18,7 @@ pub(crate) fn broadcast(buffer: Buffer, root: usize) -> Collective {
 ///
 /// As for [`Lend::lend`] of `mine`.
 #[inline]
-pub(crate) unsafe fn reduction<T: Data>(mine: &[T], recv: Buffer, op: &Op<T>) -> Result<Reduction> {
+pub(crate) unsafe fn reduction<T: Data>(mine: &[T], recv: Buffer, op: &Op<T>) -> Result<Reduction<'static>> {
     ensure!(
         mine.len() == recv.count(),
         Count,
@@ -37,14 +38,14 @@ pub(crate) fn lend<T: Data>(send: &[T], recv: &mut [T]) -> (Buffer, Buffer) {
 }
 
 /// `all` as `parts` equal blocks.
-pub(crate) fn equal(all: Buffer, parts: usize) -> Result<Blocks> {
+pub(crate) fn equal(all: Buffer, parts: usize) -> Result<Blocks<'static>> {
     ensure!(all.count().is_multiple_of(parts), Count, "{} values do not divide among {parts} ranks", all.count());
-    Ok(Blocks::Regular(all.elements(0, all.count() / parts.max(1))))
+    Ok(Blocks::Regular { count: all.count() / parts.max(1), all })
 }
 
 impl Communicator<'_> {
     /// `all` as a block for each rank, with these `counts`.
-    fn counted(&self, all: &Buffer, counts: &[usize]) -> Result<Blocks> {
+    fn counted(&self, all: &Buffer, counts: &[usize]) -> Result<Blocks<'static>> {
         let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
         let fits = counts.len() == self.size() && total == Some(all.count());
         ensure!(
@@ -54,8 +55,7 @@ impl Communicator<'_> {
             self.size(),
             all.count()
         );
-        let block =
-            |start: &mut usize, &count| Some(all.elements(std::mem::replace(start, *start + count) as isize, count));
+        let block = |start: &mut usize, &count| Some(all.elements(std::mem::replace(start, *start + count)..*start));
         Ok(Blocks::Irregular(counts.iter().scan(0, block).collect()))
     }
 
@@ -138,7 +138,7 @@ impl Communicator<'_> {
     #[inline]
     fn reduce_as<T: Data>(
         &self,
-        kind: impl FnOnce(Reduction) -> Collective,
+        kind: impl FnOnce(Reduction<'static>) -> Collective<'static>,
         mine: &[T],
         result: &mut [T],
         op: &Op<T>,

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
-use ferrule_core::{Buffer, Contents, Datatype, Predefined, Result};
+use ferrule_core::{Contents, Datatype, Predefined, Result};
 
 /// A type whose values can be sent as they are. Derive it for a struct whose fields all have it:
 ///
@@ -81,6 +81,9 @@ pub fn cached<T: 'static>(build: fn() -> Datatype) -> &'static Datatype {
             .or_insert_with(|| Box::leak(Box::new(built)))
     })
 }
+
+/// Values that are lent to the core. Each lender says in a `SAFETY` comment why they outlast the operation.
+pub(crate) type Buffer = ferrule_core::Buffer<'static>;
 
 /// `count` values at `start`.
 ///

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use ferrule_core::{self as core, Buffer, Info, OpenMode, Position, Result, Transfer, View};
+use ferrule_core::{self as core, Info, OpenMode, Position, Result, Transfer, View};
 
+use crate::data::Buffer;
 use crate::{Communicator, Data, Elements, ElementsMut, Layout};
 
 /// How a [`File`] is opened.

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use ferrule_core::{Buffer, Contents, Datatype, Order, Result, ensure};
+use ferrule_core::{Contents, Datatype, Order, Result, ensure};
 
+use crate::data::Buffer;
 use crate::data::sealed::{Lend, LendMut};
 use crate::data::{Data, Elements, ElementsMut, committed};
 

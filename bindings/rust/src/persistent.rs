@@ -2,9 +2,10 @@
 
 use std::marker::PhantomData;
 
-use ferrule_core::{Buffer, Mode, Request, Result, Runtime, Tag, ensure};
+use ferrule_core::{Mode, Request, Result, Runtime, Tag, ensure};
 
 use crate::communicator::rank;
+use crate::data::Buffer;
 use crate::data::sealed::LendMut;
 use crate::point_to_point::source;
 use crate::{Communicator, Data, Source, Status};

@@ -8,6 +8,7 @@ use ferrule_core::{self as core, Collective, Comm, Completion, Found, Mode, Resu
 
 use crate::collectives::{broadcast, reduction};
 use crate::communicator::rank;
+use crate::data::Buffer;
 use crate::mpi::end_job_if_panicking;
 use crate::point_to_point::source;
 use crate::{Communicator, Data, Elements, ElementsMut, Op, Source, Status};
@@ -83,7 +84,7 @@ impl<'scope> Scope<'scope, '_> {
         Ok(Request { comm: self.comm, all: &self.started, index: all.len() - 1, request })
     }
 
-    fn start(&self, collective: Collective) -> Result<core::Request> {
+    fn start(&self, collective: Collective<'static>) -> Result<core::Request> {
         self.has_collectives.set(true);
         self.comm.start(collective)
     }
@@ -93,7 +94,7 @@ impl<'scope> Scope<'scope, '_> {
     fn fill<B: ElementsMut + ?Sized>(
         &'scope self,
         data: &'scope mut B,
-        start: impl FnOnce(core::Buffer) -> Result<core::Request>,
+        start: impl FnOnce(Buffer) -> Result<core::Request>,
     ) -> Result<Receiving<'scope, B>> {
         let mut data = NonNull::from(data);
         // SAFETY: the data is borrowed until the scope has waited, and is not used before the operation is complete.

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use ferrule_core::{self as core, Buffer, Info, Lock, Operation, Result, TargetBuffer, error};
+use ferrule_core::{self as core, Info, Lock, Operation, Result, TargetBuffer, error};
 
 use crate::collectives::lend;
 use crate::communicator::rank;
+use crate::data::Buffer;
 use crate::mpi::end_job_if_panicking;
 use crate::{Communicator, Data, Elements, ElementsMut, Op};
 
@@ -191,7 +192,7 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
     pub fn compare_and_swap(&self, expected: T, new: T, target: usize, index: usize) -> Result<T> {
         let (operands, mut old) = ([new, expected], [new]);
         let (operands, result) = &lend(&operands, &mut old);
-        let [origin, compare] = &[0, 1].map(|place| operands.elements(place, 1));
+        let [origin, compare] = &[0, 1].map(|place| operands.elements(place..place + 1));
         self.fetch(Operation::CompareAndSwap { origin, compare, result }, result, target, index).map(|()| old[0])
     }
 

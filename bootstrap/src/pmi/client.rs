@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
 
-use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, card_key, escape, mapping, unescape};
+use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, address_key, escape, mapping, unescape};
 use crate::job::id_from_name;
 use crate::report::News;
 use crate::{Command, Error, Hardware, Job, Result};
@@ -21,7 +21,7 @@ use crate::{Command, Error, Hardware, Job, Result};
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
 const PART: usize = 640;
 
-/// Ends a part of a card that has another after it.
+/// Ends a part of an address that has another after it.
 const CONTINUED: char = '+';
 
 /// How long an aborting rank waits to be ended before it exits by itself.
@@ -36,8 +36,8 @@ pub(crate) struct Client {
     name: String,
     rank: u32,
     nodes: Vec<u32>,
-    /// Cards that came with the reply to `exchange`, in hex.
-    cards: HashMap<u32, String>,
+    /// Addresses that came with the reply to `exchange`, in hex.
+    addresses: HashMap<u32, String>,
 }
 
 impl Client {
@@ -86,8 +86,8 @@ impl Client {
     }
 
     fn new(socket: OwnedFd) -> Self {
-        let (name, cards) = Default::default();
-        Self { socket, received: Vec::new(), welcome: None, name, rank: 0, nodes: Vec::new(), cards }
+        let (name, addresses) = Default::default();
+        Self { socket, received: Vec::new(), welcome: None, name, rank: 0, nodes: Vec::new(), addresses }
     }
 
     fn init(&mut self) -> Result<Message> {
@@ -217,32 +217,33 @@ impl Job for Client {
         self.number("universe", "universe_size", "size")
     }
 
-    fn exchange(&mut self, card: &[u8]) -> Result<()> {
-        let card = hex::encode(card);
+    fn exchange(&mut self, address: &[u8]) -> Result<()> {
+        let address = hex::encode(address);
         if self.welcome.is_some() {
-            let reply = self.ask(Message::new("exchange").with("card", card), "cards")?;
-            self.cards = reply.fields().filter_map(|(rank, card)| Some((rank.parse().ok()?, card.into()))).collect();
+            let reply = self.ask(Message::new("exchange").with("card", address), "cards")?;
+            self.addresses =
+                reply.fields().filter_map(|(rank, address)| Some((rank.parse().ok()?, address.into()))).collect();
             return Ok(());
         }
-        let parts = card.len().div_ceil(PART).max(1);
+        let parts = address.len().div_ceil(PART).max(1);
         for part in 0..parts {
-            // The first character keeps the value of an empty card from being empty, which launchers mishandle.
-            let mut value = format!("x{}", &card[part * PART..card.len().min((part + 1) * PART)]);
+            // The first character keeps the value of an empty address from being empty, which launchers mishandle.
+            let mut value = format!("x{}", &address[part * PART..address.len().min((part + 1) * PART)]);
             value.extend((part + 1 < parts).then_some(CONTINUED));
-            self.put(&card_key(self.rank, part), &value)?;
+            self.put(&address_key(self.rank, part), &value)?;
         }
         self.ask(Message::new("barrier_in"), "barrier_out").map(drop)
     }
 
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>> {
-        let mut card = self.cards.get(&rank).cloned().unwrap_or_default();
-        let (mut part, mut more) = (0, card.is_empty());
+    fn address(&mut self, rank: u32) -> Result<Vec<u8>> {
+        let mut address = self.addresses.get(&rank).cloned().unwrap_or_default();
+        let (mut part, mut more) = (0, address.is_empty());
         while more {
-            let value = self.get(&card_key(rank, part))?;
-            card += value.trim_start_matches('x').trim_end_matches(CONTINUED);
+            let value = self.get(&address_key(rank, part))?;
+            address += value.trim_start_matches('x').trim_end_matches(CONTINUED);
             (part, more) = (part + 1, value.ends_with(CONTINUED));
         }
-        hex::decode(card).map_err(|error| Error::Broken(format!("the address of rank {rank} is damaged: {error}")))
+        hex::decode(address).map_err(|error| Error::Broken(format!("the address of rank {rank} is damaged: {error}")))
     }
 
     fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()> {

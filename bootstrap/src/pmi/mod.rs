@@ -31,7 +31,7 @@ pub const PARENT_PORT_KEY: &str = "PARENT_ROOT_PORT_NAME";
 /// The argument that makes `mpiexec` serve its parent, a job of one, on its standard input.
 pub const ADOPT: &str = "--adopt-parent";
 
-/// The key of one part of a rank's card. Launchers limit a value's length; `exchange` makes a single part.
-pub fn card_key(rank: u32, part: usize) -> String {
+/// The key of one part of a rank's address. Launchers limit a value's length; `exchange` makes a single part.
+pub fn address_key(rank: u32, part: usize) -> String {
     format!("ferrule-{rank}-{part}")
 }

@@ -11,7 +11,7 @@ use crate::job::id_from_name;
 use crate::pmi::mapping::renumber;
 use crate::{Command, Error, Job, Result};
 
-const CARD: &CStr = c"ferrule.card";
+const ADDRESS_KEY: &CStr = c"ferrule.card";
 
 /// The variable in which a spawned job finds its parent's port.
 const PARENT_PORT: &str = "PMIX_FERRULE_PARENT_PORT";
@@ -60,13 +60,13 @@ impl Job for Pmix {
         self.number(WHOLE_JOB, c"pmix.univ.size")
     }
 
-    fn exchange(&mut self, card: &[u8]) -> Result<()> {
-        self.library.exchange(CARD, card)
+    fn exchange(&mut self, address: &[u8]) -> Result<()> {
+        self.library.exchange(ADDRESS_KEY, address)
     }
 
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>> {
-        match self.library.get(rank, CARD)? {
-            Datum::Bytes(card) => Ok(card),
+    fn address(&mut self, rank: u32) -> Result<Vec<u8>> {
+        match self.library.get(rank, ADDRESS_KEY)? {
+            Datum::Bytes(address) => Ok(address),
             Datum::Number(_) => Err(Error::Broken(format!("the address of rank {rank} is damaged"))),
         }
     }

@@ -1,17 +1,28 @@
-//! Allgather. Bruck's algorithm takes ceil(log2 p) rounds and two extra copies, and wins for short totals. A ring takes
-//! p - 1 rounds, with no copy and only two connections. A few ranks simply all send to each other, in one round.
+//! Allgather, of n bytes in all.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Direct | (p − 1) α + nβ (p − 1) / p, with all messages under way at once | For a few ranks |
+//! | Bruck | ⌈log p⌉ α + nβ (p − 1) / p, and two more copies | For short results |
+//! | Ring | (p − 1) α + nβ (p − 1) / p, over only two connections | Otherwise |
 
 use super::barrier::doublings;
+use super::select::{Operation, Shape};
 use super::{Blocks, Team};
-use crate::{Buffer, Datatype, Result, Scratch};
-
-const DIRECT_UP_TO_RANKS: usize = 4;
-const BRUCK_UP_TO_BYTES: usize = 256 << 10;
+use crate::buffer::{Buffer, Scratch};
+use crate::datatype::Datatype;
+use crate::error::Result;
+use crate::settings::Algorithm;
 
 impl Team<'_> {
-    pub(super) async fn allgather(self, send: Option<&Buffer>, recv: &Blocks) -> Result<()> {
+    pub(super) async fn allgather(self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Result<()> {
+        let bytes = (0..self.size).map(|rank| recv.len_of(rank)).sum();
+        let algorithm = self.select(Operation::Allgather, Shape { bytes, ..self.shape_of_exchange(recv) });
+        if algorithm == Algorithm::Segment {
+            return self.segment().allgather(send, recv).await;
+        }
         let own = recv.get(self.rank);
-        if self.size <= DIRECT_UP_TO_RANKS {
+        if algorithm == Algorithm::Direct {
             let sends = self.others().map(|rank| self.isend(rank, send.unwrap_or(&own)));
             let transfers = sends.chain(self.others().map(|rank| self.irecv(rank, &recv.get(rank)))).collect();
             send.inspect(|send| self.copy(send, &own));
@@ -19,23 +30,21 @@ impl Team<'_> {
             return Ok(());
         }
         send.inspect(|send| self.copy(send, &own));
-        if (0..self.size).map(|rank| recv.len_of(rank)).sum::<usize>() <= BRUCK_UP_TO_BYTES {
+        if algorithm == Algorithm::Bruck {
             return self.allgather_bruck(recv).await;
         }
         self.pass_round_ring(recv, None).await;
         Ok(())
     }
 
-    async fn allgather_bruck(self, blocks: &Blocks) -> Result<()> {
+    async fn allgather_bruck(self, blocks: &Blocks<'_>) -> Result<()> {
         // The blocks are packed in the order of their distance from the caller.
         let mut starts = vec![0];
         for distance in 0..self.size {
             starts.push(starts[distance] + blocks.len_of(self.after(self.rank, distance)));
         }
         let scratch = Scratch::new(starts[self.size], &Datatype::BYTE)?;
-        let part = |first: usize, count: usize| {
-            scratch.buffer().elements(starts[first] as isize, starts[first + count] - starts[first])
-        };
+        let part = |first: usize, count: usize| scratch.buffer().elements(starts[first]..starts[first + count]);
         blocks.get(self.rank).copy_to(&part(0, 1));
         for distance in doublings(self.size) {
             let (count, to, from) =
@@ -47,7 +56,7 @@ impl Team<'_> {
     }
 
     /// Each rank starts with its own block and ends with all. Nothing is sent to one that is `complete` already.
-    pub(super) async fn pass_round_ring(self, blocks: &Blocks, complete: Option<usize>) {
+    pub(super) async fn pass_round_ring(self, blocks: &Blocks<'_>, complete: Option<usize>) {
         let (next, previous) = (self.after(self.rank, 1), self.before(self.rank, 1));
         for round in 0..self.size - 1 {
             let block = |distance| blocks.get(self.before(self.rank, distance));

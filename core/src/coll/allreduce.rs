@@ -1,18 +1,26 @@
-//! Allreduce. Recursive doubling takes log2(p) rounds of the whole vector, and wins while latency dominates. Halving and
-//! then doubling (Rabenseifner) takes twice the rounds, but moves and combines the vector only about once.
+//! Allreduce. If p is not a power of two, both algorithms take two more rounds of the whole vector.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Recursive doubling | log p (α + nβ + nγ) | While latency dominates |
+//! | Rabenseifner | 2α log p + (2nβ + nγ) (p − 1) / p | For long vectors |
 
 use super::barrier::doublings;
-use super::tree::{Climber, Tree, part};
+use super::select::Operation;
+use super::tree::{Climber, Tree};
 use super::{Reduction, Team};
-use crate::{Result, Scratch};
-
-const HALVE_FROM_BYTES: usize = 32 << 10;
+use crate::buffer::Scratch;
+use crate::error::Result;
+use crate::settings::Algorithm;
 
 impl Team<'_> {
-    pub(crate) async fn allreduce(self, reduction: &Reduction) -> Result<()> {
+    pub(crate) async fn allreduce(self, reduction: &Reduction<'_>) -> Result<()> {
         let (input, out, tree) = (reduction.input(), &reduction.recv, Tree::new(self.size));
-        if self.reduce_on_board(reduction, None) {
-            return Ok(());
+        let algorithm = self.select(Operation::Allreduce, self.shape_of_reduction(reduction));
+        match algorithm {
+            Algorithm::Segment => return self.reduce_in_segment(reduction, None).await,
+            Algorithm::Hierarchical => return self.allreduce_by_levels(reduction).await,
+            _ => {}
         }
         let deputy = Climber::deputy(tree, tree.leaf(self.rank), 0);
         if deputy != self.rank {
@@ -26,10 +34,11 @@ impl Team<'_> {
         }
         let spare = Scratch::like(out)?;
         let mut climber = Climber::new(self, &reduction.op, 0, [input, out, spare.buffer()]).await;
-        if out.len() >= HALVE_FROM_BYTES && out.count() >= tree.leaves {
-            for (bit, kept, given) in climber.halve(HALVE_FROM_BYTES).await.into_iter().rev() {
+        if algorithm == Algorithm::Rabenseifner {
+            let rounds = climber.halve(self.runtime().settings().allreduce_rabenseifner_from).await;
+            for (bit, kept, given) in rounds.into_iter().rev() {
                 let partner = climber.partner(bit);
-                self.exchange(partner, &part(out, &kept), partner, &part(out, &given)).await;
+                self.exchange(partner, &out.elements(kept), partner, &out.elements(given)).await;
             }
         } else {
             for bit in doublings(tree.leaves) {

@@ -1,7 +1,13 @@
-//! Dissemination barrier: ceil(log2 p) rounds of one empty message.
+//! Barrier.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Dissemination | ⌈log p⌉ α | Always, without a segment or a hierarchy |
 
 use super::Team;
-use crate::Buffer;
+use super::select::Operation;
+use crate::buffer::Buffer;
+use crate::settings::Algorithm;
 
 /// 1, 2, 4 and so on, below `size`.
 pub(super) fn doublings(size: usize) -> impl DoubleEndedIterator<Item = usize> {
@@ -10,12 +16,16 @@ pub(super) fn doublings(size: usize) -> impl DoubleEndedIterator<Item = usize> {
 
 impl Team<'_> {
     pub(crate) async fn barrier(self) {
-        if let Some(board) = self.board {
-            return board.barrier();
-        }
-        let nothing = Buffer::empty();
-        for distance in doublings(self.size) {
-            self.exchange(self.after(self.rank, distance), &nothing, self.before(self.rank, distance), &nothing).await;
+        match self.select(Operation::Barrier, self.shape()) {
+            Algorithm::Segment => self.segment().barrier().await,
+            Algorithm::Hierarchical => self.barrier_by_levels().await,
+            _ => {
+                let nothing = Buffer::empty();
+                for distance in doublings(self.size) {
+                    let (to, from) = (self.after(self.rank, distance), self.before(self.rank, distance));
+                    self.exchange(to, &nothing, from, &nothing).await;
+                }
+            }
         }
     }
 }

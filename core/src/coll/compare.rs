@@ -1,10 +1,12 @@
 //! `--check` for collectives: before one runs, each rank tells each other what it thinks it is doing.
 
 use super::{Collective, Root, Team};
-use crate::engine::check::Signature;
-use crate::{Buffer, Result, ensure, error};
+use crate::buffer::Buffer;
+use crate::engine::Signature;
+use crate::error::Result;
+use crate::{ensure, error};
 
-impl Collective {
+impl<'a> Collective<'a> {
     /// What all ranks must agree on, in words.
     fn summary(&self) -> String {
         let (name, op, root) = match self {
@@ -27,7 +29,7 @@ impl Collective {
     }
 
     /// The caller's side of the data that goes `from` one rank `to` another, if it `gives` it or if it gets it.
-    fn flow(&self, from: usize, to: usize, gives: bool) -> Option<Buffer> {
+    fn flow(&self, from: usize, to: usize, gives: bool) -> Option<Buffer<'a>> {
         let is = |root: &Root, rank| matches!(root, Root::Rank(root) if root.index() == rank);
         match self {
             Self::Bcast { buffer, root } if is(root, from) => Some(buffer.clone()),
@@ -49,7 +51,7 @@ impl Collective {
             Self::Alltoall { send, recv } => {
                 Some(if gives { send.as_ref().unwrap_or(recv).get(to) } else { recv.get(from) })
             }
-            Self::ReduceScatter(reduction, counts) => Some(reduction.input().elements(0, counts[to])),
+            Self::ReduceScatter(reduction, counts) => Some(reduction.input().elements(0..counts[to])),
             Self::Reduce(it, _) | Self::Allreduce(it) | Self::Scan(it) | Self::Exscan(it) => Some(it.input().clone()),
             _ => None,
         }
@@ -57,7 +59,7 @@ impl Collective {
 }
 
 /// A block's bytes, the hash of its types or nothing if any will do, and their name.
-fn describe(block: Option<Buffer>) -> [String; 3] {
+fn describe(block: Option<Buffer<'_>>) -> [String; 3] {
     let len = block.as_ref().map_or(0, Buffer::len);
     let signature = block.and_then(|block| Signature::of(block.datatype(), len));
     let (hash, name) = signature.map_or((String::new(), "data"), |it| (it.hash.to_string(), it.name()));
@@ -66,7 +68,7 @@ fn describe(block: Option<Buffer>) -> [String; 3] {
 
 impl Team<'_> {
     /// Fails on all ranks if any two disagree.
-    pub(super) async fn compare(self, collective: &Collective) -> Result<()> {
+    pub(super) async fn compare(self, collective: &Collective<'_>) -> Result<()> {
         let (me, ours) = (self.rank, collective.summary());
         let letter = |to| format!("{ours}\n{}", describe(collective.flow(me, to, true)).join("\n")).into_bytes();
         let letters = self.alltoall_lists((0..self.size).map(letter).collect()).await?;

@@ -1,6 +1,8 @@
 //! A collective call as plain data, which serves its blocking, nonblocking and persistent forms alike.
 
-use crate::{Buffer, Op, Rank};
+use crate::buffer::Buffer;
+use crate::envelope::Rank;
+use crate::op::{Kernel, Op};
 
 /// The root argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,26 +15,54 @@ pub enum Root {
     Null,
 }
 
-/// One block for each rank or neighbour.
-#[derive(Clone)]
-pub enum Blocks {
-    /// This block and others like it, back to back.
-    Regular(Buffer),
-    /// Each with its own place, count and type, as in the `v` and `w` calls.
-    Irregular(Vec<Buffer>),
+impl Root {
+    /// The root of a call on an intracommunicator.
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        if let Self::Rank(rank) = self { rank.index() } else { unreachable!("the root was checked") }
+    }
 }
 
-impl Blocks {
-    pub(super) fn get(&self, index: usize) -> Buffer {
+/// One block for each rank or neighbour.
+#[derive(Clone)]
+pub enum Blocks<'a> {
+    /// Blocks of one length, back to back.
+    Regular {
+        /// All of them.
+        all: Buffer<'a>,
+        /// The elements of each.
+        count: usize,
+    },
+    /// Each with its own place, count and type, as in the `v` and `w` calls.
+    Irregular(Vec<Buffer<'a>>),
+}
+
+impl<'a> Blocks<'a> {
+    /// Whether there are so many blocks, or more.
+    pub(crate) fn has(&self, blocks: usize) -> bool {
         match self {
-            Self::Regular(first) => first.elements((index * first.count()) as isize, first.count()),
+            Self::Regular { all, count } => count.checked_mul(blocks).is_some_and(|total| total <= all.count()),
+            Self::Irregular(all) => blocks <= all.len(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_regular(&self) -> bool {
+        matches!(self, Self::Regular { .. })
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> Buffer<'a> {
+        match self {
+            Self::Regular { all, count } => all.elements(index * count..(index + 1) * count),
             Self::Irregular(blocks) => blocks[index].clone(),
         }
     }
 
+    #[inline]
     pub(super) fn len_of(&self, index: usize) -> usize {
         match self {
-            Self::Regular(first) => first.len(),
+            Self::Regular { all, count } => count * all.datatype().size(),
             Self::Irregular(blocks) => blocks[index].len(),
         }
     }
@@ -40,19 +70,24 @@ impl Blocks {
 
 /// The operands of a reduction.
 #[derive(Clone)]
-pub struct Reduction {
+pub struct Reduction<'a> {
     /// This rank's contribution, or `None` for `MPI_IN_PLACE`.
-    pub send: Option<Buffer>,
+    pub send: Option<Buffer<'a>>,
     /// Where the result goes.
-    pub recv: Buffer,
+    pub recv: Buffer<'a>,
     /// How elements combine.
     pub op: Op,
 }
 
-impl Reduction {
+impl<'a> Reduction<'a> {
     #[inline]
-    pub(super) fn input(&self) -> &Buffer {
+    pub(crate) fn input(&self) -> &Buffer<'a> {
         self.send.as_ref().unwrap_or(&self.recv)
+    }
+
+    #[inline]
+    pub(super) fn kernel(&self) -> Option<Kernel> {
+        self.op.kernel(self.input().datatype())
     }
 }
 
@@ -62,52 +97,52 @@ impl Reduction {
 /// pass [`Buffer::empty`], or empty [`Blocks`] of the kind that the root has.
 #[derive(Clone)]
 #[expect(missing_docs, reason = "the fields are the standard's arguments")]
-pub enum Collective {
+pub enum Collective<'a> {
     Barrier,
     Bcast {
-        buffer: Buffer,
+        buffer: Buffer<'a>,
         root: Root,
     },
     /// With irregular blocks, `MPI_Gatherv`; and so on.
     Gather {
-        send: Option<Buffer>,
-        recv: Blocks,
+        send: Option<Buffer<'a>>,
+        recv: Blocks<'a>,
         root: Root,
     },
     Scatter {
-        send: Blocks,
-        recv: Option<Buffer>,
+        send: Blocks<'a>,
+        recv: Option<Buffer<'a>>,
         root: Root,
     },
     Allgather {
-        send: Option<Buffer>,
-        recv: Blocks,
+        send: Option<Buffer<'a>>,
+        recv: Blocks<'a>,
     },
     Alltoall {
-        send: Option<Blocks>,
-        recv: Blocks,
+        send: Option<Blocks<'a>>,
+        recv: Blocks<'a>,
     },
-    Reduce(Reduction, Root),
-    Allreduce(Reduction),
+    Reduce(Reduction<'a>, Root),
+    Allreduce(Reduction<'a>),
     /// The elements for each rank of the local group. `send` holds their sum; `recv` holds this rank's share, or
     /// in place their sum.
-    ReduceScatter(Reduction, Vec<usize>),
-    Scan(Reduction),
-    Exscan(Reduction),
+    ReduceScatter(Reduction<'a>, Vec<usize>),
+    Scan(Reduction<'a>),
+    Exscan(Reduction<'a>),
     NeighborAllgather {
-        send: Buffer,
-        recv: Blocks,
+        send: Buffer<'a>,
+        recv: Blocks<'a>,
     },
     NeighborAlltoall {
-        send: Blocks,
-        recv: Blocks,
+        send: Blocks<'a>,
+        recv: Blocks<'a>,
     },
 }
 
-impl Collective {
+impl<'a> Collective<'a> {
     /// Its operands, if it is a reduction whose result has the elements in the same places.
     #[inline]
-    pub(super) fn elementwise(&self) -> Option<&Reduction> {
+    pub(super) fn elementwise(&self) -> Option<&Reduction<'a>> {
         match self {
             Self::Reduce(it, _) | Self::Allreduce(it) | Self::Scan(it) | Self::Exscan(it) => Some(it),
             _ => None,
@@ -115,12 +150,12 @@ impl Collective {
     }
 
     /// The same [elementwise](Self::elementwise) reduction on other operands.
-    pub(super) fn on(&self, operands: Reduction) -> Self {
+    pub(super) fn on<'b>(&self, operands: Reduction<'b>) -> Collective<'b> {
         match self {
-            Self::Reduce(_, root) => Self::Reduce(operands, *root),
-            Self::Allreduce(_) => Self::Allreduce(operands),
-            Self::Scan(_) => Self::Scan(operands),
-            Self::Exscan(_) => Self::Exscan(operands),
+            Self::Reduce(_, root) => Collective::Reduce(operands, *root),
+            Self::Allreduce(_) => Collective::Allreduce(operands),
+            Self::Scan(_) => Collective::Scan(operands),
+            Self::Exscan(_) => Collective::Exscan(operands),
             _ => unreachable!("the collective is an elementwise reduction"),
         }
     }

@@ -1,26 +1,37 @@
-//! Gather and scatter. Short, regular blocks go by a binomial tree, in log2(p) rounds, at the price of copies on the
-//! way. Otherwise the root's link is the limit whatever one does, and it talks to each rank directly.
+//! Gather and scatter, of blocks of n bytes.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Binomial tree | ⌈log p⌉ α + (p − 1) nβ, and copies on the way | For short, regular blocks on many ranks |
+//! | Direct | (p − 1) (α + nβ) | Otherwise, since the root's link is then the limit |
 
-use super::bcast::Binomial;
+use super::binomial::Binomial;
+use super::select::{Operation, Shape};
 use super::{Blocks, Team};
-use crate::{Buffer, Datatype, Result, Scratch};
-
-const TREE_UP_TO_BYTES: usize = 1024;
-const TREE_FROM_RANKS: usize = 9;
+use crate::buffer::{Buffer, Scratch};
+use crate::datatype::Datatype;
+use crate::error::Result;
+use crate::settings::Algorithm;
 
 impl Team<'_> {
-    /// The length of a block if the tree is to be used. `own` is the caller's block, and `blocks` are the root's.
-    fn tree_block(self, own: Option<&Buffer>, blocks: &Blocks, root: usize) -> Option<usize> {
-        let Blocks::Regular(first) = blocks else { return None };
-        let len = if self.rank == root { first.len() } else { own?.len() };
-        (len <= TREE_UP_TO_BYTES && self.size >= TREE_FROM_RANKS).then_some(len)
+    /// The length of a block if the tree is chosen. `own` is the caller's block, and `blocks` are the root's.
+    fn tree_block(
+        self,
+        operation: Operation,
+        own: Option<&Buffer<'_>>,
+        blocks: &Blocks<'_>,
+        root: usize,
+    ) -> Option<usize> {
+        let bytes = if self.rank == root { blocks.len_of(root) } else { own?.len() };
+        let shape = Shape { ranks: self.size, bytes, is_regular: blocks.is_regular(), ..Shape::default() };
+        (self.select(operation, shape) == Algorithm::Binomial).then_some(bytes)
     }
 
-    pub(super) async fn gather(self, send: Option<&Buffer>, recv: &Blocks, root: usize) -> Result<()> {
+    pub(super) async fn gather(self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>, root: usize) -> Result<()> {
         if let Some(send) = send.filter(|_| self.rank == root) {
             self.copy(send, &recv.get(root));
         }
-        let Some(len) = self.tree_block(send, recv, root) else {
+        let Some(len) = self.tree_block(Operation::Gather, send, recv, root) else {
             match send.filter(|_| self.rank != root) {
                 Some(send) => self.send(root, send).await,
                 None => self.finish_all(self.others().map(|rank| self.irecv(rank, &recv.get(rank))).collect()).await,
@@ -29,11 +40,9 @@ impl Team<'_> {
         };
         let tree = Binomial::new(self, root);
         let scratch = Scratch::new(tree.subtree * len, &Datatype::BYTE)?;
-        let part = |distance: usize, count: usize| scratch.buffer().elements((distance * len) as isize, count * len);
-        self.finish_all(
-            tree.children().map(|(child, distance, count)| self.irecv(child, &part(distance, count))).collect(),
-        )
-        .await;
+        let part = |distance: usize, count: usize| scratch.buffer().elements(distance * len..(distance + count) * len);
+        let receives = tree.children().map(|(child, distance, count)| self.irecv(child, &part(distance, count)));
+        self.finish_all(receives.collect()).await;
         match tree.parent().zip(send) {
             Some((parent, send)) => {
                 send.copy_to(&part(0, 1));
@@ -46,12 +55,12 @@ impl Team<'_> {
         Ok(())
     }
 
-    pub(super) async fn scatter(self, send: &Blocks, recv: Option<&Buffer>, root: usize) -> Result<()> {
-        if let Some(len) = self.tree_block(recv, send, root) {
+    pub(super) async fn scatter(self, send: &Blocks<'_>, recv: Option<&Buffer<'_>>, root: usize) -> Result<()> {
+        if let Some(len) = self.tree_block(Operation::Scatter, recv, send, root) {
             let tree = Binomial::new(self, root);
             let scratch = Scratch::new(tree.subtree * len, &Datatype::BYTE)?;
             let part =
-                |distance: usize, count: usize| scratch.buffer().elements((distance * len) as isize, count * len);
+                |distance: usize, count: usize| scratch.buffer().elements(distance * len..(distance + count) * len);
             match tree.parent().zip(recv) {
                 Some((parent, recv)) => {
                     self.recv(parent, scratch.buffer()).await;
@@ -61,10 +70,8 @@ impl Team<'_> {
                     (1..self.size).for_each(|distance| send.get(self.after(root, distance)).copy_to(&part(distance, 1)))
                 }
             }
-            self.finish_all(
-                tree.children().map(|(child, distance, count)| self.isend(child, &part(distance, count))).collect(),
-            )
-            .await;
+            let sends = tree.children().map(|(child, distance, count)| self.isend(child, &part(distance, count)));
+            self.finish_all(sends.collect()).await;
         } else if let Some(recv) = recv.filter(|_| self.rank != root) {
             self.recv(root, recv).await;
         } else {
@@ -74,10 +81,5 @@ impl Team<'_> {
             self.copy(&send.get(root), recv);
         }
         Ok(())
-    }
-
-    /// The other ranks, starting after the caller so that not everyone turns to the same one first.
-    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
-        (1..self.size).map(move |distance| self.after(self.rank, distance))
     }
 }

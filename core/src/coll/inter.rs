@@ -1,12 +1,13 @@
 //! Collectives between the two groups of an intercommunicator. Where a group has one thing to give or get, its rank 0
 //! stands for it.
 
-use super::pieces::{clipped, pieces};
+use super::pieces::pieces;
 use super::{Blocks, Call, Collective, Reduction, Root};
-use crate::{Buffer, Result, Scratch};
+use crate::buffer::{Buffer, Scratch};
+use crate::error::Result;
 
 impl Call<'_> {
-    pub(super) async fn perform_inter(&self, collective: &Collective) -> Result<()> {
+    pub(super) async fn perform_inter(&self, collective: &Collective<'_>) -> Result<()> {
         let (local, remote) = (self.local(), self.targets());
         let everyone = 0..remote.size;
         match collective {
@@ -51,12 +52,12 @@ impl Call<'_> {
                 let start: usize = counts[..local.rank].iter().sum();
                 let (input, end) = (reduction.input(), start + counts[local.rank]);
                 for piece in pieces(input.count(), input.datatype()) {
-                    let ours = Reduction { send: Some(clipped(input, &piece)), ..reduction.clone() };
+                    let ours = Reduction { send: Some(input.clipped(&piece)), ..reduction.clone() };
                     let theirs = Scratch::like(ours.input())?;
                     self.swap(self.reduce_locally(&ours).await?.buffer(), theirs.buffer()).await?;
                     let within = start.saturating_sub(piece.start)..end.saturating_sub(piece.start);
                     let place = piece.start.saturating_sub(start)..end - start;
-                    clipped(theirs.buffer(), &within).copy_to(&clipped(&reduction.recv, &place));
+                    theirs.buffer().clipped(&within).copy_to(&reduction.recv.clipped(&place));
                 }
             }
             // The checks leave only ranks beside the root, which take no part.
@@ -66,7 +67,7 @@ impl Call<'_> {
     }
 
     /// Gives every rank in `theirs` what the other group's rank 0 has in `ours`.
-    pub(super) async fn swap(&self, ours: &Buffer, theirs: &Buffer) -> Result<()> {
+    pub(super) async fn swap(&self, ours: &Buffer<'_>, theirs: &Buffer<'_>) -> Result<()> {
         if self.local().rank == 0 {
             self.targets().exchange(0, ours, 0, theirs).await;
         }
@@ -74,13 +75,13 @@ impl Call<'_> {
     }
 
     /// The result is at rank 0.
-    async fn reduce_locally(&self, reduction: &Reduction) -> Result<Scratch> {
+    async fn reduce_locally(&self, reduction: &Reduction<'_>) -> Result<Scratch> {
         let result = Scratch::like(reduction.input())?;
         self.local().reduce(&Reduction { recv: result.buffer().clone(), ..reduction.clone() }, 0).await?;
         Ok(result)
     }
 
-    async fn exchange_with_all(&self, send: impl Fn(usize) -> Buffer, recv: &Blocks) {
+    async fn exchange_with_all<'b>(&self, send: impl Fn(usize) -> Buffer<'b>, recv: &Blocks<'b>) {
         let remote = self.targets();
         let ranks = || (0..remote.size).map(|distance| remote.after(remote.rank, distance));
         let mut transfers: Vec<_> = ranks().map(|rank| remote.irecv(rank, &recv.get(rank))).collect();

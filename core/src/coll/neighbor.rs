@@ -1,11 +1,28 @@
-//! Neighbourhood collectives: one message along each edge of the topology.
+//! Neighbourhood collectives: one message along each edge of the topology, all at once. With d edges they cost
+//! d (α + nβ).
 
 use super::{Blocks, Team};
-use crate::Buffer;
-use crate::topology::Neighbors;
+use crate::buffer::Buffer;
+use crate::envelope::Rank;
+
+/// Whom a neighbourhood collective talks to. `None` is beyond the edge of a grid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbors {
+    /// Who fills each receive block.
+    pub sources: Vec<Option<Rank>>,
+    /// Who gets each send block.
+    pub destinations: Vec<Option<Rank>>,
+    /// They come in pairs of opposite directions.
+    pub(crate) opposed: bool,
+}
 
 impl Team<'_> {
-    pub(super) async fn exchange_with(self, neighbors: &Neighbors, send: impl Fn(usize) -> Buffer, recv: &Blocks) {
+    pub(super) async fn exchange_with<'b>(
+        self,
+        neighbors: &Neighbors,
+        send: impl Fn(usize) -> Buffer<'b>,
+        recv: &Blocks<'b>,
+    ) {
         let Neighbors { sources, destinations, opposed } = neighbors;
         // What is sent downwards arrives from above. Where both neighbours are one process, only order says which.
         let places = (0..sources.len()).map(|place| place ^ usize::from(*opposed));

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Reduction;
-use crate::{Buffer, Datatype};
+use crate::datatype::Datatype;
 
-/// It suits the buffers that [`Scratch`](crate::Scratch) keeps between calls.
+/// It suits the buffers that [`Scratch`](crate::buffer::Scratch) keeps between calls.
 const PIECE_BYTES: usize = 4 << 20;
 
 /// The ranges that `count` elements are cut into.
@@ -20,16 +20,9 @@ pub(super) fn pieces(count: usize, datatype: &Datatype) -> impl Iterator<Item = 
     std::iter::successors(Some(0..count.min(each)), after)
 }
 
-/// Those of these `elements` that the buffer has.
-pub(super) fn clipped(buffer: &Buffer, elements: &Range<usize>) -> Buffer {
-    let [start, end] = [elements.start, elements.end].map(|index| index.min(buffer.count()));
-    buffer.elements(start as isize, end - start)
-}
-
-impl Reduction {
-    /// Whether it is one piece.
+impl Reduction<'_> {
     #[inline]
-    pub(super) fn is_short(&self) -> bool {
+    pub(super) fn is_one_piece(&self) -> bool {
         self.input().len().max(self.recv.len()) < PIECE_BYTES
     }
 
@@ -37,8 +30,8 @@ impl Reduction {
         // A rank that only gives, or only gets, has nothing in its other buffer.
         let longer = if self.recv.count() > self.input().count() { &self.recv } else { self.input() };
         pieces(longer.count(), longer.datatype()).map(|piece| Self {
-            send: self.send.as_ref().map(|send| clipped(send, &piece)),
-            recv: clipped(&self.recv, &piece),
+            send: self.send.as_ref().map(|send| send.clipped(&piece)),
+            recv: self.recv.clipped(&piece),
             op: self.op.clone(),
         })
     }

@@ -1,25 +1,34 @@
-//! Reduce. A tree takes log2(p) rounds of the whole vector, and wins while latency dominates. Halving and then gathering
-//! (Rabenseifner) shares the combining among all ranks, and wins for long vectors.
+//! Reduce. If p is not a power of two, both algorithms take one more round of the whole vector.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Binomial tree | log p (α + nβ + nγ) | While latency dominates |
+//! | Rabenseifner | 2α log p + (2nβ + nγ) (p − 1) / p | For long vectors, whose combining all ranks then share |
 
 use super::barrier::doublings;
-use super::tree::{Climber, Tree, part};
+use super::select::Operation;
+use super::tree::{Climber, Tree};
 use super::{Reduction, Team};
-use crate::{Result, Scratch};
-
-const HALVE_FROM_BYTES: usize = 64 << 10;
+use crate::buffer::Scratch;
+use crate::error::Result;
+use crate::settings::Algorithm;
 
 impl Team<'_> {
-    /// True if the team has a board, and that takes the operation.
-    pub(super) fn reduce_on_board(self, reduction: &Reduction, root: Option<usize>) -> bool {
-        let outcome = self.board.and_then(|board| board.reduce(reduction, root));
-        outcome.map(|outcome| outcome.unwrap_or_else(|error| self.call.fail(error))).is_some()
+    /// Reduces to the `root`, or to everyone. A failure is kept for the end of the call, which the others take part in.
+    pub(super) async fn reduce_in_segment(self, reduction: &Reduction<'_>, root: Option<usize>) -> Result<()> {
+        let kernel = reduction.kernel().expect("the segment was chosen for an operation that has one");
+        self.segment().reduce(kernel, reduction, root).await.unwrap_or_else(|error| self.call.fail(error));
+        Ok(())
     }
 
     /// Only the root's `recv` is written.
-    pub(super) async fn reduce(self, reduction: &Reduction, root: usize) -> Result<()> {
+    pub(super) async fn reduce(self, reduction: &Reduction<'_>, root: usize) -> Result<()> {
         let (input, tree) = (reduction.input(), Tree::new(self.size));
-        if self.reduce_on_board(reduction, Some(root)) {
-            return Ok(());
+        let algorithm = self.select(Operation::Reduce, self.shape_of_reduction(reduction));
+        match algorithm {
+            Algorithm::Segment => return self.reduce_in_segment(reduction, Some(root)).await,
+            Algorithm::Hierarchical => return self.reduce_by_levels(reduction, root).await,
+            _ => {}
         }
         let deputy = Climber::deputy(tree, tree.leaf(self.rank), root);
         if deputy != self.rank {
@@ -35,13 +44,14 @@ impl Team<'_> {
         let mut climber = Climber::new(self, &reduction.op, root, [input, out, spare.buffer()]).await;
         // Of two partners, the one on the root's side of the bit carries on.
         let away = climber.leaf ^ tree.leaf(root);
-        if input.len() >= HALVE_FROM_BYTES && input.count() >= tree.leaves && tree.leaves > 2 {
-            for (bit, kept, given) in climber.halve(HALVE_FROM_BYTES).await.into_iter().rev() {
+        if algorithm == Algorithm::Rabenseifner {
+            let rounds = climber.halve(self.runtime().settings().reduce_rabenseifner_from).await;
+            for (bit, kept, given) in rounds.into_iter().rev() {
                 if away & bit != 0 {
-                    self.send(climber.partner(bit), &part(out, &kept)).await;
+                    self.send(climber.partner(bit), &out.elements(kept)).await;
                     break;
                 }
-                self.recv(climber.partner(bit), &part(out, &given)).await;
+                self.recv(climber.partner(bit), &out.elements(given)).await;
             }
         } else {
             for bit in doublings(tree.leaves) {

@@ -1,20 +1,31 @@
-//! Reduce-scatter. For a short vector, an allreduce of it all takes the fewest rounds. For a long one, each rank sends
-//! each other its share, in p - 1 rounds that move every byte once.
+//! Reduce-scatter, of a vector of n bytes.
+//!
+//! | Algorithm | Cost | Chosen |
+//! |---|---|---|
+//! | Allreduce | That of an allreduce of the whole vector, which has the fewest rounds | For short vectors |
+//! | Pairwise | (p − 1) α + (nβ + nγ) (p − 1) / p | Otherwise |
 
-use super::pieces::{clipped, pieces};
+use super::pieces::pieces;
+use super::select::{Operation, Shape};
 use super::tree::Combiner;
 use super::{Reduction, Team};
-use crate::{Buffer, Result, Scratch};
+use crate::buffer::{Buffer, Scratch};
+use crate::error::Result;
+use crate::settings::Algorithm;
 
-const ALLREDUCE_UP_TO_BYTES: usize = 2048;
+fn share<'a>(whole: &Buffer<'a>, starts: &[usize], rank: usize) -> Buffer<'a> {
+    whole.elements(starts[rank]..starts[rank + 1])
+}
 
 impl Team<'_> {
-    pub(super) async fn reduce_scatter(self, reduction: &Reduction, counts: &[usize]) -> Result<()> {
-        let (input, out) = (reduction.input(), reduction.recv.elements(0, counts[self.rank]));
+    pub(super) async fn reduce_scatter(mut self, reduction: &Reduction<'_>, counts: &[usize]) -> Result<()> {
+        let (input, out) = (reduction.input(), reduction.recv.elements(0..counts[self.rank]));
         let starts: Vec<usize> =
-            counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
-        let share = |whole: &Buffer, rank: usize| whole.elements(starts[rank] as isize, counts[rank]);
-        if input.len() <= ALLREDUCE_UP_TO_BYTES {
+            counts.iter().chain([&0]).scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
+        let shape = Shape { ranks: self.size, bytes: input.len(), ..Shape::default() };
+        if self.select(Operation::ReduceScatter, shape) == Algorithm::Allreduce {
+            // A rank with another count may have chosen the other algorithm, and only talks on one level.
+            self.hierarchy = None;
             let whole = Scratch::like(input)?;
             self.allreduce(&Reduction {
                 send: Some(input.clone()),
@@ -22,17 +33,23 @@ impl Team<'_> {
                 op: reduction.op.clone(),
             })
             .await?;
-            share(whole.buffer(), self.rank).copy_to(&out);
+            share(whole.buffer(), &starts, self.rank).copy_to(&out);
             return Ok(());
         }
         // In place, a piece of the result overwrites only operands of that piece and of earlier ones.
         for piece in pieces(counts.iter().copied().max().unwrap_or(0), input.datatype()) {
-            self.trade_shares(reduction, |rank| clipped(&share(input, rank), &piece), clipped(&out, &piece)).await?;
+            self.trade_shares(reduction, |rank| share(input, &starts, rank).clipped(&piece), out.clipped(&piece))
+                .await?;
         }
         Ok(())
     }
 
-    async fn trade_shares(self, reduction: &Reduction, share: impl Fn(usize) -> Buffer, out: Buffer) -> Result<()> {
+    async fn trade_shares<'b>(
+        self,
+        reduction: &Reduction<'_>,
+        share: impl Fn(usize) -> Buffer<'b>,
+        out: Buffer<'b>,
+    ) -> Result<()> {
         // Shares come from the ranks below, downwards, and then from those above, downwards too. Each run is combined
         // by itself, so that the operands stay in order.
         let combiner = Combiner::new(&reduction.op, reduction.input());

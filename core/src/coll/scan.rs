@@ -1,13 +1,14 @@
 //! Prefix reductions by doubling (Hillis and Steele): after round k, a rank has combined the 2^k operands that end with
-//! its own. It takes ceil(log2 p) rounds of the whole vector.
+//! its own. They cost ⌈log p⌉ (α + nβ + nγ).
 
 use super::barrier::doublings;
 use super::tree::Combiner;
 use super::{Reduction, Team};
-use crate::{Result, Scratch};
+use crate::buffer::Scratch;
+use crate::error::Result;
 
 impl Team<'_> {
-    pub(super) async fn scan(self, reduction: &Reduction, inclusive: bool) -> Result<()> {
+    pub(super) async fn scan(self, reduction: &Reduction<'_>, inclusive: bool) -> Result<()> {
         let (input, out) = (reduction.input(), &reduction.recv);
         let combiner = Combiner::new(&reduction.op, input);
         let (spare, own) = (Scratch::like(input)?, (!inclusive).then(|| Scratch::like(input)).transpose()?);

@@ -7,22 +7,30 @@
 //! on through its algorithm, but sends only [`poison`], from which the ranks that depend on it learn the same. It
 //! no longer waits to receive, since a rank with another count may have chosen another algorithm.
 
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
-use super::board::Board;
-use crate::comm::ContextTable;
-use crate::engine::Address;
-use crate::engine::requests::State;
-use crate::envelope::{Envelope, Lane};
-use crate::{
-    Buffer, Class, Comm, Completion, Context, Datatype, Error, Group, Rank, Request, Result, Runtime, Tag, error,
-};
+use ferrule_transports::Peer;
+
+use super::hierarchy::Hierarchy;
+use super::segment::Segment;
+use super::select::{Operation, Shape, select_and_log};
+use super::{Blocks, Reduction};
+use crate::buffer::Buffer;
+use crate::engine::{Address, Request, SendMode};
+use crate::envelope::{Context, Envelope, Lane, Rank, Tag};
+use crate::error;
+use crate::error::{Class, Error, Result};
+use crate::group::Group;
+use crate::runtime::{ContextTable, Participants, Runtime};
+use crate::settings::Algorithm;
+use crate::status::Completion;
 
 /// A message of a length that a reduction is most unlikely to expect. An empty one would pass for an empty piece.
 #[cold]
-pub(super) fn poison() -> Buffer {
-    static BYTES: [u8; 31] = [0; _];
-    Buffer::of(BYTES.as_ptr().cast_mut(), BYTES.len(), &Datatype::BYTE)
+pub(super) fn poison() -> Buffer<'static> {
+    // SAFETY: it is only ever sent.
+    unsafe { Buffer::read_only(&[0; 31]) }
 }
 
 /// A group, and the lane and contexts that reach it.
@@ -42,15 +50,15 @@ pub(crate) struct Call<'a> {
     rank: Rank,
     tag: Tag,
     /// The caller waits for the call to end, so a receive may wait on the spot.
-    pub(super) is_blocking: bool,
+    is_blocking: bool,
     /// It is a reduction.
-    pub(super) is_exact: bool,
+    is_exact: bool,
     /// An algorithm goes on after an error, since the other ranks depend on it and its buffers are in use.
     error: OnceLock<Error>,
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(comm: &'a Comm, tag: Tag) -> Result<Self> {
+    pub(crate) fn new(comm: &'a Participants, tag: Tag) -> Result<Self> {
         let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
         let (local, targets) =
             (side(if comm.is_inter() { Lane::Local } else { Lane::Collective })?, side(Lane::Collective)?);
@@ -89,8 +97,25 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The same call, for a caller that waits for its end.
+    pub(super) fn blocking(self) -> Self {
+        Self { is_blocking: true, ..self }
+    }
+
+    pub(super) fn exact_if(self, is_exact: bool) -> Self {
+        Self { is_exact, ..self }
+    }
+
     fn team(&self, side: Side<'a>) -> Team<'_> {
-        Team { call: self, side, members: None, rank: self.rank.index(), size: side.group.size(), board: None }
+        Team {
+            call: self,
+            side,
+            members: None,
+            rank: self.rank.index(),
+            size: side.group.size(),
+            hierarchy: None,
+            node_segment: None,
+        }
     }
 
     /// The caller's own group.
@@ -127,7 +152,7 @@ impl<'a> Call<'a> {
     }
 
     /// The first error so far.
-    pub(super) fn outcome(&self) -> Result<()> {
+    pub(crate) fn outcome(&self) -> Result<()> {
         self.error.get().cloned().map_or(Ok(()), Err)
     }
 }
@@ -141,27 +166,31 @@ pub(crate) struct Team<'a> {
     members: Option<&'a [Rank]>,
     pub(super) rank: usize,
     pub(super) size: usize,
-    /// Their shared memory, if they have some and the call is a blocking one.
-    pub(super) board: Option<&'a Board>,
+    /// Where they are, if they are a whole intracommunicator.
+    pub(super) hierarchy: Option<&'a Hierarchy>,
+    /// The segment of those on this node, if the call has one.
+    pub(super) node_segment: Option<&'a Segment>,
 }
 
-/// A message under way.
-#[must_use = "its buffer is in use until it is awaited"]
-pub(super) struct Transfer {
+/// A message under way, which borrows its buffer. Whoever starts one [finishes](Team::finish) it, with no early return
+/// between, as [rule 3 of buffers](crate::buffer) asks.
+#[must_use = "its buffer is in use until it is finished"]
+pub(crate) struct Transfer<'b> {
     /// `None` if it is over already.
     request: Option<Request>,
     /// The room of a receive.
     room: Option<usize>,
+    buffer: PhantomData<&'b ()>,
 }
 
-impl Transfer {
-    const OVER: Self = Self { request: None, room: None };
+impl Transfer<'_> {
+    const OVER: Self = Self { request: None, room: None, buffer: PhantomData };
 }
 
 impl<'a> Team<'a> {
     /// The team of the group's `members`, among which the caller is at `rank`.
     pub(crate) fn subset(self, members: &'a [Rank], rank: usize) -> Self {
-        Self { members: Some(members), rank, size: members.len(), board: None, ..self }
+        Self { members: Some(members), rank, size: members.len(), hierarchy: None, node_segment: None, ..self }
     }
 
     pub(crate) fn size(self) -> usize {
@@ -180,13 +209,59 @@ impl<'a> Team<'a> {
         self.members.map_or(Rank::at(index), |members| members[index])
     }
 
-    pub(super) fn address(self, to: usize) -> Address {
+    pub(super) fn peer(self, index: usize) -> Peer {
+        self.side.group.peer(self.member(index))
+    }
+
+    /// The other ranks, starting after the caller so that not everyone turns to the same one first.
+    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
+        (1..self.size).map(move |distance| self.after(self.rank, distance))
+    }
+
+    /// What the choice of algorithm depends on, apart from the data.
+    #[inline]
+    pub(super) fn shape(self) -> Shape {
+        Shape {
+            ranks: self.size,
+            has_segment: self.node_segment.is_some_and(|segment| segment.size() == self.size),
+            has_levels: self.hierarchy.is_some_and(Hierarchy::has_levels),
+            ..Shape::default()
+        }
+    }
+
+    #[inline]
+    pub(super) fn shape_of_reduction(self, reduction: &Reduction<'_>) -> Shape {
+        let (shape, input) = (self.shape(), reduction.input());
+        Shape {
+            has_segment: shape.has_segment && reduction.kernel().is_some(),
+            has_levels: shape.has_levels && self.hierarchy.is_some_and(|it| it.keeps_order_for(&reduction.op)),
+            bytes: input.len(),
+            count: input.count(),
+            ..shape
+        }
+    }
+
+    #[inline]
+    pub(super) fn shape_of_exchange(self, blocks: &Blocks<'_>) -> Shape {
+        Shape { ranks: self.size, has_segment: self.shape().has_segment && blocks.is_regular(), ..Shape::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn select(self, operation: Operation, shape: Shape) -> Algorithm {
+        select_and_log(operation, shape, self.runtime().settings())
+    }
+
+    pub(super) fn segment(self) -> &'a Segment {
+        self.node_segment.expect("the segment was chosen for a team that has one")
+    }
+
+    fn address(self, to: usize) -> Address {
         let (Side { group, contexts, lane }, to) = (self.side, self.member(to));
         let envelope = Envelope::of(contexts.of(to).lane(lane), self.call.rank.0, self.call.tag.0);
         Address { peer: group.peer(to), envelope }
     }
 
-    pub(super) fn pattern(self, from: usize) -> Envelope {
+    fn pattern(self, from: usize) -> Envelope {
         Envelope::of(self.call.context.lane(self.side.lane), self.member(from).0, self.call.tag.0)
     }
 
@@ -200,34 +275,33 @@ impl<'a> Team<'a> {
         (rank + self.size - distance) % self.size
     }
 
-    pub(super) fn isend(self, to: usize, buffer: &Buffer) -> Transfer {
+    pub(crate) fn isend<'b>(self, to: usize, buffer: &Buffer<'b>) -> Transfer<'b> {
         let (to, mut engine, poison) = (self.address(to), self.runtime().lock(), self.call.has_given_up().then(poison));
-        let buffer = poison.as_ref().unwrap_or(buffer);
-        if engine.send_at_once(to, buffer) {
+        // SAFETY: the transfer keeps the borrow, and is finished.
+        let buffer = poison.as_ref().unwrap_or(unsafe { buffer.assume_static() });
+        let request = engine.send(None, to, buffer, SendMode::Standard).map_err(|error| self.call.fail(error));
+        if request == Ok(None) {
             engine.poll_if_due();
-            return Transfer::OVER;
         }
-        let request = engine.protocol.requests.create().map_err(|error| self.call.fail(error)).ok();
-        Transfer { request: request.inspect(|&request| engine.queue_send(request, to, buffer, false, 0)), room: None }
+        Transfer { request: request.unwrap_or_default(), ..Transfer::OVER }
     }
 
-    pub(super) fn irecv(self, from: usize, buffer: &Buffer) -> Transfer {
+    pub(crate) fn irecv<'b>(self, from: usize, buffer: &Buffer<'b>) -> Transfer<'b> {
         let mut engine = self.runtime().lock();
-        let Ok(request) = engine.protocol.requests.create().map_err(|error| self.call.fail(error)) else {
-            return Transfer::OVER;
-        };
+        let Ok(request) = engine.create_request().map_err(|error| self.call.fail(error)) else { return Transfer::OVER };
         if self.call.has_given_up() {
             // The message, if it ever comes, is dropped, so that its sender goes on.
-            engine.protocol.requests[request].state = State::Detached;
+            engine.detach(request);
             engine.receive(request, self.pattern(from), &Buffer::empty());
             return Transfer::OVER;
         }
-        engine.receive(request, self.pattern(from), buffer);
-        Transfer { request: Some(request), room: Some(buffer.len()) }
+        // SAFETY: the transfer keeps the borrow, and is finished.
+        engine.receive(request, self.pattern(from), unsafe { buffer.assume_static() });
+        Transfer { request: Some(request), room: Some(buffer.len()), ..Transfer::OVER }
     }
 
     /// Gives the bytes received.
-    pub(super) async fn finish(self, transfer: Transfer) -> usize {
+    pub(crate) async fn finish(self, transfer: Transfer<'_>) -> usize {
         let Some(request) = transfer.request else { return 0 };
         let Completion { status, error, .. } = self.runtime().completion(request).await;
         if let Some(error) = error {
@@ -236,36 +310,34 @@ impl<'a> Team<'a> {
         self.call.measure(status.bytes, transfer.room.unwrap_or(status.bytes))
     }
 
-    pub(super) async fn finish_all(self, transfers: Vec<Transfer>) {
+    pub(super) async fn finish_all(self, transfers: Vec<Transfer<'_>>) {
         for transfer in transfers {
             self.finish(transfer).await;
         }
     }
 
-    pub(super) async fn send(self, to: usize, buffer: &Buffer) {
+    pub(crate) async fn send(self, to: usize, buffer: &Buffer<'_>) {
         self.finish(self.isend(to, buffer)).await;
     }
 
     /// A whole receive, if the call may block and a short message comes in a moment.
     #[inline(always)]
-    fn try_recv(self, from: usize, buffer: &Buffer) -> Option<usize> {
-        let (room, peer) = (
-            buffer.contiguous().filter(|_| self.call.is_blocking && !self.call.has_given_up())?,
-            self.side.group.peer(self.member(from)),
-        );
-        self.runtime()
-            .receive_directly(peer, self.pattern(from), room)
-            .map(|status| self.call.measure(status.bytes, room.len()))
+    fn try_recv(self, from: usize, buffer: &Buffer<'_>) -> Option<usize> {
+        // SAFETY: the receive is over when this returns.
+        let room =
+            unsafe { buffer.assume_static() }.span().filter(|_| self.call.is_blocking && !self.call.has_given_up())?;
+        let status = self.runtime().receive_directly(self.peer(from), self.pattern(from), room)?;
+        Some(self.call.measure(status.bytes, room.len()))
     }
 
-    pub(super) async fn recv(self, from: usize, buffer: &Buffer) -> usize {
+    pub(crate) async fn recv(self, from: usize, buffer: &Buffer<'_>) -> usize {
         match self.try_recv(from, buffer) {
             Some(len) => len,
             None => self.finish(self.irecv(from, buffer)).await,
         }
     }
 
-    pub(super) async fn exchange(self, to: usize, send: &Buffer, from: usize, recv: &Buffer) {
+    pub(super) async fn exchange(self, to: usize, send: &Buffer<'_>, from: usize, recv: &Buffer<'_>) {
         let sending = self.isend(to, send);
         if sending.request.is_some() || self.try_recv(from, recv).is_none() {
             self.finish(self.irecv(from, recv)).await;
@@ -278,14 +350,19 @@ impl<'a> Team<'a> {
 
     /// Replaces a send that may never be received by poison.
     async fn retract(self, to: usize, send: Request) {
-        self.runtime().lock().cancel_if_active(send);
+        {
+            let mut engine = self.runtime().lock();
+            if engine.is_active(send) {
+                engine.cancel(send);
+            }
+        }
         if self.runtime().completion(send).await.status.cancelled {
             self.send(to, &poison()).await;
         }
     }
 
     /// What a message from the caller to itself would do.
-    pub(super) fn copy(self, from: &Buffer, to: &Buffer) {
+    pub(super) fn copy(self, from: &Buffer<'_>, to: &Buffer<'_>) {
         if from.len() > to.len() {
             self.call.fail(error!(Truncate, "a block of {} bytes does not fit the {} for it", from.len(), to.len()));
         }

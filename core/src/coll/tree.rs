@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use super::Team;
-use crate::{Buffer, Kernel, Op};
+use crate::buffer::Buffer;
+use crate::op::{Kernel, Op};
 
 #[derive(Clone, Copy)]
 pub(super) struct Tree {
@@ -40,18 +41,20 @@ pub(super) struct Combiner<'a> {
 }
 
 impl<'a> Combiner<'a> {
-    pub(super) fn new(op: &'a Op, like: &Buffer) -> Self {
+    pub(super) fn new(op: &'a Op, like: &Buffer<'_>) -> Self {
         Self { op, kernel: op.kernel(like.datatype()) }
     }
 
     /// `out = low op high`, where `out` may be either. If it is `low`, `high` may be overwritten.
-    pub(super) fn combine(&self, low: &Buffer, high: &Buffer, out: &Buffer) {
+    pub(super) fn combine(&self, low: &Buffer<'_>, high: &Buffer<'_>, out: &Buffer<'_>) {
         if out.is_empty() {
             return;
         }
         if let Some(kernel) = self.kernel {
-            // SAFETY: the three buffers have this count of the kernel's type, and are the same or do not overlap.
-            return unsafe { kernel.run(low.base(), high.base(), out.base(), out.count()) };
+            let is_alike = |operand: &Buffer<'_>| operand.run() == Some(operand.base()) && operand.len() == out.len();
+            assert!([low, high, out].into_iter().all(is_alike));
+            // SAFETY: the three buffers are runs of one length, and by rule 2 of buffers are the same or do not overlap.
+            return unsafe { kernel.run(low.base(), high.base(), out.base(), out.len() / kernel.size()) };
         }
         if out.base() == low.base() {
             self.op.apply(low, high);
@@ -73,9 +76,9 @@ pub(super) struct Climber<'a> {
     root: usize,
     combiner: Combiner<'a>,
     /// The program's send buffer, until there is a result to keep in `out`.
-    pub(super) partial: &'a Buffer,
-    pub(super) out: &'a Buffer,
-    spare: &'a Buffer,
+    pub(super) partial: &'a Buffer<'a>,
+    pub(super) out: &'a Buffer<'a>,
+    spare: &'a Buffer<'a>,
 }
 
 impl<'a> Climber<'a> {
@@ -85,7 +88,12 @@ impl<'a> Climber<'a> {
     }
 
     /// Starts at the caller's leaf, which it stands for, by taking in the other rank of its pair.
-    pub(super) async fn new(team: Team<'a>, op: &'a Op, root: usize, [partial, out, spare]: [&'a Buffer; 3]) -> Self {
+    pub(super) async fn new(
+        team: Team<'a>,
+        op: &'a Op,
+        root: usize,
+        [partial, out, spare]: [&'a Buffer<'a>; 3],
+    ) -> Self {
         let tree = Tree::new(team.size);
         let mut climber = Self {
             team,
@@ -115,9 +123,9 @@ impl<'a> Climber<'a> {
     /// Combines the `partner`'s partial result for the elements to `keep` with ours, and sends it those to `give`.
     pub(super) async fn absorb(&mut self, partner: usize, give: Option<Range<usize>>, keep: Range<usize>) {
         let (ours, theirs, out) =
-            (part(self.partial, &keep), self.spare.elements(0, keep.len()), part(self.out, &keep));
+            (self.partial.elements(keep.clone()), self.spare.elements(0..keep.len()), self.out.elements(keep));
         match give {
-            Some(give) => self.team.exchange(partner, &part(self.partial, &give), partner, &theirs).await,
+            Some(give) => self.team.exchange(partner, &self.partial.elements(give), partner, &theirs).await,
             None => _ = self.team.recv(partner, &theirs).await,
         }
         let (low, high) = if partner < self.team.rank { (&theirs, &ours) } else { (&ours, &theirs) };
@@ -131,7 +139,7 @@ impl<'a> Climber<'a> {
         let (mut rounds, mut share) = (Vec::new(), 0..self.out.count());
         for bit in super::barrier::doublings(self.tree.leaves) {
             // Equal halves would pass for the whole vector of a rank with half the count, if that is too short to halve.
-            let is_ambiguous = part(self.out, &share).len() < 2 * halves_from;
+            let is_ambiguous = share.len() * self.out.datatype().size() / 2 < halves_from;
             let shift = if is_ambiguous { (share.len() / 16).clamp(1, 16) } else { 0 };
             let middle = share.end.min(share.start.midpoint(share.end) + shift);
             let (low, high) = (share.start..middle, middle..share.end);
@@ -142,8 +150,4 @@ impl<'a> Climber<'a> {
         }
         rounds
     }
-}
-
-pub(super) fn part(buffer: &Buffer, elements: &Range<usize>) -> Buffer {
-    buffer.elements(elements.start as isize, elements.len())
 }

@@ -1,8 +1,8 @@
 //! Collectives over plain values, for the library's own agreements.
 
 use super::{Blocks, Call, Team};
-use crate::runtime::bytes::lend;
-use crate::{Class, Error, Result};
+use crate::buffer::{Buffer, Word};
+use crate::error::{Class, Error, Result};
 
 /// Byte strings as one, each after its length.
 pub(crate) fn join_lists(lists: &[Vec<u8>]) -> Vec<u8> {
@@ -20,43 +20,37 @@ pub(crate) fn split_lists(mut joined: &[u8]) -> Vec<Vec<u8>> {
     std::iter::from_fn(next).collect()
 }
 
-/// Plain integers, of which any bytes are a value.
-pub(crate) trait Word: Copy + Default + Send + Sync {}
-impl Word for u32 {}
-impl Word for u64 {}
-
 impl Team<'_> {
     /// Everyone's `words`, by rank.
     pub(crate) async fn allgather_words<W: Word, const N: usize>(self, words: [W; N]) -> Result<Vec<[W; N]>> {
         let mut all = vec![words; self.size];
-        // SAFETY: the allgather is over before the words are touched again.
-        let first = unsafe { lend(&mut all) }.elements(0, size_of_val(&words));
-        self.allgather(None, &Blocks::Regular(first)).await?;
+        self.allgather(None, &Blocks::Regular { all: Buffer::of_words(&mut all), count: size_of_val(&words) }).await?;
         self.call.outcome().map(|()| all)
     }
 
     /// Everyone's bytes, by rank.
     pub(crate) async fn allgather_lists(self, list: &[u8]) -> Result<Vec<Vec<u8>>> {
         let lens = self.allgather_words([list.len() as u64]).await?;
-        let mut all: Vec<_> = lens.iter().map(|&[len]| vec![0; len as usize]).collect();
+        let mut all: Vec<_> = lens.iter().map(|&[len]| vec![0u8; len as usize]).collect();
         all[self.rank].copy_from_slice(list);
-        // SAFETY: the allgather is over before the bytes are touched again.
-        let blocks = Blocks::Irregular(all.iter_mut().map(|list| unsafe { lend(list) }).collect());
+        let blocks = Blocks::Irregular(all.iter_mut().map(|list| Buffer::of_words(list)).collect());
         self.allgather(None, &blocks).await?;
+        drop(blocks);
         self.call.outcome().map(|()| all)
     }
 
     /// Sends each rank its list, and gives those that each sent here.
     pub(crate) async fn alltoall_lists(self, mut lists: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
         let (mut ours, mut theirs): (Vec<u64>, Vec<u64>) = lists.iter().map(|list| (list.len() as u64, 0)).unzip();
-        // SAFETY: each exchange is over before its memory is touched again.
-        let [send, recv] = [&mut ours, &mut theirs].map(|lens| Blocks::Regular(unsafe { lend(lens) }.elements(0, 8)));
-        self.alltoall(&send, &recv).await;
-        let mut received: Vec<_> = theirs.iter().map(|&len| vec![0; len as usize]).collect();
-        // SAFETY: as above.
+        let [send, recv] =
+            [&mut ours, &mut theirs].map(|lens| Blocks::Regular { all: Buffer::of_words(lens), count: 8 });
+        self.alltoall(Some(&send), &recv).await?;
+        drop((send, recv));
+        let mut received: Vec<_> = theirs.iter().map(|&len| vec![0u8; len as usize]).collect();
         let [send, recv] = [&mut lists, &mut received]
-            .map(|all| Blocks::Irregular(all.iter_mut().map(|list| unsafe { lend(list) }).collect()));
-        self.alltoall(&send, &recv).await;
+            .map(|all| Blocks::Irregular(all.iter_mut().map(|list| Buffer::of_words(list)).collect()));
+        self.alltoall(Some(&send), &recv).await?;
+        drop((send, recv));
         self.call.outcome().map(|()| received)
     }
 
@@ -67,11 +61,9 @@ impl Team<'_> {
             Err(error) => (Class::ALL.iter().position(|&class| class == error.class()), error.to_string().into_bytes()),
         };
         let mut head = [class.unwrap_or(usize::MAX), bytes.len()];
-        // SAFETY: each broadcast is over before its memory is touched again.
-        self.bcast(&unsafe { lend(&mut head) }, root).await?;
+        self.bcast(&Buffer::of_words(&mut head), root).await?;
         bytes.resize(head[1], 0);
-        // SAFETY: as above.
-        self.bcast(&unsafe { lend(&mut bytes) }, root).await?;
+        self.bcast(&Buffer::of_words(&mut bytes), root).await?;
         match Class::ALL.get(head[0]) {
             Some(&class) => Err(Error::new(class, String::from_utf8_lossy(&bytes))),
             None => self.call.outcome().map(|()| bytes),
@@ -93,8 +85,7 @@ impl Call<'_> {
     /// Trades a row for each rank with the other group of an intercommunicator.
     pub(crate) async fn swap_words<const N: usize>(&self, ours: &[[u32; N]]) -> Result<Vec<[u32; N]>> {
         let (mut ours, mut theirs) = (ours.to_vec(), vec![[0; N]; self.targets().size]);
-        // SAFETY: the swap is over before the words are touched again.
-        let [send, recv] = [&mut ours, &mut theirs].map(|rows| unsafe { lend(rows) });
+        let [send, recv] = [&mut ours, &mut theirs].map(|rows| Buffer::of_words(rows));
         self.swap(&send, &recv).await?;
         self.outcome().map(|()| theirs)
     }

@@ -3,10 +3,16 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use super::{ContextTable, OwnContext, Shared, Tables};
+use super::{Comm, Topology};
 use crate::coll::{Call, Team};
-use crate::envelope::Lane;
-use crate::{Comm, Context, Group, Rank, Request, Result, Runtime, Session, Status, Tag, Topology, ensure};
+use crate::engine::Request;
+use crate::envelope::{Context, Lane, Rank, Tag};
+use crate::error::Result;
+use crate::group::Group;
+use crate::runtime::{ContextTable, OwnContext, Participants, Runtime};
+use crate::session::Session;
+use crate::status::Status;
+use crate::{ensure, error};
 
 /// Marks tags that stem from the program's, on lanes where the others count collectives.
 const NAMED: u32 = 1 << 31;
@@ -23,7 +29,7 @@ impl Comm {
         tag: Tag,
         words: [u32; N],
     ) -> Result<(Vec<[u32; N]>, Option<Vec<[u32; N]>>)> {
-        let call = Call::new(self, tag)?;
+        let call = self.call(tag)?;
         let local = call.local().allgather_words(words).await?;
         if !self.is_inter() {
             return Ok((local, None));
@@ -32,14 +38,13 @@ impl Comm {
     }
 
     fn twin(&self, topology: Option<Arc<Topology>>) -> Self {
-        let Shared { targets, local, session, .. } = &*self.0;
-        let shared = Shared::new(OwnContext::new(self.runtime()), targets.clone(), local.clone(), session.clone());
-        Self::listed(Shared { topology, ..shared })
+        let (own, local) = (OwnContext::new(self.runtime()), self.is_inter().then(|| self.group().clone()));
+        Self::new(Participants::new(own, self.targets().clone(), local), topology, self.0.session.clone())
     }
 
     async fn complete_twin(&self, tag: Tag, twin: &Self) -> Result<Status> {
         let (targets, local) = self.survey(tag, [twin.context().0]).await?;
-        twin.0.tables.get_or_init(|| Tables { targets: table(&targets), local: local.as_deref().map(table) });
+        twin.participants().set_contexts(table(&targets), local.as_deref().map(table));
         Ok(Status::EMPTY)
     }
 
@@ -50,13 +55,13 @@ impl Comm {
 
     pub(crate) fn dup_with(&self, topology: Option<Arc<Topology>>) -> Result<Self> {
         let twin = self.twin(topology);
-        self.runtime().block_on(self.complete_twin(self.collectives().next_tag(), &twin))?;
+        self.runtime().block_on(self.complete_twin(self.next_tag(), &twin))?;
         Ok(twin)
     }
 
     /// Starts a [`Comm::dup`]. The new communicator can be used once the request is complete.
     pub fn idup(&self) -> Result<(Self, Request)> {
-        let (comm, twin, tag) = (self.clone(), self.twin(self.0.topology.clone()), self.collectives().next_tag());
+        let (comm, twin, tag) = (self.clone(), self.twin(self.0.topology.clone()), self.next_tag());
         Ok((twin.clone(), self.runtime().spawn(self.context(), async move { comm.complete_twin(tag, &twin).await })?))
     }
 
@@ -72,27 +77,29 @@ impl Comm {
         topology: Option<Arc<Topology>>,
     ) -> Result<Option<Self>> {
         let own = OwnContext::new(self.runtime());
-        let words = [own.context.0, color.unwrap_or(NO_COLOR), key as u32];
-        let (targets, local) = self.runtime().block_on(self.survey(self.collectives().next_tag(), words))?;
+        let words = [own.get().0, color.unwrap_or(NO_COLOR), key as u32];
+        let (targets, local) = self.runtime().block_on(self.survey(self.next_tag(), words))?;
         let Some(color) = color else { return Ok(None) };
         let part = |group: &Group, rows: &[[u32; 3]]| {
             let mut members: Vec<_> = group.peers().zip(rows).filter(|(_, row)| row[1] == color).collect();
             members.sort_by_key(|(_, row)| row[2] as i32);
             let contexts: ContextTable = members.iter().map(|(_, row)| Context(row[0])).collect();
-            (Group::of(members.iter().map(|&(peer, _)| peer), Some(self.runtime().me())), contexts)
+            (Group::of(members.iter().map(|&(peer, _)| peer), Some(self.runtime().process().me())), contexts)
         };
         let (targets, contexts) = part(self.targets(), &targets);
         let (local, local_contexts) = local.map(|rows| part(self.group(), &rows)).unzip();
-        let make = || Shared { topology, ..Shared::new(own, targets.clone(), local, self.0.session.clone()) };
-        Ok((targets.size() > 0).then(|| make().ready(contexts, local_contexts)))
+        Ok((targets.size() > 0).then(|| {
+            let participants = Participants::new(own, targets, local);
+            Self::new(participants, topology, self.0.session.clone()).with_contexts(contexts, local_contexts)
+        }))
     }
 
     /// One communicator for each set of processes that can share memory.
     pub fn split_by_node(&self, take_part: bool, key: i32) -> Result<Option<Self>> {
-        let runtime = self.runtime();
+        let process = self.runtime().process();
         // Only a process's own job is known to it by node. An intercommunicator's groups must agree on the colour.
-        let node = runtime.node_of(runtime.me());
-        let first_here = || self.group().peers().position(|peer| runtime.node_of(peer) == node);
+        let node = process.node_of(process.me());
+        let first_here = || self.group().peers().position(|peer| process.node_of(peer) == node);
         let color = if self.is_inter() { Some(node as usize) } else { first_here() };
         self.split(color.filter(|_| take_part).map(|color| color as u32), key)
     }
@@ -100,7 +107,7 @@ impl Comm {
     /// The ranks here of the members of `group`.
     pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
         let ranks: Option<Vec<_>> = group.peers().map(|peer| self.group().rank_of(peer)).collect();
-        ranks.ok_or_else(|| crate::error!(Group, "the group has processes that are not in the communicator"))
+        ranks.ok_or_else(|| error!(Group, "the group has processes that are not in the communicator"))
     }
 
     /// `MPI_Comm_create`: a communicator for each of the disjoint groups that the ranks give.
@@ -115,7 +122,7 @@ impl Comm {
         ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
         let (ranks, tag) = (self.ranks_of(group)?, Tag(tag.checked()?.0 | NAMED));
         let Some(rank) = group.rank() else { return Ok(None) };
-        let call = Call::new(self, tag)?;
+        let call = self.call(tag)?;
         Self::from_team(self.runtime(), call.local().subset(&ranks, rank.index()), group, self.0.session.clone())
             .map(Some)
     }
@@ -127,8 +134,8 @@ impl Comm {
             runtime.await_job();
         }
         let processes: Vec<_> = {
-            let engine = runtime.lock();
-            group.peers().map(|peer| engine.protocol.peers.process(peer)).collect()
+            let mut engine = runtime.lock();
+            group.peers().map(|peer| engine.peers().process(peer)).collect()
         };
         let contexts = ContextTable::Uniform(Context::RESERVED);
         let call =
@@ -138,8 +145,8 @@ impl Comm {
 
     fn from_team(runtime: &Runtime, team: Team<'_>, group: &Group, session: Option<Arc<Session>>) -> Result<Self> {
         let own = OwnContext::new(runtime);
-        let contexts = runtime.block_on(team.allgather_words([own.context.0]))?;
-        Ok(Shared::new(own, group.clone(), None, session).ready(table(&contexts), None))
+        let contexts = runtime.block_on(team.allgather_words([own.get().0]))?;
+        Ok(Self::new(Participants::new(own, group.clone(), None), None, session).with_contexts(table(&contexts), None))
     }
 }
 

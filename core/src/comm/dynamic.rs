@@ -1,4 +1,4 @@
-//! Joining jobs: ports, names and spawning.
+//! Dynamic processes: ports, names and spawning.
 //!
 //! A port's name holds all that is needed to reach its owner, the transport's secret included. So whoever is given the
 //! name can connect, with no server in between, and nobody else can.
@@ -10,12 +10,14 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use ferrule_bootstrap::Command;
 use ferrule_transports::{Peer, ProcessId};
 
+use super::Comm;
 use super::inter::{Bridge, MEMBER, describe, recognise};
-use crate::engine::Address;
-use crate::engine::requests::State;
-use crate::envelope::{Envelope, Lane};
-use crate::runtime::bytes::lend;
-use crate::{Comm, Context, Info, Rank, Result, Runtime, ensure, error};
+use crate::engine::{Address, SendMode};
+use crate::envelope::{Context, Envelope, Lane, Rank};
+use crate::error::Result;
+use crate::info::Info;
+use crate::runtime::Runtime;
+use crate::{ensure, error};
 
 /// The longest name that every ABI has room for, in bytes before encoding.
 const MAX_NAME: usize = 255 * 3 / 4;
@@ -24,12 +26,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Where a process listens: the tag of a port, or of the conversation that follows a connection.
 #[derive(Clone, Copy)]
-struct Door {
+struct Listener {
     peer: Peer,
     tag: u32,
 }
 
-impl Door {
+impl Listener {
     fn envelope(self, calling: bool) -> Envelope {
         Envelope::of(Context::RESERVED.lane(Lane::Collective), calling.into(), self.tag)
     }
@@ -40,42 +42,50 @@ impl Door {
 }
 
 impl Runtime {
-    /// A new door, and its description for others.
-    fn open_door(&self) -> Result<(Door, Vec<u8>)> {
-        let door = Door { peer: self.me(), tag: self.ports().open() };
-        Ok((door, [&describe(self.process().id, door.tag)[..], &self.short_card(MAX_NAME - MEMBER)?].concat()))
+    /// A new listener, and its description for others.
+    fn listen(&self) -> Result<(Listener, Vec<u8>)> {
+        let listener = Listener { peer: self.process().me(), tag: self.ports().open() };
+        Ok((
+            listener,
+            [&describe(self.process().id(), listener.tag)[..], self.short_address(MAX_NAME - MEMBER)?.as_bytes()]
+                .concat(),
+        ))
     }
 
-    fn find_door(&self, description: &[u8]) -> Option<Door> {
-        let (&member, card) = description.split_first_chunk().filter(|(_, card)| !card.is_empty())?;
+    fn find_listener(&self, description: &[u8]) -> Option<Listener> {
+        let (&member, address) = description.split_first_chunk().filter(|(_, address)| !address.is_empty())?;
         let (process, Context(tag)): (ProcessId, _) = recognise(member);
-        let protocol = &mut self.lock().protocol;
-        let peer = protocol.peers.identify(process);
-        protocol.on_card(peer, card.into());
-        Some(Door { peer, tag })
+        let mut engine = self.lock();
+        let peer = engine.peers().identify(process);
+        engine.peers().set_short_address(peer, address.to_vec().into());
+        Some(Listener { peer, tag })
     }
 
-    fn port(&self, name: &str) -> Result<Door> {
-        let door = BASE64.decode(name.trim()).ok().and_then(|description| self.find_door(&description));
-        let door = door.ok_or_else(|| error!(Port, "{name:?} is not a name that MPI_Open_port gave"))?;
-        ensure!(door.peer != self.me() || self.ports().is_open(door.tag), Port, "the port has been closed");
-        Ok(door)
+    fn port(&self, name: &str) -> Result<Listener> {
+        let listener = BASE64.decode(name.trim()).ok().and_then(|description| self.find_listener(&description));
+        let listener = listener.ok_or_else(|| error!(Port, "{name:?} is not a name that MPI_Open_port gave"))?;
+        ensure!(
+            listener.peer != self.process().me() || self.ports().is_open(listener.tag),
+            Port,
+            "the port has been closed"
+        );
+        Ok(listener)
     }
 
-    fn own_port(&self, name: &str) -> Result<Door> {
-        let door = self.port(name)?;
-        ensure!(door.peer == self.me(), Port, "the port was opened by another process");
-        Ok(door)
+    fn own_port(&self, name: &str) -> Result<Listener> {
+        let listener = self.port(name)?;
+        ensure!(listener.peer == self.process().me(), Port, "the port was opened by another process");
+        Ok(listener)
     }
 
     /// `MPI_Open_port`. The name has at most 255 characters.
     pub fn open_port(&self) -> Result<String> {
-        Ok(BASE64.encode(self.open_door()?.1))
+        Ok(BASE64.encode(self.listen()?.1))
     }
 
     /// `MPI_Close_port`.
     pub fn close_port(&self, name: &str) -> Result<()> {
-        self.own_port(name).map(|door| self.ports().close(door.tag))
+        self.own_port(name).map(|listener| self.ports().close(listener.tag))
     }
 
     /// `MPI_Publish_name`.
@@ -93,35 +103,32 @@ impl Runtime {
         self.process().job().unpublish(service).map_err(|cause| error!(Service, "{cause}"))
     }
 
-    /// Waits for a caller at a port. It tells of its own door, whose tag names the rest of the conversation.
-    fn answer(&self, port: Door) -> Result<Bridge> {
+    /// Waits for a caller at a port. It tells of its own listener, whose tag names the rest of the conversation.
+    fn answer(&self, port: Listener) -> Result<Bridge> {
         let greeting = self.block_on(self.receive_bytes(port.envelope(true)))?;
         let caller =
-            self.find_door(&greeting).ok_or_else(|| error!(Port, "the caller does not speak this protocol"))?;
-        let (own, description) = self.open_door()?;
+            self.find_listener(&greeting).ok_or_else(|| error!(Port, "the caller does not speak this protocol"))?;
+        let (own, description) = self.listen()?;
         self.ports().close(own.tag);
-        self.block_on(self.send_bytes(caller.address(true), &description))?;
+        self.wait(self.send_bytes(caller.address(true), &description, SendMode::Standard)?)?.into_result()?;
         Ok(Bridge { to: caller.address(false), from: own.envelope(false) })
     }
 
-    fn call(&self, port: Door, patience: Duration) -> Result<Bridge> {
-        let (own, mut greeting) = self.open_door()?;
+    fn call(&self, port: Listener, patience: Duration) -> Result<Bridge> {
+        let (own, greeting) = self.listen()?;
         self.ports().close(own.tag);
-        let request = {
+        {
             let mut engine = self.lock();
-            engine.protocol.peers[port.peer].is_doubted = true;
-            engine.introduce_to(port.peer, greeting[MEMBER..].into());
-            let request = engine.protocol.requests.create()?;
-            // SAFETY: the greeting is leaked unless the send completes.
-            engine.send(request, port.address(true), &unsafe { lend(&mut greeting) }, true);
-            request
-        };
+            engine.peers().set_doubted(port.peer, true);
+            engine.introduce_to(port.peer, &greeting[MEMBER..].to_vec().into())?;
+        }
+        let request = self.send_bytes(port.address(true), &greeting, SendMode::Synchronous)?;
         let (start, mut cancelled) = (Instant::now(), false);
         let lost = self.wait_for(|| {
             let mut engine = self.lock();
-            let lost = engine.protocol.peers[port.peer].lost.clone();
-            if lost.is_some() || engine.protocol.requests[request].state != State::Active {
-                engine.protocol.peers[port.peer].is_doubted = lost.is_some();
+            let lost = engine.peers().loss(port.peer).map(String::from);
+            if lost.is_some() || !engine.is_active(request) {
+                engine.peers().set_doubted(port.peer, false);
                 return Some(lost);
             }
             if start.elapsed() > patience && !std::mem::replace(&mut cancelled, true) {
@@ -130,7 +137,6 @@ impl Runtime {
             None
         });
         if let Some(why) = lost {
-            std::mem::forget(greeting);
             return Err(error!(Port, "the port's process cannot be reached: {why}"));
         }
         ensure!(
@@ -140,7 +146,8 @@ impl Runtime {
             patience.as_secs()
         );
         let answer = self.block_on(self.receive_bytes(own.envelope(true)))?;
-        let theirs = self.find_door(&answer).ok_or_else(|| error!(Port, "the port does not speak this protocol"))?;
+        let theirs =
+            self.find_listener(&answer).ok_or_else(|| error!(Port, "the port does not speak this protocol"))?;
         Ok(Bridge { to: theirs.address(false), from: own.envelope(false) })
     }
 }
@@ -176,7 +183,7 @@ impl Comm {
 
     /// For the world of a job that was spawned, connects to its parents, who wait for that. Call it once, on all ranks.
     pub fn connect_to_parent(&self) -> Result<Option<Self>> {
-        let port = self.runtime().process().origin.parent_port.as_ref();
+        let port = self.runtime().process().origin().parent_port.as_ref();
         port.inspect(|_| self.runtime().await_job()).map(|port| self.connect(port, &Info::new(), Rank(0))).transpose()
     }
 

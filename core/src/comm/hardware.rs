@@ -2,8 +2,10 @@
 
 use ferrule_hwloc_topo::Level;
 
+use super::Comm;
 use super::construct::hashed_tag;
-use crate::{Comm, Result};
+use crate::error::Result;
+use crate::process::host_name;
 
 const LEVELS: usize = Level::ALL.len();
 
@@ -28,10 +30,11 @@ impl Comm {
             own = Level::ALL
                 .map(|level| machine.enclosing(level, &cpus).and_then(|it| it.first()).map_or(SPREAD, |&it| it));
             // Node numbers mean nothing between jobs, but names do.
-            let shares_job = self.group().peers().all(|peer| peer.index() < runtime.process().nodes.len());
-            own[0] = if shares_job { runtime.node_of(runtime.me()) } else { hashed_tag(crate::host_name()).0 };
+            let shares_job = self.group().peers().all(|peer| runtime.process().is_in_job(peer));
+            own[0] =
+                if shares_job { runtime.process().node_of(runtime.process().me()) } else { hashed_tag(host_name()).0 };
         }
-        Ok(Places { all: runtime.block_on(self.survey(self.collectives().next_tag(), own))?.0, own })
+        Ok(Places { all: runtime.block_on(self.survey(self.next_tag(), own))?.0, own })
     }
 }
 

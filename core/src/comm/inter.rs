@@ -2,12 +2,16 @@
 
 use ferrule_transports::ProcessId;
 
+use super::Comm;
 use super::construct::hashed_tag;
-use super::{ContextTable, OwnContext, Shared};
-use crate::coll::Call;
-use crate::engine::Address;
-use crate::envelope::{Envelope, Lane};
-use crate::{Comm, Context, Group, Rank, Result, Runtime, Session, Tag, ensure, error};
+use crate::coll::{join_lists, split_lists};
+use crate::engine::{Address, SendMode};
+use crate::envelope::{Context, Envelope, Lane, Rank, Tag};
+use crate::error::Result;
+use crate::group::Group;
+use crate::runtime::{ContextTable, OwnContext, Participants, Runtime};
+use crate::session::Session;
+use crate::{ensure, error};
 
 /// How the leader of one group talks to that of the other.
 #[derive(Clone, Copy)]
@@ -18,11 +22,9 @@ pub(crate) struct Bridge {
 
 impl Bridge {
     fn swap(self, runtime: &Runtime, ours: &[u8]) -> Result<Vec<u8>> {
-        runtime.block_on(async {
-            let sending = runtime.send_bytes(self.to, ours);
-            let theirs = runtime.receive_bytes(self.from).await;
-            sending.await.and(theirs)
-        })
+        let sending = runtime.send_bytes(self.to, ours, SendMode::Standard)?;
+        let theirs = runtime.block_on(runtime.receive_bytes(self.from));
+        runtime.wait(sending).and(theirs)
     }
 }
 
@@ -45,8 +47,9 @@ impl Comm {
         let tag = tag.checked()?;
         let bridge = || {
             let (comm, rank) = other.ok_or_else(|| error!(Comm, "the leader needs a peer communicator"))?;
-            let to = comm.address(comm.targets().check(rank)?, Lane::Collective, Tag(tag.0 | 3 << 30))?;
-            ensure!(to.peer != self.runtime().me(), Rank, "the remote leader is the local leader itself");
+            let to =
+                comm.participants().address(comm.targets().check(rank)?, Lane::Collective, Tag(tag.0 | 3 << 30))?;
+            ensure!(to.peer != self.runtime().process().me(), Rank, "the remote leader is the local leader itself");
             Ok(Bridge { to, from: Envelope::of(comm.context().lane(Lane::Collective), rank.0, to.envelope.raw_tag()) })
         };
         self.join(self.group().check(leader)?, bridge)
@@ -63,7 +66,7 @@ impl Comm {
         runtime.await_job();
         Self::from_group(runtime, local, tag, session)?.join(local.check(leader)?, || {
             let peer = remote.peer(remote.check(remote_leader)?);
-            let (us, them) = (runtime.process().id, runtime.lock().protocol.peers.process(peer));
+            let (us, them) = (runtime.process().id(), runtime.lock().peers().process(peer));
             let envelope = |sender| Envelope::of(Context::RESERVED, 0, hashed_tag((tag, sender)).0);
             Ok(Bridge { to: Address { peer, envelope: envelope(us) }, from: envelope(them) })
         })
@@ -72,7 +75,7 @@ impl Comm {
     /// Joins this communicator's group to another. The `leader` makes the bridge; if it cannot, all fail.
     pub(crate) fn join(&self, leader: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
         let (runtime, own) = (self.runtime(), OwnContext::new(self.runtime()));
-        let call = Call::new(self, self.collectives().next_tag())?;
+        let call = self.call(self.next_tag())?;
         let team = call.local();
         let bridge = (self.rank() == leader).then(bridge);
         let swap = |ours: &[u8]| {
@@ -80,42 +83,42 @@ impl Comm {
             runtime.block_on(team.bcast_outcome(theirs, leader.index()))
         };
 
-        let contexts = runtime.block_on(team.allgather_words([own.context.0]))?;
+        let contexts = runtime.block_on(team.allgather_words([own.get().0]))?;
         let ours: Vec<_> = {
-            let engine = runtime.lock();
-            self.group().peers().map(|peer| engine.protocol.peers.process(peer)).collect()
+            let mut engine = runtime.lock();
+            self.group().peers().map(|peer| engine.peers().process(peer)).collect()
         };
         let described = ours.iter().zip(&contexts).flat_map(|(&process, &[context])| describe(process, context));
         let theirs = swap(&described.collect::<Vec<_>>())?;
         let (theirs, remote_contexts): (Vec<_>, Vec<_>) = theirs.as_chunks().0.iter().copied().map(recognise).unzip();
         let remote = {
             let mut engine = runtime.lock();
-            Group::of(theirs.iter().map(|&process| engine.protocol.peers.identify(process)), None)
+            Group::of(theirs.iter().map(|&process| engine.peers().identify(process)), None)
         };
         let shared = remote.peers().find(|&peer| self.group().rank_of(peer).is_some());
         ensure!(shared.is_none(), Comm, "the two groups have a process in common");
 
-        // No launcher knows the cards of both jobs, so the processes trade them.
+        // No launcher knows the addresses of both jobs, so the processes trade them.
         if ours.iter().chain(&theirs).any(|process| process.job != ours[0].job) {
-            let cards = runtime.block_on(team.allgather_lists(&runtime.card_for_strangers()?))?;
-            let cards = crate::coll::split_lists(&swap(&crate::coll::join_lists(&cards))?);
-            runtime.meet(remote.peers().zip(cards));
+            let ours = runtime.block_on(team.allgather_lists(runtime.address_for_other_jobs()?.as_bytes()))?;
+            let theirs = split_lists(&swap(&join_lists(&ours))?);
+            let mut engine = runtime.lock();
+            remote.peers().zip(theirs).for_each(|(peer, address)| engine.peers().set_address(peer, address.into()));
         }
         let local_contexts = contexts.iter().map(|&[context]| Context(context)).collect();
-        let shared = Shared::new(own, remote, Some(self.group().clone()), self.0.session.clone());
-        Ok(shared.ready(ContextTable::from_iter(remote_contexts), Some(local_contexts)))
+        let comm = Self::new(Participants::new(own, remote, Some(self.group().clone())), None, self.0.session.clone());
+        Ok(comm.with_contexts(ContextTable::from_iter(remote_contexts), Some(local_contexts)))
     }
 
     /// `MPI_Intercomm_merge`.
     pub fn merge(&self, high: bool) -> Result<Self> {
         ensure!(self.is_inter(), Comm, "the communicator is not an intercommunicator");
         let (runtime, own) = (self.runtime(), OwnContext::new(self.runtime()));
-        let (remote, local) =
-            runtime.block_on(self.survey(self.collectives().next_tag(), [own.context.0, high.into()]))?;
+        let (remote, local) = runtime.block_on(self.survey(self.next_tag(), [own.get().0, high.into()]))?;
         let mut halves = [(self.group(), local.unwrap_or_default()), (self.targets(), remote)];
-        halves.sort_by_key(|(group, rows)| (rows[0][1], runtime.lock().protocol.peers.process(group.peer(Rank(0)))));
-        let group = Group::of(halves.iter().flat_map(|(group, _)| group.peers()), Some(runtime.me()));
+        halves.sort_by_key(|(group, rows)| (rows[0][1], runtime.lock().peers().process(group.peer(Rank(0)))));
+        let group = Group::of(halves.iter().flat_map(|(group, _)| group.peers()), Some(runtime.process().me()));
         let contexts = halves.iter().flat_map(|(_, rows)| rows).map(|row| Context(row[0])).collect();
-        Ok(Shared::new(own, group, None, self.0.session.clone()).ready(contexts, None))
+        Ok(Self::new(Participants::new(own, group, None), None, self.0.session.clone()).with_contexts(contexts, None))
     }
 }

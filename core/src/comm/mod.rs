@@ -1,67 +1,46 @@
 //! Communicators.
 
+mod collective_checks;
+mod collectives;
 mod construct;
-mod contexts;
 mod dynamic;
 mod hardware;
 mod inter;
-mod labels;
+mod topology;
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrule_transports::Peer;
 
 pub(crate) use self::construct::hashed_tag;
-pub(crate) use self::contexts::{ContextTable, Contexts};
 pub use self::hardware::Places;
-use crate::coll::CollectiveState;
-use crate::engine::Address;
-use crate::envelope::{Envelope, Lane};
-use crate::session::{MEMORY_KINDS, supported_kinds};
-use crate::{Attachment, Comparison, Context, Group, Info, Rank, Result, Runtime, Session, Tag, Topology, error};
+pub use self::topology::{Cart, DistGraph, Edge, Graph, Topology, balance_dimensions};
+use crate::coll::Collectives;
+use crate::engine::Attachment;
+use crate::envelope::{Context, Rank};
+use crate::group::{Comparison, Group};
+use crate::info::{Info, MEMORY_KINDS, supported_kinds};
+use crate::runtime::{ContextTable, OwnContext, Participants, Runtime};
+use crate::session::Session;
 
 /// An `MPI_Comm`. Cheap to clone: the clones are one communicator, which is freed with the last of them.
 #[derive(Clone)]
 pub struct Comm(Arc<Shared>);
 
 struct Shared {
-    own: OwnContext,
-    rank: Rank,
-    /// The group that ranks refer to: for an intercommunicator, the remote one.
-    targets: Group,
-    /// The local group of an intercommunicator.
-    local: Option<Group>,
-    /// Unset until a nonblocking duplication completes.
-    tables: OnceLock<Tables>,
+    participants: Participants,
     topology: Option<Arc<Topology>>,
-    collectives: CollectiveState,
+    collectives: Collectives,
+    partition_tags: AtomicU32,
     attachment: Attachment,
     session: Option<Arc<Session>>,
     hints: Mutex<Info>,
-    label: Mutex<String>,
 }
 
-/// The contexts of the members of `targets`, and of `local`.
-struct Tables {
-    targets: ContextTable,
-    local: Option<ContextTable>,
-}
-
-/// A context that this process receives on, until it is dropped.
-struct OwnContext {
-    runtime: Runtime,
-    context: Context,
-}
-
-impl OwnContext {
-    fn new(runtime: &Runtime) -> Self {
-        Self { runtime: runtime.clone(), context: runtime.contexts().allocate() }
-    }
-}
-
-impl Drop for OwnContext {
-    fn drop(&mut self) {
-        self.runtime.contexts().release(self.context);
+impl AsRef<Participants> for Shared {
+    fn as_ref(&self) -> &Participants {
+        &self.participants
     }
 }
 
@@ -74,55 +53,63 @@ const HINTS: &[(&str, &str)] = &[
     ("mpi_assert_strict_persistent_collective_ordering", "false"),
 ];
 
-impl Shared {
-    fn new(own: OwnContext, targets: Group, local: Option<Group>, session: Option<Arc<Session>>) -> Self {
-        Self {
-            own,
-            rank: local.as_ref().unwrap_or(&targets).rank().expect("a process is a member of its communicators"),
-            targets,
-            local,
-            tables: OnceLock::new(),
-            topology: None,
-            collectives: CollectiveState::default(),
+impl Comm {
+    /// A new communicator, which can be used once it [knows its contexts](Comm::with_contexts).
+    fn new(participants: Participants, topology: Option<Arc<Topology>>, session: Option<Arc<Session>>) -> Self {
+        let shared = Arc::new(Shared {
+            collectives: Collectives::new(topology.as_ref().map(|topology| topology.neighbors(participants.rank()))),
+            participants,
+            topology,
+            partition_tags: 0.into(),
             attachment: Attachment::default(),
             session,
             hints: Mutex::default(),
-            label: Mutex::default(),
-        }
+        });
+        shared
+            .participants
+            .runtime()
+            .list_communicator(shared.participants.context(), Arc::<Shared>::downgrade(&shared));
+        Self(shared)
     }
 
-    fn ready(self, targets: ContextTable, local: Option<ContextTable>) -> Comm {
-        Comm::listed(Self { tables: Tables { targets, local }.into(), ..self })
+    /// Notes the contexts of the targets, and of the local group if that is another.
+    fn with_contexts(self, targets: ContextTable, local: Option<ContextTable>) -> Self {
+        self.participants().set_contexts(targets, local);
+        self
     }
-}
 
-impl Comm {
     /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
     pub(crate) fn predefined(runtime: &Runtime) -> (Self, Self) {
-        let (me, size) = (runtime.me(), runtime.process().nodes.len() as u32);
+        let (me, size) = (runtime.process().me(), runtime.process().job_size() as u32);
         let make = |context, peers: std::ops::Range<u32>| {
-            let (own, group) = (OwnContext { runtime: runtime.clone(), context }, Group::of(peers.map(Peer), Some(me)));
-            Shared::new(own, group, None, None).ready(ContextTable::Uniform(context), None)
+            let (own, group) = (OwnContext::fixed(runtime, context), Group::of(peers.map(Peer), Some(me)));
+            Self::new(Participants::new(own, group, None), None, None)
+                .with_contexts(ContextTable::Uniform(context), None)
         };
         (make(Context::WORLD, 0..size), make(Context::SELF, me.0..me.0 + 1))
+    }
+
+    #[inline(always)]
+    pub(crate) fn participants(&self) -> &Participants {
+        &self.0.participants
     }
 
     /// The runtime that it belongs to.
     #[inline(always)]
     pub fn runtime(&self) -> &Runtime {
-        &self.0.own.runtime
+        self.participants().runtime()
     }
 
     /// This process's name for the communicator, which no other live one has.
     #[inline(always)]
     pub fn context(&self) -> Context {
-        self.0.own.context
+        self.participants().context()
     }
 
     /// This process's rank.
     #[inline(always)]
     pub fn rank(&self) -> Rank {
-        self.0.rank
+        self.participants().rank()
     }
 
     /// The size of the local group.
@@ -134,25 +121,25 @@ impl Comm {
     /// The local group.
     #[inline]
     pub fn group(&self) -> &Group {
-        self.0.local.as_ref().unwrap_or(&self.0.targets)
+        self.participants().group()
     }
 
     /// The remote group, if this is an intercommunicator.
     #[inline]
     pub fn remote_group(&self) -> Option<&Group> {
-        self.is_inter().then_some(&self.0.targets)
+        self.is_inter().then_some(self.targets())
     }
 
     /// The group that ranks in calls refer to: the remote one if there is one.
     #[inline(always)]
     pub fn targets(&self) -> &Group {
-        &self.0.targets
+        self.participants().targets()
     }
 
     /// Whether it joins two groups.
     #[inline]
     pub fn is_inter(&self) -> bool {
-        self.0.local.is_some()
+        self.participants().is_inter()
     }
 
     /// Its virtual topology.
@@ -205,37 +192,13 @@ impl Comm {
         *self.0.hints.lock().unwrap_or_else(PoisonError::into_inner) = hints;
     }
 
-    /// The group that a lane reaches, and its contexts.
-    pub(crate) fn side(&self, lane: Lane) -> Result<(&Group, &ContextTable)> {
-        let tables = self.0.tables.get().ok_or_else(unready)?;
-        Ok(self
-            .0
-            .local
-            .as_ref()
-            .zip(tables.local.as_ref())
-            .filter(|_| lane == Lane::Local)
-            .unwrap_or((&self.0.targets, &tables.targets)))
+    /// Sets what reports call it.
+    pub fn set_label(&self, label: &str) {
+        self.participants().set_label(label);
     }
 
-    /// How to reach a target whose rank is in range.
-    #[inline(always)]
-    pub(crate) fn address(&self, rank: Rank, lane: Lane, tag: Tag) -> Result<Address> {
-        self.address_if_ready(rank, lane, tag).ok_or_else(unready)
+    /// The first of `count` tags for a partitioned send.
+    pub(crate) fn reserve_partition_tags(&self, count: u32) -> u32 {
+        self.0.partition_tags.fetch_add(count, Relaxed)
     }
-
-    #[inline(always)]
-    pub(crate) fn address_if_ready(&self, rank: Rank, lane: Lane, tag: Tag) -> Option<Address> {
-        let context = Context(self.0.tables.get()?.targets.of(rank).0 | lane as u32);
-        Some(Address { peer: self.0.targets.peer(rank), envelope: Envelope::of(context, self.0.rank.0, tag.0) })
-    }
-
-    #[inline(always)]
-    pub(crate) fn collectives(&self) -> &CollectiveState {
-        &self.0.collectives
-    }
-}
-
-#[cold]
-fn unready() -> crate::Error {
-    error!(Comm, "the communicator is used before its MPI_Comm_idup has completed")
 }

@@ -7,7 +7,7 @@
 mod compile;
 mod contents;
 mod copy;
-mod external32;
+pub(crate) mod float;
 mod layout;
 pub(crate) mod predefined;
 mod shape;
@@ -27,7 +27,8 @@ pub use predefined::{Predefined, TypeClass};
 pub(crate) use shape::Elements;
 use shape::Shape;
 
-use crate::{Result, ensure};
+use crate::error::{Error, Result};
+use crate::{ensure, error};
 
 /// A description of data in memory. Clones are the same type; those of a predefined type count no references.
 #[derive(Clone)]
@@ -164,6 +165,22 @@ impl Datatype {
     #[inline]
     pub fn true_extent(&self) -> isize {
         self.shape().true_ub - self.shape().true_lb
+    }
+
+    /// The packed bytes of `count` elements, if the type may be used for communication and they fit an `isize`.
+    #[inline]
+    pub(crate) fn len_of(&self, count: usize) -> Result<usize> {
+        let len = count.checked_mul(self.size()).filter(|&len| len <= isize::MAX as usize && self.is_committed());
+        len.ok_or_else(|| self.refusal(count))
+    }
+
+    #[cold]
+    fn refusal(&self, count: usize) -> Error {
+        if self.is_committed() {
+            error!(Count, "{count} elements of {self} do not fit 63 bits")
+        } else {
+            error!(Type, "the datatype is not committed; call MPI_Type_commit first")
+        }
     }
 
     /// The offsets that the data of `count` elements spans, unless they overflow.

@@ -3,6 +3,8 @@
 use super::predefined::{Form, Predefined, Scalar};
 use super::shape::Elements;
 use super::{Contents, Datatype};
+use crate::error;
+use crate::error::Result;
 
 /// Sums over a stretch of a signature. They depend on the sequence alone, not on the constructors that made it.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,17 @@ impl Tally {
 }
 
 impl Datatype {
+    /// The bytes that `count` elements take in `external32`.
+    pub fn external32_size(&self, count: usize) -> Result<usize> {
+        let size = self.shape().tally.external.checked_mul(count).filter(|&size| size <= isize::MAX as usize);
+        size.ok_or_else(|| error!(Count, "{count} elements of {self} do not fit 63 bits"))
+    }
+
+    /// The native bytes of the whole basic elements in the first `external` bytes of `external32` data.
+    pub fn native_size(&self, external: usize) -> usize {
+        self.prefix(external, |tally| tally.external).bytes
+    }
+
     /// How many basic elements the first `bytes` of a message of this type hold; `None` if they end inside one.
     pub fn elements_in(&self, bytes: usize) -> Option<usize> {
         let prefix = self.prefix(bytes, |tally| tally.bytes);
@@ -84,7 +97,7 @@ impl Datatype {
     }
 
     /// Visits the signature of `count` elements as runs of one scalar type.
-    pub(super) fn for_each_scalar(&self, count: usize, visit: &mut dyn FnMut(Scalar, usize)) {
+    pub(crate) fn for_each_scalar(&self, count: usize, visit: &mut dyn FnMut(Scalar, usize)) {
         let shape = self.shape();
         if count == 0 || shape.tally.bytes == 0 {
             return;

@@ -5,23 +5,40 @@
 //! memory that the adapter sends from.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrule_transports::{Access, Bulk, Span};
+use slab::Slab;
 
+use super::operation::Operation;
+use super::outbox::Outgoing;
 use super::payload::Payload;
 use super::registry::Lease;
-use super::requests::{Role, State};
-use super::send::{GATHER_ABOVE, Outgoing};
+use super::requests::Request;
 use super::{Address, Engine, Protocol};
-use crate::{Buffer, Datatype, Request, Result, Scratch, ensure, error};
-
-/// A buffered send asks for buffering, so up to here it does not wait to be asked for.
-const EAGER_UP_TO: usize = 1 << 20;
+use crate::buffer::{Buffer, Scratch};
+use crate::error::Result;
+use crate::{ensure, error};
 
 /// Names an attached buffer.
-pub(crate) type PoolId = usize;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PoolId(usize);
 
-pub(super) struct Pool {
+/// A place for one buffer of buffered sends: the process has one, and so has each session and each communicator.
+#[derive(Debug, Default)]
+pub struct Attachment(
+    /// The pool's number plus one. It changes only under the engine's lock.
+    AtomicUsize,
+);
+
+impl Attachment {
+    #[inline]
+    pub(crate) fn pool(&self) -> Option<PoolId> {
+        self.0.load(Relaxed).checked_sub(1).map(PoolId)
+    }
+}
+
+struct Pool {
     /// The attached memory, or none for `MPI_BUFFER_AUTOMATIC`.
     memory: Option<(Span, Lease)>,
     /// The unused stretches: length by offset.
@@ -39,21 +56,18 @@ pub(super) struct Block {
     /// The memory, if it is automatic.
     _owned: Option<Scratch>,
     /// The request that the program was given for this message.
-    face: Option<Request>,
+    original: Option<Request>,
 }
 
 impl Pool {
-    pub(super) fn is_busy(&self) -> bool {
-        !self.messages.is_empty()
-    }
-
     fn carve(&mut self, len: usize) -> Result<Option<(Span, Option<Scratch>)>> {
         let Some((memory, _)) = self.memory else {
-            let owned = Scratch::uninitialised(len, &Datatype::BYTE)?;
-            return Ok(owned.buffer().contiguous().map(|span| (span, Some(owned))));
+            let owned = Scratch::bytes(len)?;
+            // SAFETY: the block keeps the scratch until its send has completed (rule 3 of buffers).
+            return Ok(unsafe { owned.buffer().assume_static() }.span().map(|span| (span, Some(owned))));
         };
         if len == 0 {
-            return Ok(Some((memory.part(0, 0), None)));
+            return Ok(Some((Span::EMPTY, None)));
         }
         let Some((&offset, &room)) = self.holes.iter().find(|&(_, &room)| room >= len) else { return Ok(None) };
         self.holes.remove(&offset);
@@ -74,104 +88,128 @@ impl Pool {
     }
 }
 
-impl Engine {
-    pub(crate) fn attach_pool(&mut self, memory: Option<Span>) -> PoolId {
-        let holes = memory.map(|span| (0, span.len())).into_iter().collect();
-        let memory = memory.map(|span| (span, self.protocol.registry.pin(span, Access::Source)));
-        self.protocol.pools.insert(Pool { memory, holes, messages: BTreeSet::new(), issued: 0 })
+#[derive(Default)]
+pub(super) struct Pools(Slab<Pool>);
+
+impl Pools {
+    pub(super) fn are_busy(&self) -> bool {
+        self.0.iter().any(|(_, pool)| !pool.messages.is_empty())
     }
 
-    /// Gives back the memory of a pool that has drained.
-    pub(crate) fn detach_pool(&mut self, pool: PoolId) -> Option<Span> {
-        let (span, pin) = self.protocol.pools.remove(pool).memory?;
+    #[inline(always)]
+    fn size(&self, pool: PoolId) -> usize {
+        self.0[pool.0].memory.as_ref().map_or(usize::MAX, |(memory, _)| memory.len())
+    }
+
+    /// Fails if a pool could never hold `len` bytes.
+    #[inline(always)]
+    pub(super) fn check_size(&self, pool: PoolId, len: usize) -> Result<()> {
+        let room = self.size(pool);
+        ensure!(len <= room, Buffer, "the message has {} bytes, but the attached buffer only {}", { len }, { room });
+        Ok(())
+    }
+
+    pub(super) fn give_back(&mut self, block: Block) {
+        let pool = &mut self.0[block.pool.0];
+        pool.messages.remove(&block.number);
+        pool.restore(block.span);
+    }
+}
+
+impl Engine {
+    /// Attaches `memory`, or without any `MPI_BUFFER_AUTOMATIC`, where there is no buffer.
+    pub(crate) fn attach_pool(&mut self, at: &Attachment, memory: Option<Span>) -> Result<()> {
+        ensure!(at.pool().is_none(), Buffer, "a buffer is attached already; detach it first");
+        let holes = memory.map(|span| (0, span.len())).into_iter().collect();
+        let memory = memory.map(|span| (span, self.protocol.registry.pin(span, Access::Source)));
+        let number = self.protocol.pools.0.insert(Pool { memory, holes, messages: BTreeSet::new(), issued: 0 });
+        at.0.store(number + 1, Relaxed);
+        Ok(())
+    }
+
+    /// Takes a pool out of its place, so that no more messages enter it.
+    pub(crate) fn detach_pool(&mut self, at: &Attachment) -> Option<PoolId> {
+        at.pool().inspect(|_| at.0.store(0, Relaxed))
+    }
+
+    /// Frees a pool that has drained, and gives back its memory.
+    pub(crate) fn free_pool(&mut self, pool: PoolId) -> Option<Span> {
+        let (span, pin) = self.protocol.pools.0.remove(pool.0).memory?;
         self.unpin(pin);
         Some(span)
     }
 
     /// How many messages have entered a pool.
     pub(crate) fn pool_mark(&self, pool: PoolId) -> u64 {
-        self.protocol.pools[pool].issued
+        self.protocol.pools.0[pool.0].issued
     }
 
     /// Whether the messages that entered before `mark` have all left.
     pub(crate) fn pool_has_drained(&self, pool: PoolId, mark: u64) -> bool {
-        self.protocol.pools.get(pool).and_then(|pool| pool.messages.first()).is_none_or(|&oldest| oldest >= mark)
+        self.protocol.pools.0.get(pool.0).and_then(|pool| pool.messages.first()).is_none_or(|&oldest| oldest >= mark)
     }
 
     /// The longest message that a pool could ever hold.
     #[inline(always)]
     pub(crate) fn pool_size(&self, pool: PoolId) -> usize {
-        self.protocol.pools[pool].memory.as_ref().map_or(usize::MAX, |(memory, _)| memory.len())
+        self.protocol.pools.size(pool)
     }
 
-    /// Sends `buffer` or copies it aside, and completes `face`, the program's request for it.
-    #[inline]
-    pub(crate) fn bsend(&mut self, pool: PoolId, to: Address, buffer: &Buffer, face: Option<Request>) -> Result<()> {
-        let (len, room) = (buffer.len(), self.pool_size(pool));
-        ensure!(len <= room, Buffer, "the message has {} bytes, but the attached buffer only {}", { len }, { room });
-        if self.send_at_once(to, buffer) {
-            if let Some(face) = face {
-                self.protocol.mark_sent(face, to);
-            }
-        } else {
-            self.bsend_through(pool, to, buffer, face)?;
-        }
-        self.poll_if_due();
-        Ok(())
-    }
-
+    /// Queues a copy of `buffer`, and completes the program's own request for it if there is one.
     #[inline(never)]
-    fn bsend_through(&mut self, pool: PoolId, to: Address, buffer: &Buffer, face: Option<Request>) -> Result<()> {
-        let block = self.reserve(pool, buffer.len(), face)?;
+    pub(super) fn queue_buffered(
+        &mut self,
+        pool: PoolId,
+        to: Address,
+        buffer: &Buffer<'static>,
+        original: Option<Request>,
+    ) -> Result<()> {
+        let copy = self.create_request()?;
+        let block = self.reserve(pool, buffer.len(), original).inspect_err(|_| self.free(copy))?;
         let span = block.span;
-        let send = match self.protocol.requests.create() {
-            Ok(send) => send,
-            Err(error) => {
-                self.protocol.return_block(block);
-                return Err(error);
-            }
-        };
-        let slot = &mut self.protocol.requests[send];
-        (slot.state, slot.extra().block) = (State::Detached, Some(block));
-        if let Some(face) = face {
-            let slot = &mut self.protocol.requests[face];
-            (slot.role, slot.peer, slot.envelope, slot.pending) = (Role::Queued, to.peer, to.envelope, 0);
-            slot.extra().proxy = Some(send);
-            self.protocol.complete(face);
+        let slot = &mut self.protocol.requests[copy];
+        (slot.is_detached, slot.extra().block) = (true, Some(block));
+        if let Some(original) = original {
+            self.protocol.finish(original, Operation::Buffered { copy });
         }
-        let copy_from = |offset: usize| buffer.pack(offset, span_bytes(span.part(offset, span.len() - offset)));
+        let copy_from = |offset: usize| {
+            // SAFETY: a block is the library's alone from when it is carved until its send reads these bytes.
+            buffer
+                .pack(offset, unsafe { std::slice::from_raw_parts_mut(span.start().add(offset), span.len() - offset) });
+        };
         let route = self.route(to.peer);
-        let profile = self.links.profile(route);
-        let eager_up_to = if profile.bulk == Bulk::Registered { 0 } else { EAGER_UP_TO };
-        let only_copies = profile.bulk == Bulk::Never && self.links.remote_memory(route).is_none();
-        if only_copies || buffer.len() <= GATHER_ABOVE.min(profile.eager_limit) && profile.bulk == Bulk::Registered {
+        let (profile, settings) = (self.transports.profile(route), self.protocol.process.settings());
+        let (eager_up_to, is_copied_anyway) = match profile.bulk {
+            Bulk::Registered => (0, buffer.len() <= settings.rdma_gather_above.min(profile.eager_limit)),
+            Bulk::Never => (settings.bsend_eager_limit, self.transports.remote_memory(route).is_none()),
+            Bulk::From(_) => (settings.bsend_eager_limit, false),
+        };
+        if is_copied_anyway {
             // Nothing keeps a pointer to the program's memory, so only what is left over needs the copy.
-            self.queue_send(send, to, buffer, false, eager_up_to);
-            if let Some(slot) = self.protocol.requests.get(send) {
-                slot.payload = Payload::Contiguous(span);
-                copy_from(match self.protocol.peers[to.peer].outbox.front() {
-                    Some(&Outgoing::Body { send: first, offset, .. }) if first == send => offset,
-                    _ => 0,
-                });
+            self.queue(copy, to, buffer, false, eager_up_to);
+            if let Some(slot) = self.protocol.requests.get(copy) {
+                slot.operation.as_send().payload = Payload::Contiguous(span);
+                let first = self.protocol.peers[to.peer].outbox.front();
+                copy_from(first.and_then(|first: &Outgoing| first.bytes_sent_of(copy)).unwrap_or(0));
             }
         } else {
             copy_from(0);
-            self.queue_send(send, to, &Buffer::bytes(span), false, eager_up_to);
+            self.queue(copy, to, &Buffer::of_span(span), false, eager_up_to);
         }
-        if self.protocol.pools[pool].is_busy() {
-            self.helper.summon();
+        if self.protocol.pools.are_busy() {
+            self.background.request();
         }
         Ok(())
     }
 
-    fn reserve(&mut self, id: PoolId, len: usize, face: Option<Request>) -> Result<Block> {
+    fn reserve(&mut self, id: PoolId, len: usize, original: Option<Request>) -> Result<Block> {
         loop {
-            let pool = &mut self.protocol.pools[id];
+            let pool = &mut self.protocol.pools.0[id.0];
             if let Some((span, owned)) = pool.carve(len)? {
                 let number = pool.issued;
                 pool.issued += 1;
                 pool.messages.insert(number);
-                return Ok(Block { pool: id, number, span, _owned: owned, face });
+                return Ok(Block { pool: id, number, span, _owned: owned, original });
             }
             let (waiting, largest) = (pool.messages.len(), pool.holes.values().max().copied().unwrap_or(0));
             if !self.progress() {
@@ -185,25 +223,14 @@ impl Engine {
     }
 }
 
-fn span_bytes<'a>(span: Span) -> &'a mut [u8] {
-    // SAFETY: a block is the library's alone from when it is carved until its send starts reading it.
-    if span.is_empty() { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(span.start(), span.len()) } }
-}
-
 impl Protocol {
-    pub(super) fn return_block(&mut self, block: Block) {
-        let pool = &mut self.pools[block.pool];
-        pool.messages.remove(&block.number);
-        pool.restore(block.span);
-    }
-
-    /// Tells the program's request for a buffered send, if it still has one, that the message has left as `sequence`.
-    pub(super) fn note_departure(&mut self, proxy: Request, sequence: u32) {
-        let face = self.requests[proxy].extra.as_ref().and_then(|extra| extra.block.as_ref()?.face);
-        if let Some(slot) = face.and_then(|face| self.requests.get(face))
-            && let Some(extra) = slot.extra.as_mut().filter(|extra| extra.proxy == Some(proxy))
+    /// If `send` is the copy of a buffered send, tells the program's request for that which message it has become.
+    pub(super) fn note_departure(&mut self, send: Request, to: Address, sequence: u32) {
+        let original = self.requests[send].extra.as_ref().and_then(|extra| extra.block.as_ref()?.original);
+        if let Some(slot) = original.and_then(|original| self.requests.get(original))
+            && matches!(slot.operation, Operation::Buffered { copy } if copy == send)
         {
-            (extra.proxy, slot.role, slot.sequence) = (None, Role::Sent, sequence);
+            slot.operation.overwrite(Operation::Sent { to, sequence });
         }
     }
 }

@@ -1,22 +1,22 @@
 //! The engine's part of `--check`: type signatures, and send buffers that change in flight.
 //!
-//! With it on, no message takes the direct way, and every payload keeps its datatype.
+//! With it on, no message takes the short path, and every payload keeps its datatype.
 
 use std::hash::{DefaultHasher, Hasher};
 
 use super::payload::Payload;
-use super::requests::{Slot, State};
-use super::wire::Header;
-use super::{Engine, Protocol};
-use crate::envelope::Lane;
-use crate::{Buffer, Datatype, Error, Predefined, Request, error};
+use crate::buffer::Buffer;
+use crate::datatype::{Datatype, Predefined};
+use crate::envelope::Envelope;
+use crate::error;
+use crate::error::Error;
 
 /// What a sender says of a message's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
     pub(crate) hash: u64,
     /// For the error message.
-    pub(crate) basic: Option<Predefined>,
+    pub(super) basic: Option<Predefined>,
 }
 
 impl Signature {
@@ -26,12 +26,50 @@ impl Signature {
         (len > 0 && basic != Some(Predefined::Packed)).then(|| Self { hash: datatype.signature(len), basic })
     }
 
+    /// That of one of the program's own messages.
+    pub(super) fn of_message(envelope: Envelope, payload: &Payload) -> Option<Self> {
+        let Payload::Typed(buffer) = payload else { return None };
+        envelope.context.is_point_to_point().then(|| Self::of(buffer.datatype(), buffer.len()))?
+    }
+
     pub(crate) fn name(self) -> &'static str {
         self.basic.map_or("a mix of types", Predefined::name)
     }
+
+    /// The error of a receive whose first `len` bytes have other types than were sent.
+    pub(super) fn mismatch(self, envelope: Envelope, len: usize, payload: &Payload) -> Option<Error> {
+        let Payload::Typed(buffer) = payload else { return None };
+        let expected = Self::of(buffer.datatype(), len).filter(|expected| expected.hash != self.hash)?.name();
+        let (source, tag, sent) = (envelope.raw_source(), envelope.raw_tag(), self.name());
+        Some(error!(
+            Type,
+            "the message from rank {source} with tag {tag} was sent as {sent}, but is received as {expected}"
+        ))
+    }
 }
 
-fn digest(buffer: &Buffer) -> u64 {
+/// A send's buffer, and a hash of what it held at the start.
+pub(super) struct Digest {
+    buffer: Buffer<'static>,
+    hash: u64,
+    tag: u32,
+}
+
+impl Digest {
+    #[cold]
+    pub(super) fn of(buffer: &Buffer<'static>, envelope: Envelope) -> Self {
+        Self { buffer: buffer.clone(), hash: hash(buffer), tag: envelope.raw_tag() }
+    }
+
+    /// The error of a complete send whose buffer is not what it was.
+    pub(super) fn error(&self) -> Option<Error> {
+        let tag = self.tag;
+        (hash(&self.buffer) != self.hash)
+            .then(|| error!(Buffer, "the buffer of the send with tag {tag} was changed before the send had completed"))
+    }
+}
+
+fn hash(buffer: &Buffer<'_>) -> u64 {
     let (mut hasher, mut stage) = (DefaultHasher::new(), [0; 4096]);
     for offset in (0..buffer.len()).step_by(stage.len()) {
         let piece = &mut stage[..4096.min(buffer.len() - offset)];
@@ -39,62 +77,4 @@ fn digest(buffer: &Buffer) -> u64 {
         hasher.write(piece);
     }
     hasher.finish()
-}
-
-impl Slot {
-    /// The error of a complete send whose buffer is not what it was at the start.
-    pub(crate) fn tampering(&self) -> Option<Error> {
-        let (buffer, before) = self.extra.as_ref()?.digest.as_ref()?;
-        let tag = self.envelope.raw_tag();
-        (digest(buffer) != *before)
-            .then(|| error!(Buffer, "the buffer of the send with tag {tag} was changed before the send had completed"))
-    }
-}
-
-impl Protocol {
-    /// Keeps a request's datatype, which a contiguous payload would forget.
-    #[cold]
-    pub(super) fn keep_type(&mut self, request: Request, buffer: &Buffer) {
-        self.requests[request].payload = Payload::Typed(Box::new(buffer.clone()));
-    }
-
-    #[cold]
-    pub(super) fn remember_contents(&mut self, send: Request, buffer: &Buffer) {
-        if self.requests[send].state != State::Detached {
-            self.requests[send].extra().digest = Some((buffer.clone(), digest(buffer)));
-        }
-    }
-
-    /// The header that goes before one of the program's own messages.
-    pub(super) fn signature_for(&self, send: Request) -> Option<Header> {
-        let Slot { payload: Payload::Typed(buffer), envelope, .. } = &self.requests[send] else { return None };
-        let is_checked = self.is_checking && envelope.context.lane(Lane::PointToPoint) == envelope.context;
-        is_checked.then(|| Signature::of(buffer.datatype(), buffer.len()))?.map(|signature| Header::Types { signature })
-    }
-
-    /// Compares a receive that has accepted a message with what the sender said of it.
-    pub(super) fn compare_types(&mut self, receive: Request, sent: Option<Signature>) {
-        let slot = &mut self.requests[receive];
-        let (Some(sent), Payload::Typed(buffer)) = (sent, &slot.payload) else { return };
-        let (source, tag) = (slot.envelope.raw_source(), slot.envelope.raw_tag());
-        if let Some(expected) = Signature::of(buffer.datatype(), slot.bytes).filter(|it| it.hash != sent.hash) {
-            let (sent, expected) = (sent.name(), expected.name());
-            slot.extra().error.get_or_insert(error!(
-                Type,
-                "the message from rank {source} with tag {tag} was sent as {sent}, but is received as {expected}"
-            ));
-        }
-    }
-}
-
-impl Engine {
-    /// How many requests the program has neither completed nor freed.
-    pub(crate) fn requests_left(&self) -> usize {
-        self.protocol
-            .requests
-            .slots()
-            .iter()
-            .filter(|slot| !matches!(slot.state, State::Free | State::Detached))
-            .count()
-    }
 }

@@ -66,14 +66,14 @@ impl Posted {
 
 /// Messages that wait for a receive, by their index among the arrivals.
 #[derive(Default)]
-pub(super) struct Unexpected {
+pub(super) struct Waiting {
     exact: Queues,
     /// For each shape after the exact one, once it has been asked with.
     wild: [Option<Queues>; SHAPES - 1],
     clock: u64,
 }
 
-impl Unexpected {
+impl Waiting {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.exact.is_empty()
@@ -115,7 +115,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::Context;
+    use crate::envelope::Context;
 
     fn accepts(pattern: Envelope, message: Envelope) -> bool {
         widen(message, shape(pattern)) == pattern
@@ -130,7 +130,7 @@ mod tests {
 
         #[test]
         fn agrees_with_two_plain_lists(steps in prop::collection::vec((0..5, 0..2u32, 0..3u32, 0..3u32, 0..6usize), 0..200)) {
-            let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
+            let (mut posted, mut unexpected) = (Posted::default(), Waiting::default());
             let (mut receives, mut messages) = (Vec::new(), Vec::new());
             for (id, (action, context, source, tag, shape)) in (0..).zip(steps) {
                 let message = Envelope::of(Context(context), source, tag);

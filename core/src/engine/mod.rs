@@ -1,143 +1,167 @@
-//! The protocol engine: all of a process's communication state, behind one lock.
+//! The engine: requests, matching, the eager and rendezvous protocols, and registration.
 //!
-//! It never blocks and never calls the program. [`Protocol`] is the half without I/O, which transports deliver to;
-//! what that wants sent or registered waits in a queue until [`Engine::flush`], when the transports are free again.
+//! It is all of a process's communication state, and the runtime keeps it behind one lock. It never blocks and never
+//! calls the program. It has two halves, because a transport is borrowed while it delivers:
+//!
+//! - [`Protocol`] does no I/O, and is what the transports deliver to. What it wants sent or registered waits in a queue.
+//! - [`Engine`] has the protocol and the transports. [`Engine::flush`] works through those queues.
+//!
+//! A message starts in [`send`], may wait in an [`outbox`], comes in through [`frames`], and ends in [`receive`].
 
+mod active;
+mod background;
 mod bsend;
 mod cancel;
-pub(crate) mod check;
-mod direct;
-mod errands;
-pub(crate) mod links;
+mod check;
+mod completion;
+mod counters;
+mod frames;
+mod inspect;
 mod matching;
-pub(crate) mod network;
-pub(crate) mod payload;
+mod one_sided;
+mod operation;
+mod outbox;
+mod payload;
 mod peers;
-mod pending;
 mod queues;
 mod receive;
-pub(crate) mod registry;
+mod registry;
 mod rendezvous;
-pub(crate) mod requests;
+mod requests;
 mod send;
-mod stats;
-pub(crate) mod window;
-mod window_attached;
-pub(crate) mod window_rdma;
-mod window_target;
-pub(crate) mod wire;
+mod unexpected;
+mod wire;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrule_transports::{self as transports, Peer, Span, Transport};
-use rustc_hash::FxHashMap;
-use slab::Slab;
+use ferrule_transports::{self as transports, EndpointAddress, Peer, Route, TransportSet};
 
+use self::active::Handlers;
+pub(crate) use self::active::{Handler, HandlerId};
+pub(crate) use self::background::{Background, Duty, Signals};
+pub use self::bsend::Attachment;
 pub(crate) use self::bsend::PoolId;
-use self::links::{Links, Route};
-use self::matching::{Posted, Unexpected};
+use self::bsend::Pools;
+pub(crate) use self::check::Signature;
+use self::counters::Counters;
+pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
+pub(crate) use self::inspect::Pending;
+pub use self::inspect::Traffic;
+use self::matching::Posted;
+pub(crate) use self::one_sided::{Direction, RemoteKey};
+pub(crate) use self::payload::Payload;
 use self::peers::Peers;
-pub(crate) use self::pending::Pending;
-use self::receive::{Arrival, Target};
+pub(crate) use self::registry::Lease;
 use self::registry::Registry;
-use self::rendezvous::Chore;
-use self::requests::{Requests, Role, State};
-pub(crate) use self::send::Address;
-pub use self::stats::Traffic;
-use crate::Request;
-use crate::envelope::Envelope;
-use crate::runtime::{Helper, Process};
-use crate::threads::Census;
+use self::rendezvous::{Deferred, Rendezvous};
+use self::requests::Requests;
+pub use self::requests::{Generalized, Request};
+pub(crate) use self::requests::{Persistent, State, Steps};
+pub(crate) use self::send::{Address, SendMode};
+use self::unexpected::Unexpected;
+#[cfg(fuzzing)]
+pub use self::wire::fuzz_header;
+use crate::buffer::Buffer;
+use crate::log;
+use crate::process::Process;
+
+/// Bytes that are sent, or received directly, between two polls.
+const POLL_INTERVAL: isize = 256 << 10;
+/// What each message counts for besides its bytes.
+const MESSAGE_COST: usize = 256;
 
 pub(crate) struct Engine {
-    pub(crate) links: Links,
-    pub(crate) protocol: Protocol,
-    pub(crate) helper: Helper,
-    /// Bytes that may be sent, or received directly, before the next poll. A sender that never polled would never
-    /// hear `Throttle`.
+    transports: TransportSet,
+    protocol: Protocol,
+    background: Background,
+    /// What is left of the [`POLL_INTERVAL`]. A sender that never polled would never hear `Throttle`.
     until_poll: isize,
+    /// Receives of fewer bytes than this may watch their peer directly. With `--check`, none may.
+    direct_below: usize,
 }
 
 pub(crate) struct Protocol {
-    pub(crate) process: Arc<Process>,
-    pub(crate) requests: Requests,
-    pub(crate) peers: Peers,
+    process: Arc<Process>,
+    requests: Requests,
+    peers: Peers,
     posted: Posted,
     unexpected: Unexpected,
-    arrivals: Slab<Arrival>,
-    /// The arrivals by sender and sequence, once a sender has cancelled one.
-    by_sequence: Option<FxHashMap<(Peer, u32), u32>>,
-    /// Memory held by `arrivals`.
-    unexpected_bytes: usize,
-    /// The peers asked for offers only.
-    throttled: Vec<Peer>,
+    rendezvous: Rendezvous,
+    registry: Registry,
+    pools: Pools,
+    handlers: Handlers,
+    counters: Counters,
     /// The peers whose outbox is not empty.
     backlog: Vec<Peer>,
-    chores: VecDeque<Chore>,
-    /// For each peer whose next frames are a lead and a verdict, the message that they belong to.
-    open_offers: FxHashMap<Peer, Target>,
-    /// The leases that requests hold.
-    loans: usize,
-    /// Grows whenever the program lends memory to receive into.
-    receives_posted: u64,
-    /// The last send whose cached registration was confirmed, and its bytes, until it is complete.
-    confirmed_send: Option<(Request, Span)>,
-    /// The sends that have `needs_sender` set.
-    offers_needing_sender: usize,
-    pub(crate) census: Census,
+    deferred: VecDeque<Deferred>,
     /// There may be work for [`Engine::flush`].
-    untidy: bool,
+    needs_flush: bool,
     /// `--check` is on.
     is_checking: bool,
-    pub(crate) registry: Registry,
-    pools: Slab<bsend::Pool>,
-    windows: window::Windows,
-    /// Ranks of this node to wake if they sleep.
-    nudges: Vec<Peer>,
+    /// Something may become possible after this long, with no event to say so.
+    next_look: Option<Duration>,
     /// Grows with everything that another thread may be waiting for.
-    pub(crate) epoch: u64,
+    epoch: u64,
 }
 
 impl Engine {
-    pub(crate) fn new(process: Arc<Process>, links: Links, helper: Helper) -> Self {
+    pub(crate) fn new(process: Arc<Process>, transports: TransportSet, background: Background) -> Self {
+        let settings = process.settings();
+        let direct_below = if settings.check { 0 } else { settings.short_limit.saturating_add(1) };
         let protocol = Protocol {
             requests: Requests::default(),
-            peers: Peers::new(process.id.job, process.nodes.len()),
+            peers: Peers::new(process.id().job, process.job_size()),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
-            arrivals: Slab::new(),
-            by_sequence: None,
-            unexpected_bytes: 0,
-            throttled: Vec::new(),
+            rendezvous: Rendezvous::default(),
+            registry: Registry::new(settings),
+            pools: Pools::default(),
+            handlers: Handlers::default(),
+            counters: Counters::default(),
             backlog: Vec::new(),
-            chores: VecDeque::new(),
-            open_offers: FxHashMap::default(),
-            loans: 0,
-            receives_posted: 0,
-            confirmed_send: None,
-            offers_needing_sender: 0,
-            census: Census::default(),
-            untidy: false,
-            is_checking: process.settings.check,
-            registry: Registry::new(&process.settings),
-            pools: Slab::new(),
-            windows: window::Windows::default(),
-            nudges: Vec::new(),
+            deferred: VecDeque::new(),
+            needs_flush: false,
+            is_checking: settings.check,
+            next_look: None,
             epoch: 0,
             process,
         };
-        Self { links, protocol, helper, until_poll: 0 }
+        Self { transports, protocol, background, until_poll: 0, direct_below }
+    }
+
+    /// The transports, for opening, sleeping and closing. Only the engine sends on them.
+    #[inline]
+    pub(crate) fn transports(&mut self) -> &mut TransportSet {
+        &mut self.transports
+    }
+
+    pub(crate) fn peers(&mut self) -> &mut Peers {
+        &mut self.protocol.peers
+    }
+
+    #[inline]
+    pub(crate) fn counters(&mut self) -> &mut Counters {
+        &mut self.protocol.counters
+    }
+
+    /// A number that grows with everything that another thread may be waiting for.
+    #[inline]
+    pub(crate) fn epoch(&self) -> u64 {
+        self.protocol.epoch
+    }
+
+    /// Counts something that has happened outside the engine, so that waiting threads look again.
+    pub(crate) fn note_change(&mut self) {
+        self.protocol.note_change();
     }
 
     /// Takes in what has arrived and sends what now can be. True if anything moved.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
-        let mut moved = match &mut self.links.shm {
-            Some(shm) => matches!(shm.poll(&mut self.protocol), Ok(true)),
-            None => false,
-        };
-        if self.links.has_others_to_poll() {
+        let mut moved = self.transports.poll_node(&mut self.protocol);
+        if self.transports.has_others_to_poll() {
             moved |= self.poll_others();
         }
         moved | self.flush()
@@ -145,34 +169,53 @@ impl Engine {
 
     #[inline(never)]
     fn poll_others(&mut self) -> bool {
-        let moved = self.links.poll_others(&mut self.protocol).unwrap_or_else(|error| self.protocol.excuse(&error));
-        self.protocol.untidy |= self.protocol.registry.read_news();
+        let polled = self.transports.poll_others(&mut self.protocol);
+        let moved = polled.unwrap_or_else(|error| self.protocol.excuse(&error));
+        self.protocol.needs_flush |= self.protocol.registry.read_news();
         if moved {
             self.protocol.epoch += 1;
-            self.summon_if_held_back();
+            self.tick_if_held_back();
         }
         moved
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_poll_due(&self) -> bool {
+        self.until_poll < 0
+    }
+
+    /// Counts a message of `len` bytes that has passed without a poll.
+    #[inline(always)]
+    fn count_towards_poll(&mut self, len: usize) {
+        self.until_poll -= (len + MESSAGE_COST) as isize;
+    }
+
+    /// Ends every call that sends, unless it has seen beforehand that no poll is due.
+    #[inline(always)]
+    pub(crate) fn poll_if_due(&mut self) {
+        #[cold]
+        fn poll(engine: &mut Engine) {
+            engine.until_poll = POLL_INTERVAL;
+            engine.progress();
+        }
+        if self.is_poll_due() {
+            poll(self);
+        }
     }
 
     /// Does what the protocol has queued. True if anything moved.
     #[inline(always)]
     pub(crate) fn flush(&mut self) -> bool {
-        self.protocol.untidy && self.tidy()
+        self.protocol.needs_flush && self.flush_queues()
     }
 
     #[inline(never)]
-    fn tidy(&mut self) -> bool {
-        let mut moved = !self.protocol.chores.is_empty();
-        while let Some(chore) = self.protocol.chores.pop_front() {
-            self.do_chore(chore);
+    fn flush_queues(&mut self) -> bool {
+        let mut moved = !self.protocol.deferred.is_empty();
+        while let Some(work) = self.protocol.deferred.pop_front() {
+            self.do_deferred(work);
         }
-        if self.protocol.windows.waiting > 0 {
-            self.grant_locks();
-        }
-        if std::mem::take(&mut self.protocol.windows.is_in_demand) {
-            self.helper.summon();
-        }
-        self.send_nudges();
+        let is_retrying = self.retry_handlers();
         let mut index = 0;
         while let Some(&peer) = self.protocol.backlog.get(index) {
             moved |= self.drain_outbox(peer);
@@ -182,163 +225,107 @@ impl Engine {
                 index += 1;
             }
         }
-        self.protocol.registry.deregister_retired(&mut self.links);
-        self.protocol.untidy = !self.protocol.backlog.is_empty() || self.protocol.windows.waiting > 0;
+        self.protocol.registry.deregister_retired(&mut self.transports);
+        self.protocol.needs_flush = !self.protocol.backlog.is_empty() || is_retrying;
         self.protocol.epoch += u64::from(moved);
-        self.summon_if_held_back();
+        self.tick_if_held_back();
         moved
     }
 
-    fn summon_if_held_back(&mut self) {
-        if !self.helper.is_ticking() && self.links.holds_back() {
-            self.helper.summon_to_tick();
+    /// Has the progress thread push out what a network holds back, in case the program makes no further call.
+    fn tick_if_held_back(&mut self) {
+        if self.background.signals.duty() != Duty::Ticking && self.transports.holds_back() {
+            self.background.raise(Duty::Ticking);
         }
     }
 
     /// Whether something must advance even while the program computes.
     pub(crate) fn has_background_work(&self) -> bool {
-        let Protocol { pools, windows, offers_needing_sender, .. } = &self.protocol;
-        pools.iter().any(|(_, pool)| pool.is_busy()) || windows.are_served() || *offers_needing_sender > 0
+        let Protocol { pools, handlers, rendezvous, .. } = &self.protocol;
+        pools.are_busy() || handlers.are_served() || rendezvous.needs_progress()
     }
 
-    /// Whether a process of another job, which no barrier of this one covers, still needs something sent.
-    pub(crate) fn owes_strangers(&self) -> bool {
-        let Protocol { process, peers, backlog, requests, .. } = &self.protocol;
-        let counts = |peer: Peer| peer.index() >= process.nodes.len() && peers[peer].lost.is_none();
-        let is_orphan =
-            |slot: &&requests::Slot| slot.state == State::Detached && matches!(slot.role, Role::Queued | Role::Sent);
-        backlog.iter().copied().chain(requests.slots().iter().filter(is_orphan).map(|slot| slot.peer)).any(counts)
+    /// Whether the progress thread has been asked for since the last call.
+    pub(crate) fn take_background_request(&mut self) -> bool {
+        self.background.take_request()
     }
 
-    /// Whether this process has frames for itself that no poll has seen.
-    pub(crate) fn has_own_frames(&self) -> bool {
-        self.links.local.holds_back()
+    /// Keeps the next sleep short enough for something that becomes possible after a `delay`, with no event.
+    pub(crate) fn look_again_within(&mut self, delay: Duration) {
+        self.protocol.look_again_within(delay);
     }
 
-    /// The route to `peer`, connecting if this is the first use.
+    /// How much of a `wanted` sleep may be had.
+    pub(crate) fn limit_sleep(&mut self, wanted: Duration) -> Duration {
+        self.protocol.next_look.take().map_or(wanted, |delay| delay.min(wanted))
+    }
+
+    /// The route to `peer`. The first call connects.
     #[inline]
-    pub(crate) fn route(&mut self, peer: Peer) -> Route {
+    fn route(&mut self, peer: Peer) -> Route {
         self.protocol.peers[peer].route.unwrap_or_else(|| self.connect(peer))
     }
 
     #[cold]
     fn connect(&mut self, peer: Peer) -> Route {
-        let route = self.links.nearby(peer).unwrap_or_else(|| {
-            let (process, card) = (self.protocol.peers.process(peer), self.card(peer));
-            self.links.connect(peer, process, &card).unwrap_or_else(|error| self.protocol.fail(&error))
+        let process = self.protocol.peers.process(peer);
+        let route = self.transports.route_within_node(peer).unwrap_or_else(|| {
+            let known: Option<EndpointAddress> = self.protocol.peers.address(peer).cloned();
+            let address = known.unwrap_or_else(|| self.protocol.process.address_of(peer));
+            self.transports.connect(peer, process, &address).unwrap_or_else(|error| self.protocol.fail(&error))
         });
         self.protocol.peers[peer].route = Some(route);
+        tracing::info!(
+            target: log::TRANSPORT,
+            "{} is reached by {}: short up to {} bytes, eager up to {}, and then by rendezvous",
+            self.protocol.describe(peer),
+            self.transports.kind(route),
+            self.short_limit(route),
+            self.transports.profile(route).eager_limit,
+        );
         route
-    }
-
-    /// What others need to reach `peer`.
-    pub(crate) fn card(&mut self, peer: Peer) -> Vec<u8> {
-        match self.protocol.peers.card(peer) {
-            Some(card) => card.clone(),
-            None => self.protocol.process.card(peer.0),
-        }
-    }
-
-    /// Deregisters what is only cached.
-    pub(crate) fn empty_cache(&mut self) {
-        self.protocol.registry.evict_idle();
-        self.protocol.registry.deregister_retired(&mut self.links);
-    }
-
-    /// Ends a pin, and its registrations with it unless a transfer still uses them.
-    pub(crate) fn unpin(&mut self, pin: registry::Lease) {
-        self.protocol.registry.unpin(pin);
-        self.protocol.registry.deregister_retired(&mut self.links);
     }
 }
 
 impl Protocol {
+    /// See [`Engine::note_change`].
+    pub(crate) fn note_change(&mut self) {
+        self.epoch += 1;
+    }
+
+    /// See [`Engine::look_again_within`]. It holds for one sleep, so each look that is in vain says so again.
+    pub(crate) fn look_again_within(&mut self, delay: Duration) {
+        self.next_look = Some(self.next_look.map_or(delay, |sooner| sooner.min(delay)));
+    }
+
+    /// With `--check`, a payload keeps its datatype even if it is contiguous.
+    #[inline(always)]
+    fn payload_of(&self, buffer: &Buffer<'static>) -> Payload {
+        if self.is_checking { Payload::typed(buffer) } else { buffer.into() }
+    }
+
+    /// A peer as messages name it.
+    fn describe(&self, peer: Peer) -> String {
+        self.process.describe(self.peers.process(peer))
+    }
+
     /// Survives the loss of a peer that was only being tried, and nothing else. Something has then happened.
     #[cold]
     fn excuse(&mut self, error: &transports::Error) -> bool {
         match error {
-            transports::Error::Lost { peer, why } if self.peers[*peer].is_doubted => {
-                self.peers[*peer].lost = Some(why.as_str().into())
-            }
+            transports::Error::Lost { peer, why } if self.peers.note_loss(*peer, why) => true,
             _ => self.fail(error),
         }
-        true
     }
 
     /// A transport's failure leaves messages lost, so it ends the job.
     #[cold]
     fn fail(&self, error: &transports::Error) -> ! {
         match error {
-            transports::Error::Lost { peer, why } => self
-                .process
-                .fatal(format_args!("cannot reach {}: {why}", self.process.describe(self.peers.process(*peer)))),
+            transports::Error::Lost { peer, why } => {
+                self.process.fatal(format_args!("cannot reach {}: {why}", self.describe(*peer)))
+            }
             _ => self.process.fatal(error),
         }
-    }
-
-    /// Makes `request` one that its owner completes through [`Protocol::settle`], after `events` of them.
-    pub(crate) fn begin_other(&mut self, request: Request, envelope: Envelope, events: usize) {
-        let slot = &mut self.requests[request];
-        (slot.role, slot.envelope, slot.bytes, slot.pending) = (Role::Other, envelope, 0, events);
-        self.settle(request, 0);
-    }
-
-    /// Counts `done` of the bytes or events that a request waits for.
-    #[inline(always)]
-    pub(crate) fn settle(&mut self, request: Request, done: usize) {
-        let slot = &mut self.requests[request];
-        slot.pending -= done;
-        if slot.pending == 0 {
-            self.complete(request);
-        }
-    }
-
-    #[inline(always)]
-    fn complete(&mut self, request: Request) {
-        self.epoch += 1;
-        let slot = &mut self.requests[request];
-        if slot.is_simply_awaited() {
-            slot.state = State::Complete;
-        } else {
-            self.complete_unusual(request);
-        }
-    }
-
-    #[inline(never)]
-    fn complete_unusual(&mut self, request: Request) {
-        if self.requests[request].extra.is_some() && !self.end_transfer(request) {
-            return;
-        }
-        let slot = &mut self.requests[request];
-        let detached = std::mem::replace(&mut slot.state, State::Complete) == State::Detached;
-        if let Some(waker) = slot.waker.take() {
-            waker.wake();
-        }
-        if let Some(extra) = &mut slot.extra {
-            let (block, then) = (extra.block.take(), extra.then.take());
-            if let Some(block) = block {
-                self.return_block(block);
-            }
-            if let Some(then) = then {
-                then(self);
-            }
-        }
-        if detached {
-            self.free(request);
-        }
-    }
-
-    /// Frees a request that is not active.
-    #[inline(always)]
-    pub(crate) fn free(&mut self, request: Request) {
-        if self.requests[request].extra.is_some() {
-            self.drop_extra(request);
-        }
-        self.requests.release(request);
-    }
-
-    #[cold]
-    fn drop_extra(&mut self, request: Request) {
-        self.requests[request].extra = None;
     }
 }

@@ -1,58 +1,76 @@
-//! A request's hold on the program's memory.
+//! A request's hold on the memory that it sends from or receives into.
+//!
+//! The unsafe code here relies on the [rules of buffers](crate::buffer). A payload is made from a `Buffer<'static>`, or
+//! from a span with the same contract, and the engine drops it when its request completes (rule 3).
 
-use ferrule_transports::Span;
-use ferrule_transports::shm::copy_uncached;
+use ferrule_transports::{Body, Span, copy, copy_uncached};
 
-use crate::Buffer;
+use crate::buffer::{Buffer, Scratch};
 
-/// A [`Buffer`] as a stream of bytes. A contiguous one keeps no reference to its datatype.
+/// Memory as a stream of packed bytes.
 pub(crate) enum Payload {
+    /// One run, which keeps no reference to its datatype.
     Contiguous(Span),
-    Typed(Box<Buffer>),
+    Typed(Box<Buffer<'static>>),
+    /// The library's own bytes, which are freed with the payload.
+    Owned(Box<Scratch>),
 }
 
-impl Default for Payload {
+impl From<&Buffer<'static>> for Payload {
     #[inline(always)]
-    fn default() -> Self {
-        // SAFETY: there are no bytes to vouch for.
-        Self::Contiguous(unsafe { Span::new(std::ptr::dangling_mut(), 0) })
+    fn from(buffer: &Buffer<'static>) -> Self {
+        buffer.span().map_or_else(|| Self::typed(buffer), Self::Contiguous)
     }
 }
 
-impl From<&Buffer> for Payload {
-    #[inline(always)]
-    fn from(buffer: &Buffer) -> Self {
-        buffer.contiguous().map_or_else(|| Self::typed(buffer), Self::Contiguous)
+impl From<Scratch> for Payload {
+    fn from(bytes: Scratch) -> Self {
+        Self::Owned(Box::new(bytes))
     }
 }
 
 impl Payload {
+    pub(crate) const EMPTY: Self = Self::Contiguous(Span::EMPTY);
+
+    /// A payload that remembers its datatype.
     #[cold]
-    fn typed(buffer: &Buffer) -> Self {
+    pub(super) fn typed(buffer: &Buffer<'static>) -> Self {
         Self::Typed(Box::new(buffer.clone()))
     }
 
-    #[inline(always)]
-    pub(super) fn len(&self) -> usize {
+    #[inline]
+    fn buffer(&self) -> Result<&Buffer<'_>, Span> {
         match self {
-            Self::Contiguous(span) => span.len(),
-            Self::Typed(buffer) => buffer.len(),
+            Self::Contiguous(span) => Err(*span),
+            Self::Typed(buffer) => Ok(buffer),
+            Self::Owned(scratch) => Ok(scratch.buffer()),
         }
     }
 
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.buffer().map_or_else(Span::len, Buffer::len)
+    }
+
+    /// The bytes, if a transport may read or write them in place until the request completes.
     #[inline]
     pub(super) fn span(&self) -> Option<Span> {
         match self {
             Self::Contiguous(span) => Some(*span),
             Self::Typed(_) => None,
+            // SAFETY: the request keeps the scratch until it completes (rule 3).
+            Self::Owned(scratch) => unsafe { scratch.buffer().assume_static() }.span(),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
-        match self {
-            Self::Contiguous(span) => read_span(span.part(offset, into.len()), into),
-            Self::Typed(buffer) => buffer.pack(offset, into),
+    /// Stores bytes at an offset. What lies past the end is dropped, which is how a receive truncates.
+    #[inline]
+    pub(super) fn write(&self, offset: usize, from: &[u8]) {
+        let from = &from[..from.len().min(self.len().saturating_sub(offset))];
+        match self.buffer() {
+            _ if from.is_empty() => {}
+            Ok(buffer) => buffer.unpack(offset, from),
+            Err(span) => _ = store(span.part(offset, from.len()), from),
         }
     }
 
@@ -61,70 +79,39 @@ impl Payload {
         let Some(span) = self.span().filter(|span| offset + from.len() <= span.len()) else {
             return self.write(offset, from);
         };
-        // SAFETY: the span is the request's to write, and these bytes are inside it.
+        // SAFETY: these bytes are inside the span, which is the receive's alone (rule 2).
         copy_uncached(from, unsafe { std::slice::from_raw_parts_mut(span.start().add(offset), from.len()) });
     }
+}
 
-    /// Drops what lies past the end, which is how a receive truncates.
-    #[inline(always)]
-    pub(super) fn write(&self, offset: usize, from: &[u8]) {
-        let len = from.len().min(self.len().saturating_sub(offset));
-        match self {
-            // SAFETY: the span is the request's to write, and `len` bytes at `offset` are inside it.
-            Self::Contiguous(span) => unsafe { copy(from.as_ptr(), span.start().wrapping_add(offset), len) },
-            Self::Typed(buffer) if len > 0 => buffer.unpack(offset, &from[..len]),
-            Self::Typed(_) => {}
-        }
+/// Copies `data` to the start of a receive's `room`, unless it does not fit.
+#[inline(always)]
+pub(super) fn store(room: Span, data: &[u8]) -> bool {
+    let fits = data.len() <= room.len();
+    if fits {
+        // SAFETY: the span is long enough, and is the receive's alone (rule 2).
+        unsafe { copy(data.as_ptr(), room.start(), data.len()) };
     }
+    fits
 }
 
-/// Packs all of `buffer`.
-#[inline(always)]
-pub(crate) fn pack_whole(buffer: &Buffer, into: &mut [u8]) {
-    match buffer.contiguous() {
-        Some(span) => read_span(span, into),
-        None => buffer.pack(0, into),
+impl Body for &Payload {
+    #[inline]
+    fn len(self) -> usize {
+        Payload::len(self)
     }
-}
 
-/// The data of a send.
-#[inline(always)]
-pub(super) fn bytes_of(span: &Span) -> &[u8] {
-    // SAFETY: a buffer's span is not null, is readable, and is written by nobody meanwhile.
-    unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
-}
+    #[inline]
+    fn as_bytes(&self) -> Option<&[u8]> {
+        // SAFETY: a payload's span is not null, and nothing writes it while it is sent (rule 2).
+        self.span().map(|span| unsafe { std::slice::from_raw_parts(span.start(), span.len()) })
+    }
 
-#[inline(always)]
-pub(super) fn read_span(span: Span, into: &mut [u8]) {
-    assert!(span.len() == into.len());
-    // SAFETY: a span is readable, and cannot overlap a slice that is borrowed mutably.
-    unsafe { copy(span.start(), into.as_mut_ptr(), into.len()) }
-}
-
-/// `copy_nonoverlapping`, without a call for what fits a cache line.
-///
-/// # Safety
-///
-/// As for `copy_nonoverlapping`, but the pointers may be anything when `len` is 0.
-#[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: each pair of moves covers the first and the last bytes of the `len` that the caller vouches for.
-    unsafe {
-        let ends = |width: usize| {
-            to.copy_from_nonoverlapping(from, width);
-            to.add(len - width).copy_from_nonoverlapping(from.add(len - width), width);
-        };
-        if len.wrapping_sub(8) <= 8 {
-            return ends(8);
-        }
-        match len {
-            0 => {}
-            1 => ends(1),
-            2..4 => ends(2),
-            4..8 => ends(4),
-            17..=32 => ends(16),
-            33..=64 => ends(32),
-            _ => to.copy_from_nonoverlapping(from, len),
+    #[inline]
+    fn read(self, offset: usize, into: &mut [u8]) {
+        match self.buffer() {
+            Ok(buffer) => buffer.pack(offset, into),
+            Err(span) => span.read(offset, into),
         }
     }
 }

@@ -3,73 +3,75 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use ferrule_transports::{Peer, ProcessId};
+use ferrule_transports::{EndpointAddress, Peer, ProcessId, Route};
 use rustc_hash::FxHashMap;
 
-use super::links::Route;
-use super::receive::Body;
-use super::send::Outgoing;
+use super::check::Signature;
+use super::outbox::Outgoing;
+use super::receive::Inflow;
 
 /// Which messages to a peer may skip its outbox. None may while anything waits there.
 #[derive(Clone, Copy)]
-pub(super) struct Bypass {
-    /// Those shorter than this.
+pub(super) struct ShortPath {
+    /// Those shorter than this many bytes.
     pub(super) below: u32,
-    /// The peer's member number if they go through shared memory, or else one that no member has.
-    pub(super) member: u32,
+    pub(super) route: Route,
 }
 
-impl Default for Bypass {
+impl ShortPath {
+    pub(super) const CLOSED: Self = Self { below: 0, route: Route::LOCAL };
+}
+
+impl Default for ShortPath {
     fn default() -> Self {
         Self::CLOSED
     }
 }
 
-impl Bypass {
-    pub(super) const CLOSED: Self = Self { below: 0, member: u32::MAX };
-
-    #[inline(always)]
-    pub(super) fn admits(self, len: usize) -> bool {
-        len < self.below as usize
-    }
+/// What is known of whether a peer exists.
+#[derive(Default)]
+enum Standing {
+    #[default]
+    Trusted,
+    /// It is known only from a port's name, and may be long gone.
+    Doubted,
+    /// It was doubted, and could not be reached for this reason.
+    Lost(Box<str>),
 }
 
 #[derive(Default)]
 pub(crate) struct PeerState {
     /// Chosen at the first send.
     pub(super) route: Option<Route>,
-    pub(super) bypass: Bypass,
+    pub(super) short_path: ShortPath,
     pub(super) outbox: VecDeque<Outgoing>,
-    /// What the peer's next frames are the rest of.
-    pub(super) body: Option<Body>,
-    pub(crate) messages_sent: u64,
+    /// The body that the peer's next frames are the rest of.
+    pub(super) inflow: Option<Inflow>,
+    pub(super) messages_sent: u64,
     pub(super) bytes_sent: u64,
-    pub(crate) messages_received: u64,
-    /// The peer wants offers only.
-    pub(super) throttled: bool,
+    pub(super) messages_received: u64,
+    /// The peer wants every message to go by rendezvous.
+    pub(super) is_throttled: bool,
     /// We have asked that of the peer.
-    pub(super) throttling: bool,
+    pub(super) is_throttling: bool,
     /// With `--check`, the types of the peer's next message.
-    pub(super) signature: Option<super::check::Signature>,
-    /// It is known only from a port's name, and may be long gone.
-    pub(crate) is_doubted: bool,
-    /// Why it then could not be reached.
-    pub(crate) lost: Option<Box<str>>,
+    pub(super) signature: Option<Box<Signature>>,
+    standing: Standing,
 }
 
 pub(crate) struct Peers {
     states: Vec<PeerState>,
     job: u64,
     job_size: usize,
-    /// The processes of other jobs, in the order met, with their cards once those are known.
-    strangers: Vec<(ProcessId, Vec<u8>)>,
+    /// The processes of other jobs, in the order met, with their addresses once those are known.
+    dynamic: Vec<(ProcessId, EndpointAddress)>,
     numbers: FxHashMap<ProcessId, Peer>,
 }
 
 impl Peers {
     pub(super) fn new(job: u64, job_size: usize) -> Self {
         let states = std::iter::repeat_with(PeerState::default).take(job_size).collect();
-        Self { states, job, job_size, strangers: Vec::new(), numbers: FxHashMap::default() }
+        Self { states, job, job_size, dynamic: Vec::new(), numbers: FxHashMap::default() }
     }
 
     /// The peer that stands for `process`, new if need be.
@@ -78,25 +80,66 @@ impl Peers {
             return Peer(process.rank);
         }
         *self.numbers.entry(process).or_insert_with(|| {
-            self.strangers.push((process, Vec::new()));
+            self.dynamic.push((process, EndpointAddress::default()));
             self.states.push(PeerState::default());
             Peer(self.states.len() as u32 - 1)
         })
     }
 
     pub(crate) fn process(&self, peer: Peer) -> ProcessId {
-        match peer.index().checked_sub(self.job_size) {
-            None => ProcessId { job: self.job, rank: peer.0 },
-            Some(stranger) => self.strangers[stranger].0,
+        self.place_among_dynamic(peer).map_or(ProcessId { job: self.job, rank: peer.0 }, |place| self.dynamic[place].0)
+    }
+
+    fn place_among_dynamic(&self, peer: Peer) -> Option<usize> {
+        peer.index().checked_sub(self.job_size)
+    }
+
+    /// Whether a peer is a process of another job.
+    pub(super) fn is_dynamic(&self, peer: Peer) -> bool {
+        self.place_among_dynamic(peer).is_some()
+    }
+
+    /// The address of a process of another job. The launcher has those of this job.
+    pub(super) fn address(&self, peer: Peer) -> Option<&EndpointAddress> {
+        self.place_among_dynamic(peer).map(|place| &self.dynamic[place].1)
+    }
+
+    /// Notes the whole address of a peer, if it is of another job.
+    pub(crate) fn set_address(&mut self, peer: Peer, address: EndpointAddress) {
+        if let Some(place) = self.place_among_dynamic(peer) {
+            self.dynamic[place].1 = address;
         }
     }
 
-    /// The card of a process of another job. The launcher has those of this job.
-    pub(crate) fn card(&mut self, peer: Peer) -> Option<&mut Vec<u8>> {
-        peer.index().checked_sub(self.job_size).map(|stranger| &mut self.strangers[stranger].1)
+    /// Notes a short address. One that is known already stays, so that both sides choose their route from the same.
+    pub(crate) fn set_short_address(&mut self, peer: Peer, address: EndpointAddress) {
+        if self.address(peer) == Some(&EndpointAddress::default()) {
+            self.set_address(peer, address);
+        }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
+    /// Says whether a peer may turn out to be gone without that ending the job. One that was lost stays so.
+    pub(crate) fn set_doubted(&mut self, peer: Peer, is_doubted: bool) {
+        if self.loss(peer).is_none() {
+            self[peer].standing = if is_doubted { Standing::Doubted } else { Standing::Trusted };
+        }
+    }
+
+    /// Notes why a peer cannot be reached. False if it was not doubted.
+    pub(super) fn note_loss(&mut self, peer: Peer, why: &str) -> bool {
+        let is_excused = !matches!(self[peer].standing, Standing::Trusted);
+        if is_excused {
+            self[peer].standing = Standing::Lost(why.into());
+        }
+        is_excused
+    }
+
+    /// Why a doubted peer could not be reached.
+    pub(crate) fn loss(&self, peer: Peer) -> Option<&str> {
+        if let Standing::Lost(why) = &self[peer].standing { Some(why) } else { None }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
         (0..).map(Peer).zip(&self.states)
     }
 }

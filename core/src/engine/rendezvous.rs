@@ -1,43 +1,49 @@
-//! Long messages: the sender offers, and the receiver decides how the data comes.
+//! Long messages: the sender sends a request to send (RTS), and the receiver decides how the data comes.
 //!
-//! Where both buffers are contiguous and the route has remote memory, the receiver reads the data itself. Each side
-//! has its buffer in one of three ways:
+//! Where both buffers are contiguous and the route has remote memory, the receiver reads the data itself and then
+//! acknowledges the send. Otherwise it answers with a clear to send (CTS), and the sender sends the data. For a read,
+//! each side has its buffer in one of three ways:
 //!
-//! - It is pinned or cached, and so registered whole already. The offer then exposes all of it, and the transfer needs
+//! - It is pinned or cached, and so registered whole already. The RTS then exposes all of it, and the transfer needs
 //!   nothing more of the sender.
 //! - It is new and very long. It is registered a part at a time, a few parts ahead, so that registration overlaps
 //!   transfer and pins a bounded amount.
-//! - It is new and shorter, or cannot be registered. It is then copied through the transport's buffers: a sender pushes,
-//!   and a receiver reads into them.
+//! - It is new and shorter, or cannot be registered. It is then copied through the transport's buffers: a sender waits
+//!   for a CTS, and a receiver reads into them.
 //!
-//! A message that has the link to itself is tuned for latency. The link would idle while the offer goes out and the read
-//! comes back, so the end of the message follows the offer unasked, as its *lead*. Confirming a cached registration takes
+//! A message that has the link to itself is tuned for latency. The link would idle while the RTS goes out and the read
+//! comes back, so the end of the message follows the RTS unasked, as its *lead*. Confirming a cached registration takes
 //! a system call, which each side makes while the transfer is already under way. The sender's *verdict* then follows the
-//! lead. If a registration turns out to be stale, the receiver asks for the whole message to be pushed.
+//! lead. If a registration turns out to be stale, the receiver asks for the whole message with a CTS.
 
 use std::ops::Range;
 
-use ferrule_transports::{Access, MIN_SLOT, Peer, Region, RemoteAddress, Span, Token};
+use ferrule_transports::{Access, Flow, MIN_SLOT, Peer, Region, RemoteAddress, Route, Span, Token};
+use rustc_hash::FxHashMap;
 
-use super::links::Route;
+use super::operation::{Loans, Operation, Receive, Send};
+use super::outbox::Outgoing;
+use super::payload::Payload;
 use super::receive::Target;
 use super::registry::{Loan, Need};
-use super::requests::Role;
-use super::send::Outgoing;
+use super::requests::Request;
 use super::wire::Header;
 use super::{Engine, Protocol};
-use crate::Request;
+use crate::codec::Encoded;
+use crate::envelope::Envelope;
+use crate::log;
+use crate::threads::Census;
 
-/// Bytes registered at a time.
+/// Bytes registered at a time. Both sides count in these parts.
 const PART: usize = 1 << 20;
 /// Parts asked for ahead.
 const PARTS_AHEAD: usize = 3;
 /// The lead is at most this fraction of its message, and fits one frame.
 const LEAD_SHARE: usize = 4;
-/// In place of an offset, marks a lease that lasts until its request is complete.
+/// In place of an offset, marks a loan that lasts until its request is complete.
 pub(super) const WHOLE: usize = usize::MAX;
 
-/// What an offer lets the receiver read: the first `len` bytes of the message.
+/// What an RTS lets the receiver read: the first `len` bytes of the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Exposed {
     pub(super) remote: RemoteAddress,
@@ -58,285 +64,376 @@ enum Landing {
     Buffers,
 }
 
-/// A receive that reads its message.
-pub(super) struct Pull {
+/// The state of a receive that reads its message.
+pub(super) struct Read {
     peer: Peer,
     send: Request,
     exposed: Exposed,
     landing: Landing,
     /// The bytes to read, which are all but the lead.
     len: usize,
-    /// The rest has not been asked for.
+    /// The bytes that have been asked for so far.
     asked: usize,
     /// One of the registrations was stale, so what is read does not count.
     is_spoiled: bool,
+    pub(super) loans: Loans,
+}
+
+impl Read {
+    pub(super) fn awaits_verdict(&self) -> bool {
+        self.exposed.has_verdict
+    }
 }
 
 /// Work that needs a transport, and so cannot be done while one is delivering.
-pub(super) enum Chore {
-    Expose { send: Request, receive: Request, offset: usize, len: usize },
-    Begin { receive: Request },
+pub(super) enum Deferred {
+    Expose { send: Request, receive: Request, part: Range<usize> },
+    BeginRead { receive: Request },
     Fetch { receive: Request, part: Range<usize>, remote: RemoteAddress },
 }
 
-impl Engine {
-    /// Puts the offer for a send, and what follows it, at the front of its peer's outbox.
-    pub(super) fn offer(&mut self, route: Route, send: Request) {
-        let slot = &self.protocol.requests[send];
-        let (peer, envelope, len, profile) = (slot.peer, slot.envelope, slot.payload.len(), self.links.profile(route));
-        // A short message is offered only to spare the receiver's memory, and is not worth a registration.
-        let may_expose = len > profile.eager_limit && self.links.remote_memory(route).is_some();
-        let (exposed, is_doubtful) = may_expose.then(|| self.expose_first(route, send)).flatten().unzip();
-        let Protocol { requests, peers, offers_needing_sender, .. } = &mut self.protocol;
-        if may_expose && (profile.needs_polling || exposed.is_none_or(|exposed| exposed.len < len)) {
-            requests[send].extra().needs_sender = true;
-            *offers_needing_sender += 1;
-        }
-        let outbox = &mut peers[peer].outbox;
-        if let Some(Exposed { lead: lead @ 1.., .. }) = exposed {
-            requests[send].pending += 2;
-            outbox.push_front(Outgoing::Verdict { send, is_doubtful: is_doubtful == Some(true) });
-            outbox.push_front(Outgoing::Body {
-                send,
-                head: Some(Header::Lead { len: lead }),
-                offset: len - lead,
-                end: len,
-            });
-        }
-        outbox.push_front(Outgoing::Control(Header::Offer { envelope, len, send, exposed }));
+/// What the long messages of a process have in common.
+#[derive(Default)]
+pub(super) struct Rendezvous {
+    /// For each peer whose next frames are a lead and a verdict, the message that they belong to.
+    awaiting_verdict: FxHashMap<Peer, Target>,
+    /// How many loans the requests hold.
+    loans: usize,
+    /// Grows whenever the program lends memory to receive into.
+    receives_posted: u64,
+    /// The last send whose cached registration was confirmed, and its bytes, until it is complete.
+    confirmed_send: Option<(Request, Span)>,
+    /// How many sends [need progress](Send::needs_progress).
+    sends_needing_progress: usize,
+    census: Census,
+}
+
+impl Rendezvous {
+    #[inline(always)]
+    pub(super) fn needs_progress(&self) -> bool {
+        self.sends_needing_progress > 0
     }
 
-    /// What the offer exposes, and whether that is still to be confirmed.
-    fn expose_first(&mut self, route: Route, send: Request) -> Option<(Exposed, bool)> {
-        let slot = &self.protocol.requests[send];
-        let need = Need { route, peer: Some(slot.peer), span: slot.payload.span()?, access: Access::Source };
-        self.links.remote_memory(route)?.reaches(slot.peer).then_some(())?;
-        let (len, is_alone) = (need.span.len(), self.protocol.loans == 0);
+    #[inline(always)]
+    pub(super) fn note_receive(&mut self) {
+        self.receives_posted += 1;
+    }
+
+    pub(super) fn end_send(&mut self, request: Request, needed_progress: bool) {
+        self.confirmed_send.take_if(|&mut (send, _)| send == request);
+        self.sends_needing_progress -= usize::from(needed_progress);
+    }
+
+    /// Notes where the lead and the verdict belong, if they are still to follow an RTS.
+    pub(super) fn expect_verdict(&mut self, from: Peer, exposed: Option<Exposed>, target: Target) {
+        if exposed.is_some_and(|exposed| exposed.has_verdict) {
+            self.awaiting_verdict.insert(from, target);
+        }
+    }
+}
+
+impl Engine {
+    /// Takes the program's word, as in `MPI_THREAD_SINGLE`, that it starts no threads.
+    pub(crate) fn expect_one_thread(&mut self) {
+        self.protocol.rendezvous.census.take_promise();
+    }
+
+    /// Puts the RTS of a send, and what follows it, at the front of its peer's outbox.
+    pub(super) fn send_rts(&mut self, route: Route, request: Request, envelope: Envelope) {
+        let Send { peer, ref payload, .. } = *self.protocol.requests[request].operation.as_send();
+        let (len, profile) = (payload.len(), self.transports.profile(route));
+        // A short message goes by rendezvous only to spare the receiver's memory, and is not worth a registration.
+        let may_expose = len > profile.eager_limit && self.transports.remote_memory(route).is_some();
+        let (exposed, loan) = may_expose.then(|| self.expose_first(route, request)).flatten().unzip();
+        tracing::debug!(
+            target: log::PROTOCOL,
+            "{len} bytes to {}: rendezvous, with {} exposed for reading",
+            self.protocol.describe(peer),
+            exposed.map_or(0, |exposed| exposed.len),
+        );
+
+        let send = self.protocol.requests[request].operation.as_send();
+        send.needs_progress = may_expose && (profile.needs_polling || exposed.is_none_or(|exposed| exposed.len < len));
+        self.protocol.rendezvous.sends_needing_progress += usize::from(send.needs_progress);
+        if let Some((Exposed { lead: lead @ 1.., .. }, Some((region, is_doubtful)))) = exposed.zip(loan) {
+            send.events += 2;
+            // The lead is sent from a registration that may be stale, which the verdict makes up for.
+            let head = Encoded::of(Header::Lead { len: lead });
+            self.protocol.enqueue_first(peer, Outgoing::Verdict { send: request, is_doubtful });
+            self.protocol.enqueue_first(peer, Outgoing::body(request, head, len - lead..len, Some(region)));
+        }
+        self.protocol.enqueue_first(peer, Header::Rts { envelope, len, send: request, exposed });
+    }
+
+    /// What the RTS exposes. If that is all of the send, also its region and whether that is still to be confirmed.
+    fn expose_first(&mut self, route: Route, send: Request) -> Option<(Exposed, Option<(Region, bool)>)> {
+        let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
+        let need = Need { route, peer: Some(peer), span: payload.span()?, access: Access::Source };
+        self.transports.remote_memory(route)?.reaches(peer).then_some(())?;
+        let (len, is_alone) = (need.span.len(), self.protocol.rendezvous.loans == 0);
         if let Some(loan) = self.borrow_lasting(send, need) {
             // The program cannot have changed memory that a confirmed send still holds, as in a broadcast.
-            let is_held = self.protocol.confirmed_send.is_some_and(|(_, held)| held.contains(need.span));
+            let is_held = self.protocol.rendezvous.confirmed_send.is_some_and(|(_, held)| held.contains(need.span));
             let (is_doubtful, region) = (loan.is_doubtful && !is_held, self.protocol.hold(send, WHOLE, loan));
-            let lead =
-                if is_alone { (self.links.profile(route).whole_frame - MIN_SLOT).min(len / LEAD_SHARE) } else { 0 };
-            if lead > 0 || !is_doubtful || self.confirm(send) {
-                let remote = self.links.remote_memory(route)?.expose(region, need.span, need.peer);
-                return Some((Exposed { remote, len, lead, has_verdict: lead > 0 }, is_doubtful));
+            let longest_lead = self.transports.profile(route).whole_frame - MIN_SLOT;
+            let lead = if is_alone { longest_lead.min(len / LEAD_SHARE) } else { 0 };
+            if lead > 0 || !is_doubtful || self.protocol.confirm(send) {
+                let remote = self.transports.remote_memory(route)?.expose(region, need.span, need.peer);
+                return Some((Exposed { remote, len, lead, has_verdict: lead > 0 }, Some((region, is_doubtful))));
             }
         }
-        (len >= self.protocol.process.settings.rdma_register_from).then_some(())?;
+        (len >= self.protocol.process.settings().rdma_register_from).then_some(())?;
         let len = len.min(PART);
-        Some((Exposed { remote: self.expose_part(route, send, 0..len)?, len, lead: 0, has_verdict: false }, false))
+        Some((Exposed { remote: self.expose_part(route, send, &(0..len))?, len, lead: 0, has_verdict: false }, None))
     }
 
     fn borrow_lasting(&mut self, request: Request, need: Need) -> Option<Loan> {
-        let recurs = self.protocol.requests[request].extra.as_ref().is_some_and(|extra| extra.recurs);
-        let loan = self.protocol.registry.lend_lasting(&mut self.links, need, recurs);
-        self.protocol.untidy |= self.protocol.registry.has_retired();
+        // The buffer of a persistent request is sure to come back.
+        let recurs = self.protocol.requests[request].is_persistent();
+        let loan = self.protocol.registry.lend_lasting(&mut self.transports, need, recurs);
+        self.protocol.needs_flush |= self.protocol.registry.has_retired();
         loan
-    }
-
-    /// Whether the cached registration that a request holds is sound.
-    pub(super) fn confirm(&mut self, request: Request) -> bool {
-        let Protocol { requests, registry, receives_posted, confirmed_send, .. } = &mut self.protocol;
-        let slot = &mut requests[request];
-        // A receive's memory has been the library's since it was posted, but a send's is confirmed as it starts.
-        let since = (slot.role == Role::Matched).then_some(*receives_posted);
-        let is_sound = registry.confirm(&slot.extra().leases[0].1.lease, since);
-        if is_sound && since.is_none() {
-            *confirmed_send = slot.payload.span().map(|span| (request, span));
-        }
-        is_sound
     }
 
     /// Registers the part of a request's payload at `offset`, until it is released or the request completes.
     fn register_part(&mut self, request: Request, offset: usize, need: Need) -> Option<Region> {
-        let loan = self.protocol.registry.lend_new(&mut self.links, need);
+        let loan = self.protocol.registry.lend_new(&mut self.transports, need);
         let loan = loan.inspect_err(|error| self.protocol.process.warn_of_copying(error)).ok()?;
         Some(self.protocol.hold(request, offset, loan))
     }
 
-    fn expose_part(&mut self, route: Route, send: Request, part: Range<usize>) -> Option<RemoteAddress> {
-        let (peer, span) = (Some(self.protocol.requests[send].peer), self.protocol.part_of(send, &part));
+    fn expose_part(&mut self, route: Route, send: Request, part: &Range<usize>) -> Option<RemoteAddress> {
+        let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
+        let (peer, span) = (Some(peer), part_of(payload, part));
         let region = self.register_part(send, part.start, Need { route, peer, span, access: Access::Source })?;
-        Some(self.links.remote_memory(route)?.expose(region, span, peer))
+        Some(self.transports.remote_memory(route)?.expose(region, span, peer))
     }
 
-    pub(super) fn do_chore(&mut self, chore: Chore) {
-        match chore {
-            Chore::Expose { send, receive, offset, len } => {
-                let peer = self.protocol.requests[send].peer;
+    pub(super) fn do_deferred(&mut self, work: Deferred) {
+        match work {
+            Deferred::Expose { send, receive, part } => {
+                let peer = self.protocol.requests[send].operation.as_send().peer;
                 let route = self.route(peer);
-                match self.expose_part(route, send, offset..offset + len) {
-                    Some(remote) => self.protocol.tell(peer, Header::Exposed { receive, offset, len, remote }),
-                    None => self.protocol.push(peer, send, receive, offset..offset + len, false),
+                if let Some(remote) = self.expose_part(route, send, &part) {
+                    let (offset, len) = (part.start, part.len());
+                    return self.protocol.enqueue(peer, Header::Exposed { receive, offset, len, remote });
                 }
+                // Unlike the data that a CTS asks for, this part does not stand in for the acknowledgement.
+                self.protocol.requests[send].operation.as_send().events += 1;
+                self.protocol.send_data(peer, send, receive, part);
             }
-            Chore::Begin { receive } => self.begin_pull(receive),
-            Chore::Fetch { receive, part, remote } => self.fetch(receive, part, &remote),
+            Deferred::BeginRead { receive } => self.begin_read(receive),
+            Deferred::Fetch { receive, part, remote } => self.fetch(receive, part, &remote),
         }
     }
 
-    fn begin_pull(&mut self, receive: Request) {
-        let &mut Pull { peer, exposed, len, .. } = self.protocol.pull(receive);
-        let (route, span) =
-            (self.route(peer), self.protocol.part_of(receive, &(0..self.protocol.requests[receive].bytes)));
-        let loan = self.borrow_lasting(receive, Need { route, peer: Some(peer), span, access: Access::Destination });
+    fn begin_read(&mut self, request: Request) {
+        let receive = self.protocol.requests[request].operation.as_receive();
+        let (span, &mut Read { peer, exposed, len, .. }) =
+            (part_of(&receive.payload, &(0..receive.len)), receive.as_read());
+        let route = self.route(peer);
+        let loan = self.borrow_lasting(request, Need { route, peer: Some(peer), span, access: Access::Destination });
         let is_doubtful = loan.as_ref().is_some_and(|loan| loan.is_doubtful);
-        let region = loan.map(|loan| self.protocol.hold(receive, WHOLE, loan));
+        let region = loan.map(|loan| self.protocol.hold(request, WHOLE, loan));
         // A read into a stale registration is harmless, unless another thread is just now moving those pages elsewhere.
-        let confirms_later = is_doubtful && self.protocol.census.is_single_threaded();
-        let (landing, longest) = match region.filter(|_| confirms_later || !is_doubtful || self.confirm(receive)) {
-            Some(region) => (Landing::Region(region), len),
-            None if span.len() >= self.protocol.process.settings.rdma_register_from => (Landing::Parts, PART.min(len)),
-            None => (Landing::Buffers, len),
-        };
-        let (pull, first) = (self.protocol.pull(receive), longest.min(exposed.len));
-        (pull.landing, pull.asked) = (landing, first);
-        self.fetch(receive, 0..first, &exposed.remote);
-        if confirms_later && !self.confirm(receive) {
-            self.protocol.pull(receive).is_spoiled = true;
+        let confirms_later = is_doubtful && self.protocol.rendezvous.census.is_single_threaded();
+        let is_long = span.len() >= self.protocol.process.settings().rdma_register_from;
+        let (landing, longest, how) =
+            match region.filter(|_| confirms_later || !is_doubtful || self.protocol.confirm(request)) {
+                Some(region) => (Landing::Region(region), len, "a lasting registration"),
+                None if is_long => (Landing::Parts, PART.min(len), "a registration for each part"),
+                None => (Landing::Buffers, len, "the transport's buffers"),
+            };
+        tracing::debug!(target: log::PROTOCOL, "{} bytes from {}: read into {how}", span.len(), self.protocol.describe(peer));
+        let (read, first) = (self.protocol.read(request), longest.min(exposed.len));
+        (read.landing, read.asked) = (landing, first);
+        self.fetch(request, 0..first, &exposed.remote);
+        if confirms_later && !self.protocol.confirm(request) {
+            self.protocol.read(request).is_spoiled = true;
         }
         if is_doubtful {
-            self.protocol.census.refresh();
+            self.protocol.rendezvous.census.refresh();
         }
-        (0..PARTS_AHEAD).for_each(|_| self.protocol.ask_for_more(receive));
+        (0..PARTS_AHEAD).for_each(|_| self.protocol.ask_for_more(request));
     }
 
     /// Starts reading a part of a message, which is the first or else [`PART`] bytes from the one before.
-    fn fetch(&mut self, receive: Request, part: Range<usize>, remote: &RemoteAddress) {
-        let &mut Pull { peer, landing, .. } = self.protocol.pull(receive);
-        let (route, span) = (self.route(peer), self.protocol.part_of(receive, &part));
+    fn fetch(&mut self, request: Request, part: Range<usize>, remote: &RemoteAddress) {
+        let receive = self.protocol.requests[request].operation.as_receive();
+        let (span, &mut Read { peer, landing, .. }) = (part_of(&receive.payload, &part), receive.as_read());
+        let route = self.route(peer);
         let region = match landing {
             Landing::Region(region) => Some(region),
             Landing::Parts => {
                 let need = Need { route, peer: Some(peer), span, access: Access::Destination };
-                self.register_part(receive, part.start, need)
+                self.register_part(request, part.start, need)
             }
             Landing::Buffers => None,
         };
-        let token = Token(((part.start / PART) as u64) << 32 | u64::from(receive.bits()));
-        let memory = self.links.remote_memory(route).expect("the sender has chosen the same route");
+        let token = Token(((part.start / PART) as u64) << 32 | u64::from(request.bits()));
+        let memory = self.transports.remote_memory(route).expect("the sender has chosen the same route");
         memory.get(peer, remote, span, region, token);
     }
 }
 
+fn part_of(payload: &Payload, part: &Range<usize>) -> Span {
+    payload.span().expect("only contiguous data is read").part(part.start, part.len())
+}
+
 impl Protocol {
+    fn read(&mut self, receive: Request) -> &mut Read {
+        self.requests[receive].operation.as_receive().as_read()
+    }
+
+    pub(super) fn defer(&mut self, work: Deferred) {
+        self.deferred.push_back(work);
+        self.needs_flush = true;
+    }
+
     /// Has a request keep a loan for the part of its payload at `offset`.
     pub(super) fn hold(&mut self, request: Request, offset: usize, loan: Loan) -> Region {
         let region = loan.region;
-        self.requests[request].extra().leases.push((offset, loan));
-        self.loans += 1;
+        self.requests[request].operation.loans().push((offset, loan));
+        self.rendezvous.loans += 1;
         region
     }
 
-    fn part_of(&self, request: Request, part: &Range<usize>) -> Span {
-        self.requests[request].payload.span().expect("only contiguous data is read").part(part.start, part.len())
-    }
-
-    /// Asks for the data of an offer that `receive` has accepted.
-    pub(super) fn take_offer(&mut self, peer: Peer, send: Request, receive: Request, exposed: Option<Exposed>) {
-        let slot = &mut self.requests[receive];
-        let len = slot.bytes;
-        slot.pending = len;
-        match exposed {
-            _ if len == 0 => {
-                self.tell(peer, Header::Done { send });
-                self.settle(receive, 0);
-            }
-            Some(exposed) if slot.payload.span().is_some() => {
-                // A receive that truncates its message has no use for the lead.
-                let len = if len == exposed.len { len - exposed.lead } else { len };
-                let (landing, asked) = (Landing::Buffers, 0);
-                slot.extra().pull = Some(Pull { peer, send, exposed, landing, len, asked, is_spoiled: false });
-                if exposed.has_verdict {
-                    slot.pending += 1;
-                    self.open_offers.insert(peer, Target::Receive(receive));
-                }
-                self.defer(Chore::Begin { receive });
-            }
-            _ => self.tell(peer, Header::Push { send, receive, offset: 0, len, last: true }),
+    pub(super) fn release_part(&mut self, request: Request, offset: usize) {
+        let loans = self.requests[request].operation.loans();
+        if let Some(index) = loans.iter().position(|&(start, _)| start == offset) {
+            let loan = loans.swap_remove(index);
+            self.release_loans([loan]);
         }
     }
 
-    fn pull(&mut self, receive: Request) -> &mut Pull {
-        self.requests[receive].extra().pull.as_mut().expect("the receive reads its message")
+    pub(super) fn release_loans(&mut self, loans: impl IntoIterator<Item = (usize, Loan)>) {
+        for (_, loan) in loans {
+            self.registry.release(loan.lease);
+            self.rendezvous.loans -= 1;
+            self.needs_flush |= self.registry.has_retired();
+        }
     }
 
-    /// The part of its message that a receive does not read.
-    pub(super) fn lead_of(&mut self, receive: Request) -> Range<usize> {
-        self.pull(receive).len..self.requests[receive].bytes
+    /// Whether the cached registration that a request holds is sound.
+    pub(super) fn confirm(&mut self, request: Request) -> bool {
+        let operation = &mut self.requests[request].operation;
+        let sent = if let Operation::Send(send) = operation { send.payload.span() } else { None };
+        // A receive's memory has been the library's since it was posted, but a send's is confirmed as it starts.
+        let since = sent.is_none().then_some(self.rendezvous.receives_posted);
+        let is_sound = self.registry.confirm(&operation.loans()[0].1.lease, since);
+        if !is_sound {
+            tracing::warn!(target: log::FALLBACK, "a buffer's memory has changed since it was registered");
+        } else if let Some(span) = sent {
+            self.rendezvous.confirmed_send = Some((request, span));
+        }
+        is_sound
     }
 
-    /// Takes the sender's verdict on what a receive reads.
-    pub(super) fn resolve_doubt(&mut self, receive: Request, is_sound: bool) {
-        self.pull(receive).is_spoiled |= !is_sound;
-        self.settle(receive, 1);
+    /// Asks for the data of a message whose RTS a receive has matched.
+    pub(super) fn answer_rts(&mut self, peer: Peer, send: Request, request: Request, exposed: Option<Exposed>) {
+        if exposed.is_some_and(|exposed| exposed.has_verdict) {
+            self.rendezvous.awaiting_verdict.remove(&peer);
+        }
+        let receive = self.requests[request].operation.as_receive();
+        // What a truncated receive has no room for is never sent.
+        let len = receive.len;
+        receive.missing = len;
+        match exposed {
+            _ if len == 0 => {
+                self.enqueue(peer, Header::Ack { request: send });
+                self.complete(request);
+            }
+            Some(exposed) if receive.payload.span().is_some() => {
+                // A receive that truncates its message has no use for the lead.
+                let len = if len == exposed.len { len - exposed.lead } else { len };
+                let (landing, asked, loans) = (Landing::Buffers, 0, Loans::new());
+                receive.read = Some(Read { peer, send, exposed, landing, len, asked, is_spoiled: false, loans }.into());
+                self.rendezvous.expect_verdict(peer, Some(exposed), Target::Receive(request));
+                self.defer(Deferred::BeginRead { receive: request });
+            }
+            _ => self.enqueue(peer, Header::Cts { send, receive: request, len }),
+        }
+    }
+
+    /// Queues a part of a send's data that its receiver has asked for.
+    pub(super) fn send_data(&mut self, peer: Peer, send: Request, receive: Request, part: Range<usize>) {
+        self.enqueue(peer, Outgoing::Data { send, receive, part });
+    }
+
+    /// A lead is dropped unless a receive is waiting for it.
+    pub(super) fn on_lead(&mut self, from: Peer, len: usize, first: &[u8]) -> Flow {
+        match self.rendezvous.awaiting_verdict.get(&from).copied() {
+            Some(Target::Receive(request)) => {
+                let receive = self.requests[request].operation.as_receive();
+                let unread = receive.as_read().len..receive.len;
+                if unread.len() == len {
+                    return self.begin_body(from, request, unread, first);
+                }
+            }
+            Some(Target::Arrival(number)) => self.unexpected.exposed(number).iter_mut().for_each(|it| it.lead = 0),
+            None => {}
+        }
+        self.receive_body(from, (Payload::EMPTY, len), first, None)
+    }
+
+    pub(super) fn on_verdict(&mut self, from: Peer, is_sound: bool) {
+        match self.rendezvous.awaiting_verdict.remove(&from) {
+            Some(Target::Receive(receive)) => {
+                let read = self.read(receive);
+                (read.exposed.has_verdict, read.is_spoiled) = (false, read.is_spoiled || !is_sound);
+                self.count_bytes(receive, 0);
+            }
+            Some(Target::Arrival(number)) => {
+                let exposed = self.unexpected.exposed(number);
+                *exposed = exposed.filter(|_| is_sound).map(|exposed| Exposed { has_verdict: false, ..exposed });
+            }
+            // The receive has answered with a CTS.
+            None => {}
+        }
     }
 
     /// Asks for the next part, if the receive reads its message and there is one.
     pub(super) fn ask_for_more(&mut self, receive: Request) {
-        let pull = self.requests[receive].extra.as_mut().and_then(|extra| extra.pull.as_mut());
-        if let Some(pull) = pull.filter(|pull| pull.asked < pull.len) {
-            let (peer, send, offset, len) = (pull.peer, pull.send, pull.asked, PART.min(pull.len - pull.asked));
-            pull.asked += len;
-            if offset < pull.exposed.len {
-                let remote = pull.exposed.remote.offset(offset);
-                self.defer(Chore::Fetch { receive, part: offset..offset + len, remote });
+        let read = self.requests[receive].operation.as_receive().read.as_mut();
+        if let Some(read) = read.filter(|read| read.asked < read.len) {
+            let (peer, send, offset, len) = (read.peer, read.send, read.asked, PART.min(read.len - read.asked));
+            read.asked += len;
+            if offset < read.exposed.len {
+                let remote = read.exposed.remote.offset(offset);
+                self.defer(Deferred::Fetch { receive, part: offset..offset + len, remote });
             } else {
-                self.tell(peer, Header::Expose { send, receive, offset, len });
+                self.enqueue(peer, Header::Expose { send, receive, offset, len });
             }
         }
-    }
-
-    /// The `last` push takes over the event that `Done` would have been.
-    pub(super) fn push(&mut self, peer: Peer, send: Request, receive: Request, part: Range<usize>, last: bool) {
-        self.requests[send].pending += usize::from(!last);
-        self.enqueue(peer, Outgoing::Data { send, receive, offset: part.start, end: part.end });
-    }
-
-    pub(super) fn defer(&mut self, chore: Chore) {
-        self.chores.push_back(chore);
-        self.untidy = true;
     }
 
     /// The read that began with part number `index` is complete.
-    pub(super) fn on_fetched(&mut self, receive: Request, index: usize) {
-        let (offset, &mut Pull { peer, send, exposed, landing, len: total, .. }) = (index * PART, self.pull(receive));
-        let is_whole = exposed.len >= total && !matches!(landing, Landing::Parts);
+    pub(super) fn on_fetched(&mut self, request: Request, index: usize) {
+        let receive = self.requests[request].operation.as_receive();
+        let (missing, &mut Read { peer, send, exposed, landing, len: total, .. }) =
+            (receive.missing, receive.as_read());
+        let (offset, is_whole) = (index * PART, exposed.len >= total && !matches!(landing, Landing::Parts));
         let len = if is_whole { total } else { PART.min(total - offset) };
-        if !is_whole && len < self.requests[receive].pending {
-            self.release_part(receive, offset);
+        if !is_whole && len < missing {
+            self.release_part(request, offset);
             if exposed.len < total {
-                self.tell(peer, Header::Fetched { send, offset });
+                self.enqueue(peer, Header::Fetched { send, offset });
             }
-            self.ask_for_more(receive);
+            self.ask_for_more(request);
         }
-        self.settle(receive, len);
+        self.count_bytes(request, len);
     }
 
-    pub(super) fn release_part(&mut self, request: Request, offset: usize) {
-        let leases = &mut self.requests[request].extra().leases;
-        if let Some(index) = leases.iter().position(|&(start, _)| start == offset) {
-            self.registry.release(leases.swap_remove(index).1.lease);
-            (self.loans, self.untidy) = (self.loans - 1, true);
-        }
-    }
-
-    /// Gives back what a request has borrowed, and tells the sender how its reads have ended. False if it is a receive
-    /// that must start again.
-    pub(super) fn end_transfer(&mut self, request: Request) -> bool {
-        self.confirmed_send.take_if(|&mut (send, _)| send == request);
-        let extra = self.requests[request].extra();
-        self.offers_needing_sender -= usize::from(std::mem::take(&mut extra.needs_sender));
-        self.loans -= extra.leases.len();
-        extra.leases.drain(..).for_each(|(_, loan)| self.registry.release(loan.lease));
-        self.untidy |= self.registry.has_retired();
-        let Some(Pull { peer, send, is_spoiled, .. }) = extra.pull.take() else { return true };
+    /// Completes a receive that has read its message, and tells the sender. If what it has read does not count, it
+    /// starts again.
+    pub(super) fn end_read(&mut self, request: Request, mut receive: Receive) {
+        let Read { peer, send, is_spoiled, loans, .. } = *receive.read.take().expect("the receive reads its message");
+        self.release_loans(loans);
+        self.requests[request].operation.overwrite(Operation::Receive(receive));
         if is_spoiled {
-            self.take_offer(peer, send, request, None);
-        } else {
-            self.tell(peer, Header::Done { send });
+            return self.answer_rts(peer, send, request, None);
         }
-        !is_spoiled
+        self.enqueue(peer, Header::Ack { request: send });
+        self.complete(request);
     }
 }

@@ -1,18 +1,20 @@
 //! The table of requests.
 
+use std::any::Any;
 use std::ops::{Index, IndexMut};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Waker;
 
-use ferrule_transports::Peer;
-
 use super::bsend::Block;
-use super::payload::Payload;
-use super::registry::Loan;
-use super::rendezvous::Pull;
-use crate::envelope::Envelope;
-use crate::request::{Generalized, Persistent};
-use crate::{Completion, Error, Result, Status, error};
+use super::check::Digest;
+use super::counters::Counted;
+use super::operation::Operation;
+use super::{Engine, Protocol};
+use crate::envelope::{Context, Lane};
+use crate::error;
+use crate::error::{Error, Result};
+use crate::status::{Completion, Status};
 
 const INDEX_BITS: u32 = 22;
 const ID_BITS: u32 = 26;
@@ -34,7 +36,7 @@ impl Request {
         self.0
     }
 
-    /// The inverse of [`Request::bits`]. Any number is safe: it is checked when it is used.
+    /// The inverse of [`Request::bits`]. The number is checked when it is used.
     #[inline]
     pub fn from_bits(bits: u32) -> Self {
         Self(bits)
@@ -46,117 +48,115 @@ impl Request {
     }
 }
 
+/// A request's state, as the standard names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    Free,
-    /// Persistent, and not started.
     Inactive,
     Active,
-    /// Active, and to be freed when it completes, since nobody will wait for it.
-    Detached,
     Complete,
 }
 
-/// What an active or complete request is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// A send still in the peer's outbox.
-    Queued,
-    /// A send whose header has left, as message number `sequence` to `peer`.
-    Sent,
-    /// A receive waiting for a message that fits `envelope`.
-    Posted,
-    /// A receive that has its message.
-    Matched,
-    /// A message taken by a matched probe: arrival number `sequence`.
-    Probed,
-    /// Anything that cannot be cancelled.
-    Other,
+/// An operation of many steps, which the runtime polls.
+pub(crate) type Steps = Pin<Box<dyn Future<Output = Completion> + Send>>;
+
+/// What each start of a persistent request does.
+pub(crate) trait Persistent: Any + Send {
+    /// Starts the inactive `request`, and gives the steps that are to complete it if the engine does not.
+    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>>;
+
+    /// Nothing can end a round of a partitioned request but all its partitions.
+    fn is_partitioned(&self) -> bool {
+        false
+    }
 }
 
-/// What the engine does when a request completes.
-pub(crate) type Then = Box<dyn FnOnce(&mut super::Protocol) + Send>;
+/// The program's side of a generalized request. Its methods are called with no lock held.
+pub trait Generalized: Send + Sync {
+    /// Gives the status of the complete operation, and its error if any.
+    fn query(&self) -> (Status, Option<Error>);
+    /// Releases what the operation holds.
+    fn free(&self) -> Result<()>;
+    /// Tries to cancel the operation, which may be `complete` already.
+    fn cancel(&self, complete: bool) -> Result<()>;
+}
+
+/// Runs under the engine's lock when a request completes, on any thread.
+pub(crate) type Callback = Box<dyn FnOnce(&mut Protocol) + Send>;
 
 /// What few requests need, kept out of line.
 #[derive(Default)]
-pub(crate) struct Extra {
-    pub(crate) error: Option<Error>,
-    pub(crate) persistent: Option<Box<Persistent>>,
-    pub(crate) generalized: Option<Arc<dyn Generalized>>,
-    /// The send that does the work of this buffered one, while that is queued.
-    pub(super) proxy: Option<Request>,
-    /// It is persistent, so its buffer is sure to come back.
-    pub(crate) recurs: bool,
-    /// It is an offered send whose data will not all leave without this process's help.
-    pub(super) needs_sender: bool,
-    /// Registered parts of the payload, by offset.
-    pub(super) leases: Vec<(usize, Loan)>,
-    pub(super) pull: Option<Pull>,
+pub(super) struct Extra {
+    pub(super) error: Option<Error>,
+    pub(super) is_persistent: bool,
+    /// It is taken out while it starts the request.
+    pub(super) persistent: Option<Box<dyn Persistent>>,
+    pub(super) generalized: Option<Arc<dyn Generalized>>,
+    pub(super) callback: Option<Callback>,
+    pub(super) counted: Option<Counted>,
+    /// The part of an attached buffer that it sends from.
     pub(super) block: Option<Block>,
-    pub(crate) then: Option<Then>,
-    /// With `--check`, a send's buffer and a hash of it.
-    pub(super) digest: Option<(crate::Buffer, u64)>,
+    pub(super) digest: Option<Digest>,
 }
 
-pub(crate) struct Slot {
+pub(super) struct Slot {
     id: Request,
-    pub(crate) state: State,
-    pub(crate) role: Role,
-    pub(crate) cancelled: bool,
-    pub(crate) envelope: Envelope,
-    pub(crate) peer: Peer,
-    pub(crate) sequence: u32,
     next_free: u32,
-    /// What the status reports.
-    pub(crate) bytes: usize,
-    /// What must still happen: bytes to arrive for a receive, events for anything else.
-    pub(crate) pending: usize,
-    pub(crate) payload: Payload,
-    pub(crate) waker: Option<Waker>,
-    pub(crate) extra: Option<Box<Extra>>,
+    /// Nobody will wait for the request, so it is freed when it completes.
+    pub(super) is_detached: bool,
+    pub(super) waker: Option<Waker>,
+    pub(super) extra: Option<Box<Extra>>,
+    pub(super) operation: Operation,
 }
 
 impl Slot {
-    pub(crate) fn extra(&mut self) -> &mut Extra {
+    #[inline(always)]
+    pub(super) fn id(&self) -> Request {
+        self.id
+    }
+
+    pub(super) fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()
     }
 
-    /// Whether completing it is no more than a change of state.
+    /// Whether nothing has to happen when it completes.
     #[inline(always)]
-    pub(super) fn is_simply_awaited(&self) -> bool {
-        self.state == State::Active && self.waker.is_none() && self.extra.is_none()
+    pub(super) fn is_plain(&self) -> bool {
+        !self.is_detached && self.waker.is_none() && self.extra.is_none()
     }
 
-    /// Makes it the send of a message that has left whole.
-    #[inline(always)]
-    pub(super) fn describe_sent(&mut self, to: super::Address, sequence: u32) {
-        (self.role, self.peer, self.envelope, self.sequence, self.pending) =
-            (Role::Sent, to.peer, to.envelope, sequence, 0);
+    pub(super) fn is_persistent(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.is_persistent)
     }
 
-    #[inline(always)]
-    pub(crate) fn status(&self) -> Status {
-        let status = match self.role {
-            Role::Matched | Role::Other => Status::of(self.envelope, self.bytes),
-            _ => Status::EMPTY,
+    pub(super) fn state(&self) -> State {
+        match &self.operation {
+            Operation::Inactive => State::Inactive,
+            operation if operation.is_under_way() => State::Active,
+            _ => State::Complete,
+        }
+    }
+
+    /// The outcome of a request that is not active.
+    pub(super) fn completion(&self) -> Completion {
+        let context = match self.operation {
+            Operation::Sent { to, .. } => to.envelope.context,
+            Operation::Received { envelope, .. } => envelope.context,
+            Operation::Done { context, .. } => context,
+            _ => Context::SELF,
         };
-        Status { cancelled: self.cancelled, ..status }
-    }
-
-    /// The outcome of a complete request.
-    pub(crate) fn completion(&self) -> Completion {
-        let extra = self.extra.as_deref();
+        let error =
+            self.extra.as_ref().and_then(|extra| extra.error.clone().or_else(|| extra.digest.as_ref()?.error()));
         Completion {
-            status: self.status(),
-            error: extra.and_then(|extra| extra.error.clone()).or_else(|| self.tampering()),
-            context: self.envelope.context.lane(crate::envelope::Lane::PointToPoint),
-            persists: extra.is_some_and(|extra| extra.persistent.is_some()),
+            status: self.operation.status().unwrap_or(Status::EMPTY),
+            error,
+            context: context.lane(Lane::PointToPoint),
+            persists: self.is_persistent(),
         }
     }
 }
 
 /// Slots are reused oldest first.
-pub(crate) struct Requests {
+pub(super) struct Requests {
     slots: Vec<Slot>,
     first_free: u32,
     last_free: u32,
@@ -169,27 +169,27 @@ impl Default for Requests {
 }
 
 impl Requests {
-    /// A new active request with nothing set.
+    /// A new, inactive request.
     #[inline(always)]
-    pub(crate) fn create(&mut self) -> Result<Request> {
+    pub(super) fn create(&mut self) -> Result<Request> {
         if !self.has_free() {
             self.grow()?;
         }
-        Ok(self.take_free(State::Active).expect("the table has grown").0)
+        Ok(self.take_free().expect("the table has grown").id)
     }
 
     #[inline(always)]
-    pub(crate) fn has_free(&self) -> bool {
+    pub(super) fn has_free(&self) -> bool {
         self.first_free != NONE
     }
 
-    /// A new request in this `state`, unless the table would have to grow.
+    /// The slot of a new, inactive request, unless the table would have to grow.
     #[inline(always)]
-    pub(crate) fn take_free(&mut self, state: State) -> Option<(Request, &mut Slot)> {
+    pub(super) fn take_free(&mut self) -> Option<&mut Slot> {
         let slot = self.slots.get_mut(self.first_free as usize)?;
         self.first_free = slot.next_free;
-        (slot.state, slot.cancelled) = (state, false);
-        Some((slot.id, slot))
+        slot.operation.overwrite(Operation::Inactive);
+        Some(slot)
     }
 
     #[cold]
@@ -201,30 +201,20 @@ impl Requests {
         let last = (len + FIRST_SLOTS - 1) as u32;
         self.slots.extend((len as u32..=last).map(|index| Slot {
             id: Request(index),
-            state: State::Free,
-            role: Role::Other,
-            cancelled: false,
-            envelope: Envelope::EMPTY,
-            peer: Peer(0),
-            sequence: 0,
             next_free: if index == last { NONE } else { index + 1 },
-            bytes: 0,
-            pending: 0,
-            payload: Payload::default(),
+            is_detached: false,
             waker: None,
             extra: None,
+            operation: Operation::Free,
         }));
         (self.first_free, self.last_free) = (len as u32, last);
         Ok(())
     }
 
-    /// Frees a slot whose `extra` has been taken.
-    #[inline(always)]
-    pub(super) fn release(&mut self, request: Request) {
+    /// Frees a request that is not active.
+    pub(super) fn free(&mut self, request: Request) {
         let slot = &mut self[request];
-        if matches!(slot.payload, Payload::Typed(_)) {
-            slot.payload = Payload::default();
-        }
+        (slot.is_detached, slot.extra) = (false, None);
         self.recycle(request);
     }
 
@@ -232,7 +222,8 @@ impl Requests {
     fn recycle(&mut self, request: Request) {
         let (index, slot) = (request.index(), &mut self[request]);
         slot.id.0 = (request.0 + (1 << INDEX_BITS)) & ((1 << ID_BITS) - 1);
-        (slot.state, slot.next_free) = (State::Free, NONE);
+        slot.next_free = NONE;
+        slot.operation.overwrite(Operation::Free);
         if self.has_free() {
             self.slots[self.last_free as usize].next_free = index;
         } else {
@@ -243,16 +234,14 @@ impl Requests {
 
     /// Frees a complete request that has nothing to drop, and nothing to `report` but its status.
     #[inline(always)]
-    pub(crate) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status) -> T) -> Option<T> {
-        let slot = self.slots.get(request.index() as usize).filter(|slot| slot.id == request)?;
-        if slot.state != State::Complete || slot.extra.is_some() || slot.payload.span().is_none() {
-            return None;
-        }
+    pub(super) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status) -> T) -> Option<T> {
+        let slot =
+            self.slots.get(request.index() as usize).filter(|slot| slot.id == request && slot.extra.is_none())?;
         // Each usual kind is reported by code of its own, in which most of the status is constant.
-        let reported = match (slot.role, slot.cancelled) {
-            (Role::Sent, false) => report(Status::EMPTY),
-            (Role::Matched, false) => report(Status::exact(slot.envelope, slot.bytes)),
-            _ => report(slot.status()),
+        let reported = match slot.operation {
+            Operation::Sent { .. } => report(Status::EMPTY),
+            Operation::Received { envelope, bytes } => report(Status::exact(envelope, bytes)),
+            _ => report(slot.operation.status()?),
         };
         self.recycle(request);
         Some(reported)
@@ -260,13 +249,21 @@ impl Requests {
 
     /// The slot of an id from outside, unless that is stale or made up.
     #[inline(always)]
-    pub(crate) fn get(&mut self, request: Request) -> Option<&mut Slot> {
-        self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.state != State::Free)
+    pub(super) fn get(&mut self, request: Request) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(request.index() as usize)?;
+        (slot.id == request && !matches!(slot.operation, Operation::Free)).then_some(slot)
+    }
+
+    /// The slot of a request that the program may name.
+    #[inline(always)]
+    pub(super) fn named(&mut self, request: Request) -> Result<&mut Slot> {
+        self.get(request).filter(|slot| !slot.is_detached).ok_or_else(|| stale(request))
     }
 
     #[inline(always)]
-    pub(crate) fn is_active(&self, request: Request) -> bool {
-        self.slots.get(request.index() as usize).is_some_and(|slot| slot.id == request && slot.state == State::Active)
+    pub(super) fn is_active(&self, request: Request) -> bool {
+        let slot = self.slots.get(request.index() as usize);
+        slot.is_some_and(|slot| slot.id == request && slot.operation.is_under_way() && !slot.is_detached)
     }
 
     pub(super) fn slots(&self) -> &[Slot] {
@@ -274,14 +271,14 @@ impl Requests {
     }
 
     #[inline(always)]
-    pub(super) fn slot_at(&mut self, index: u32) -> &mut Slot {
+    pub(super) fn at(&mut self, index: u32) -> &mut Slot {
         &mut self.slots[index as usize]
     }
+}
 
-    #[inline(always)]
-    pub(super) fn at(&self, index: u32) -> Request {
-        self.slots[index as usize].id
-    }
+#[cold]
+pub(super) fn stale(request: Request) -> Error {
+    error!(Request, "request {:#x} was never made, or has been completed or freed", request.bits())
 }
 
 impl Index<Request> for Requests {

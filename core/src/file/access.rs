@@ -9,21 +9,21 @@ use crate::Result;
 
 /// Bytes of scattered data staged at a time.
 const STAGE: usize = 4 << 20;
-/// A read takes in holes up to this long, rather than make another system call. A write never touches a hole.
-const SIEVE_GAP: u64 = 8 << 10;
 
 /// A read or write whose place is settled.
-pub(super) struct Access {
-    pub(super) stream: Stream,
+pub(super) struct Access<'a> {
+    pub(super) stream: Stream<'a>,
     pub(super) runs: Runs,
     /// The bytes of the file that it lies within.
     pub(super) extent: Range<u64>,
     /// Each run lies after the one before.
     pub(super) is_ascending: bool,
     pub(super) writing: bool,
+    /// A read takes in shorter holes, rather than make another system call. A write never touches a hole.
+    pub(super) sieve_gap: u64,
 }
 
-impl Access {
+impl Access<'_> {
     /// Does the rest of it alone.
     pub(super) fn perform(&mut self, storage: &Storage) -> Result<()> {
         let (mut stage, mut outcome) = (Vec::new(), Ok(true));
@@ -32,7 +32,7 @@ impl Access {
         {
             outcome = match self.writing {
                 true => write_runs(storage, &mut self.stream, &runs, &mut stage).map(|()| true),
-                false => read_runs(storage, &mut self.stream, &runs, &mut stage),
+                false => read_runs(storage, &mut self.stream, &runs, self.sieve_gap, &mut stage),
             };
         }
         self.runs.stop();
@@ -40,13 +40,13 @@ impl Access {
     }
 }
 
-fn write_runs(storage: &Storage, stream: &mut Stream, runs: &[Run], stage: &mut Vec<u8>) -> Result<()> {
+fn write_runs(storage: &Storage, stream: &mut Stream<'_>, runs: &[Run], stage: &mut Vec<u8>) -> Result<()> {
     let len = runs.iter().map(|run| run.len).sum();
     let mut bytes = match stream.in_place() {
-        Some(span) => {
+        Some(rest) => {
             stream.skip(len);
-            // SAFETY: a buffer's bytes are readable, and nobody writes them meanwhile.
-            unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
+            // SAFETY: the bytes are valid, and nothing writes them meanwhile (rules 1 and 2 of buffers).
+            unsafe { std::slice::from_raw_parts(rest.base(), rest.len()) }
         }
         None => {
             stage.resize(len, 0);
@@ -59,18 +59,18 @@ fn write_runs(storage: &Storage, stream: &mut Stream, runs: &[Run], stage: &mut 
 }
 
 /// False if the file ends before they do.
-fn read_runs(storage: &Storage, stream: &mut Stream, runs: &[Run], stage: &mut Vec<u8>) -> Result<bool> {
+fn read_runs(storage: &Storage, stream: &mut Stream<'_>, runs: &[Run], gap: u64, stage: &mut Vec<u8>) -> Result<bool> {
     let is_near = |run: &Run, next: &Run| {
-        (run.end()..run.end() + SIEVE_GAP).contains(&next.offset)
+        (run.end()..run.end().saturating_add(gap)).contains(&next.offset)
             && run.offset / STAGE as u64 == next.end() / STAGE as u64
     };
     for group in runs.chunk_by(is_near) {
         let start = group[0].offset;
         let len = (group[group.len() - 1].end() - start) as usize;
         let got;
-        if let Some(span) = stream.in_place().filter(|_| group.len() == 1).map(|span| span.part(0, len)) {
-            // SAFETY: a buffer that is read into is writable, and ours alone.
-            got = storage.read(start, unsafe { std::slice::from_raw_parts_mut(span.start(), len) })?;
+        if let Some(room) = stream.in_place().filter(|_| group.len() == 1).map(|rest| rest.elements(0..len)) {
+            // SAFETY: the bytes are valid, and are this read's alone (rules 1 and 2 of buffers).
+            got = storage.read(start, unsafe { std::slice::from_raw_parts_mut(room.base(), len) })?;
             stream.skip(got);
         } else {
             stage.resize(len, 0);

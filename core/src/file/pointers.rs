@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::File;
-use crate::runtime::bytes::lend;
-use crate::{Builtin, Comm, Datatype, Info, Op, Operation, Predefined, Rank, Result, TargetBuffer, Window, error};
+use crate::{
+    Buffer, Builtin, Comm, Datatype, Info, Op, Operation, Predefined, Rank, Result, TargetBuffer, Window, error,
+};
 
 /// What a seek counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +31,14 @@ impl SharedPointer {
     /// Combines the pointer with `operand`, and gives what it was.
     pub(super) fn update(&self, op: Builtin, operand: u64) -> Result<u64> {
         let (mut operand, mut old, datatype) = ([operand], [0u64], &Datatype::predefined(Predefined::Uint64T));
-        // SAFETY: the flush completes the access before the words are touched again.
-        let (origin, result) = unsafe { (&lend(&mut operand), &lend(&mut old)) };
+        let buffers = [&mut operand, &mut old].map(|word| Buffer::of_words(word));
+        // SAFETY: the flush completes the access before the words are touched again (rule 3 of buffers).
+        let [origin, result] = buffers.each_ref().map(|buffer| unsafe { buffer.assume_static() });
         let operation = Operation::Accumulate { origin, op: &Op::predefined(op), result: Some(result) };
         self.0.access(operation, TargetBuffer { rank: Some(Rank(0)), displacement: 0, count: 1, datatype })?;
-        self.0.flush(Some(Rank(0)), true).map(|()| old[0])
+        self.0.flush(Some(Rank(0)), true)?;
+        drop(buffers);
+        Ok(old[0])
     }
 
     pub(super) fn free(self) -> Result<()> {

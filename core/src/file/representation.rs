@@ -11,7 +11,7 @@ pub trait Conversion: Send + Sync {
     fn extent(&self, predefined: &Datatype) -> Result<usize>;
     /// Converts these `items` of the predefined values in `data` to the `file`'s form, or from it if not `writing`.
     /// False if the two forms are the same, so that a plain copy will do.
-    fn convert(&self, writing: bool, data: &Buffer, items: Range<usize>, file: &mut [u8]) -> Result<bool>;
+    fn convert(&self, writing: bool, data: &Buffer<'_>, items: Range<usize>, file: &mut [u8]) -> Result<bool>;
 }
 
 /// A view's data representation.

@@ -1,7 +1,7 @@
 //! The program's data as the stream of bytes that the file has, converted a piece at a time.
 
 use super::Representation;
-use crate::{Buffer, Contents, Datatype, Result, Span, error};
+use crate::{Buffer, Contents, Datatype, Result, error};
 
 /// The most bytes of the file that one conversion takes.
 const PIECE: usize = 1 << 20;
@@ -43,8 +43,8 @@ impl Signature {
 }
 
 /// It is used from start to end, in one direction.
-pub(super) struct Stream {
-    data: Buffer,
+pub(super) struct Stream<'a> {
+    data: Buffer<'a>,
     representation: Representation,
     len: usize,
     /// The packed bytes of the data, and the predefined values, that have been dealt with.
@@ -58,8 +58,8 @@ pub(super) struct Stream {
     arriving: Option<Piece>,
 }
 
-impl Stream {
-    pub(super) fn new(data: &Buffer, representation: &Representation) -> Result<Self> {
+impl<'a> Stream<'a> {
+    pub(super) fn new(data: &Buffer<'a>, representation: &Representation) -> Result<Self> {
         let all = (!representation.is_native()).then(|| (data.count(), data.datatype().clone()));
         Ok(Self {
             data: data.clone(),
@@ -80,9 +80,9 @@ impl Stream {
     }
 
     /// The rest of the stream, if the program's memory has it just as the file does. [`Stream::skip`] moves on in it.
-    pub(super) fn in_place(&self) -> Option<Span> {
-        let span = self.data.contiguous().filter(|_| self.representation.is_native())?;
-        Some(span.part(self.bytes_done, span.len() - self.bytes_done))
+    pub(super) fn in_place(&self) -> Option<Buffer<'a>> {
+        let bytes = self.data.bytes().filter(|_| self.representation.is_native())?;
+        Some(bytes.elements(self.bytes_done..bytes.len()))
     }
 
     pub(super) fn skip(&mut self, len: usize) {

@@ -22,9 +22,9 @@ pub enum Position {
 
 /// A read or a write.
 #[derive(Clone, Copy)]
-pub struct Transfer<'a> {
+pub struct Transfer<'a, 'b> {
     /// The program's side.
-    pub data: &'a Buffer,
+    pub data: &'a Buffer<'b>,
     /// The file's side.
     pub position: Position,
     /// The direction.
@@ -35,7 +35,7 @@ pub struct Transfer<'a> {
 
 impl File {
     /// Checks a transfer and moves its pointer.
-    fn prepare(&self, transfer: Transfer<'_>) -> Result<Access> {
+    fn prepare<'b>(&self, transfer: Transfer<'_, 'b>) -> Result<Access<'b>> {
         let (Transfer { data, position, writing, collective }, view) = (transfer, self.view());
         if writing {
             self.require_writable()?;
@@ -56,21 +56,22 @@ impl File {
         };
         let visible = view.locate(start, len)?;
         let (extent, is_ascending) = (view.extent(&visible), view.is_ascending);
-        Ok(Access { stream, runs: Runs::new(view, visible), extent, is_ascending, writing })
+        let sieve_gap = self.comm.runtime().settings().file_sieve_gap as u64;
+        Ok(Access { stream, runs: Runs::new(view, visible), extent, is_ascending, writing, sieve_gap })
     }
 
     /// Gives the steps of a transfer, which own all that they need. An atomic one is done at once, and alone.
-    fn begin(&self, transfer: Transfer<'_>) -> Result<impl Future<Output = Result<Status>> + use<>> {
+    fn begin<'b>(&self, transfer: Transfer<'_, 'b>) -> Result<impl Future<Output = Result<Status>> + use<'b>> {
         let mut access = self.prepare(transfer)?;
         let (comm, storage) = (self.comm.clone(), Arc::clone(&self.storage));
-        let tag = transfer.collective.then(|| comm.collectives().next_tag());
-        let together = tag.filter(|_| comm.size() > 1).and_then(|tag| Some((tag, self.striping()?)));
+        let tags = transfer.collective.then(|| [comm.next_tag(), comm.next_tag()]);
+        let together = tags.filter(|_| comm.size() > 1).and_then(|tags| Some((tags, self.striping()?)));
         let (extent, writing) = (access.extent.clone(), access.writing);
         let done = self.is_atomic().then(|| self.atomically(extent, writing, || access.perform(&storage)));
         Ok(async move {
             match (done, together) {
                 (Some(outcome), _) => outcome?,
-                (None, Some((tag, striping))) => access.perform_with(&comm, tag, &storage, &striping).await?,
+                (None, Some((tags, striping))) => access.perform_with(&comm, tags, &storage, &striping).await?,
                 (None, None) => access.perform(&storage)?,
             }
             Ok(Status { bytes: access.stream.finish()?, ..Status::EMPTY })
@@ -78,17 +79,17 @@ impl File {
     }
 
     /// Reads or writes. A read stops at the end of the file, and its status says how far it came.
-    pub fn transfer(&self, transfer: Transfer<'_>) -> Result<Status> {
+    pub fn transfer(&self, transfer: Transfer<'_, '_>) -> Result<Status> {
         self.comm.runtime().block_on(self.begin(transfer)?)
     }
 
     /// Starts a transfer. The system calls themselves block, so only the waiting for other ranks is put off.
-    pub fn start_transfer(&self, transfer: Transfer<'_>) -> Result<Request> {
+    pub fn start_transfer(&self, transfer: Transfer<'_, 'static>) -> Result<Request> {
         self.comm.runtime().spawn(self.comm.context(), self.begin(transfer)?)
     }
 
     /// The first half of a split collective.
-    pub fn begin_split(&self, transfer: Transfer<'_>) -> Result<()> {
+    pub fn begin_split(&self, transfer: Transfer<'_, 'static>) -> Result<()> {
         ensure!(self.state().split.is_none(), Io, "a split collective on this file has not been ended");
         let request = self.start_transfer(transfer)?;
         self.state().split = Some(request);

@@ -10,14 +10,11 @@ use std::ops::Range;
 use super::access::Access;
 use super::aggregator::{Aggregator, ENTRY, list_runs};
 use super::storage::Storage;
-use crate::coll::{Call, Team};
-use crate::runtime::bytes::lend;
-use crate::{Comm, Mode, Rank, Request, Result, Source, Tag};
+use crate::coll::{Team, Transfer};
+use crate::{Buffer, Comm, Rank, Result, Tag};
 
 /// The bytes that a rank brings to a round, unless a stripe is longer.
 const BATCH: usize = 8 << 20;
-/// Runs of this average length gain nothing from being joined.
-const LONG_RUN: u64 = 1 << 20;
 
 /// Who aggregates, and how much at a time.
 pub(super) struct Striping {
@@ -55,50 +52,13 @@ impl Batch {
     }
 }
 
-/// The messages between ranks and aggregators. Their buffers are lent until they are [finished](Post::finish).
-#[derive(Clone, Copy)]
-struct Post<'a> {
-    comm: &'a Comm,
-    tag: Tag,
-}
-
-impl Post<'_> {
-    /// The call's own tag is even, so the next is free for the way back.
-    fn back(self) -> Self {
-        Self { tag: Tag(self.tag.0 | 1), ..self }
-    }
-
-    /// Other ranks would wait for ever for a message that could not be started.
-    fn started(self, request: Result<Request>) -> Request {
-        request.unwrap_or_else(|error| self.comm.runtime().process().fatal(error))
-    }
-
-    /// # Safety
-    ///
-    /// The bytes are left alone until the request is finished.
-    unsafe fn send(self, to: Rank, bytes: &mut [u8]) -> Request {
-        // SAFETY: the caller's promise.
-        self.started(self.comm.isend(&unsafe { lend(bytes) }, Some(to), self.tag, Mode::Standard))
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Post::send`].
-    unsafe fn receive(self, from: Rank, room: &mut [u8]) -> Request {
-        // SAFETY: the caller's promise.
-        self.started(self.comm.irecv(&unsafe { lend(room) }, Source::Rank(from), Some(self.tag)))
-    }
-
-    /// Gives the bytes received.
-    async fn finish(self, request: Request) -> Result<usize> {
-        Ok(self.comm.runtime().completion(request).await.into_result()?.bytes)
-    }
-}
-
 /// One rank's state through the rounds. After an error it brings no more runs, but still aggregates for the others.
-struct Rounds<'a> {
-    access: &'a mut Access,
-    post: Post<'a>,
+struct Rounds<'a, 'b> {
+    access: &'a mut Access<'b>,
+    /// Carries the messages to the aggregators.
+    team: Team<'a>,
+    /// Carries their answers, which a rank expects before it serves anyone's messages.
+    back: Team<'a>,
     aggregator: Aggregator<'a>,
     /// The messages to the aggregators, and their answers.
     outgoing: Vec<u8>,
@@ -108,16 +68,16 @@ struct Rounds<'a> {
     outcome: Result<()>,
 }
 
-impl Access {
+impl Access<'_> {
     /// Does it together with all ranks of `comm`.
     pub(super) async fn perform_with(
         &mut self,
         comm: &Comm,
-        tag: Tag,
+        tags: [Tag; 2],
         storage: &Storage,
         striping: &Striping,
     ) -> Result<()> {
-        let call = Call::new(comm, tag)?;
+        let (call, back) = (comm.call(tags[0])?, comm.call(tags[1])?);
         let team = call.local();
         let mut extents = team.allgather_words([self.extent.start, self.extent.end, self.stream.len() as u64]).await?;
         extents.retain(|&[.., len]| len > 0);
@@ -132,22 +92,25 @@ impl Access {
         // A rank sees its own writes, so they must pass between its node's cache and the aggregators', both ways.
         let outcome = outcome.and(storage.publish());
         storage.expire_cache();
-        let (post, aggregator) = (Post { comm, tag }, Aggregator::new(storage));
+        let aggregator = Aggregator::new(storage);
         let (outgoing, answers, incoming) = Default::default();
-        let rounds = Rounds { access: self, post, aggregator, outgoing, answers, incoming, outcome };
-        let outcome = rounds.run(team, striping).await.and_then(|()| self.perform(storage));
+        let rounds =
+            Rounds { access: self, team, back: back.local(), aggregator, outgoing, answers, incoming, outcome };
+        let outcome = rounds.run(striping).await.and(back.outcome()).and_then(|()| self.perform(storage));
         let outcome = team.agree(outcome.and(storage.publish())).await;
         storage.expire_cache();
         outcome
     }
 }
 
-impl Rounds<'_> {
+impl Rounds<'_, '_> {
     /// Goes on until only long runs are left, if any.
-    async fn run(mut self, team: Team<'_>, striping: &Striping) -> Result<()> {
+    async fn run(mut self, striping: &Striping) -> Result<()> {
         loop {
-            let batches = self.gather_batches(team, BATCH.max(striping.stripe as usize)).await?;
-            if batches.iter().all(|batch| batch.bytes >= batch.runs * LONG_RUN) {
+            let batches = self.gather_batches(BATCH.max(striping.stripe as usize)).await?;
+            // Long runs gain nothing from being joined.
+            let long_run = self.team.runtime().settings().file_long_run as u64;
+            if batches.iter().all(|batch| batch.bytes >= batch.runs.saturating_mul(long_run)) {
                 return self.outcome;
             }
             self.round(&batches, striping.domains(&batches).collect()).await;
@@ -155,13 +118,13 @@ impl Rounds<'_> {
     }
 
     /// The batches that are not empty.
-    async fn gather_batches(&mut self, team: Team<'_>, bytes: usize) -> Result<Vec<Batch>> {
+    async fn gather_batches(&mut self, bytes: usize) -> Result<Vec<Batch>> {
         let runs = &mut self.access.runs;
         runs.fill(bytes);
         let batch = runs.batch();
         let (start, end) = batch.front().zip(batch.back()).map_or((0, 0), |(first, last)| (first.offset, last.end()));
         let own = [start, end, batch.len() as u64, runs.batch_bytes() as u64, runs.has_more().into()];
-        let rows = (0..).map(Rank).zip(team.allgather_words(own).await?);
+        let rows = (0..).map(Rank).zip(self.team.allgather_words(own).await?);
         let batch = |(rank, [start, end, runs, bytes, more]): (_, [u64; 5])| {
             (runs > 0).then_some(Batch { rank, extent: start..end, runs, bytes, has_more: more != 0 })
         };
@@ -176,7 +139,7 @@ impl Rounds<'_> {
     }
 
     async fn round(&mut self, batches: &[Batch], domains: Vec<(Rank, Range<u64>)>) {
-        let (post, me) = (self.post, self.post.comm.rank());
+        let (team, back, me) = (self.team, self.back, Rank::at(self.team.rank()));
         let own = batches.iter().find(|batch| batch.rank == me);
         let (mut messages, mut wanted) = (Vec::new(), 0);
         self.outgoing.clear();
@@ -188,34 +151,33 @@ impl Rounds<'_> {
         self.answers.resize(wanted, 0);
 
         // Everything is posted before anything is awaited, so aggregators never wait for each other.
-        let start = |(to, message, answer): (Rank, Range<usize>, Range<usize>)| {
-            // SAFETY: the ranges are apart, and are next touched once these requests are finished, below.
-            unsafe {
-                let receive = (!answer.is_empty()).then(|| post.back().receive(to, &mut self.answers[answer.clone()]));
-                (post.send(to, &mut self.outgoing[message]), receive, answer)
+        let (mut outgoing, mut answers) = (std::mem::take(&mut self.outgoing), std::mem::take(&mut self.answers));
+        let mut lengths = Vec::new();
+        {
+            let (outgoing, answers) = (Buffer::of_words(&mut outgoing), Buffer::of_words(&mut answers));
+            let mut transfers: Vec<(Transfer<'_>, Option<Transfer<'_>>)> = Vec::new();
+            for (to, message, answer) in &messages {
+                let receive = (!answer.is_empty()).then(|| back.irecv(to.index(), &answers.elements(answer.clone())));
+                transfers.push((team.isend(to.index(), &outgoing.elements(message.clone())), receive));
             }
-        };
-        let transfers: Vec<_> = messages.into_iter().map(start).collect();
-        if let Some((_, domain)) = domains.into_iter().find(|&(aggregator, _)| aggregator == me) {
-            self.aggregate(batches, domain).await;
+            if let Some((_, domain)) = domains.into_iter().find(|&(aggregator, _)| aggregator == me) {
+                self.aggregate(batches, domain).await;
+            }
+            for (send, receive) in transfers {
+                team.finish(send).await;
+                lengths.push(if let Some(receive) = receive { back.finish(receive).await } else { 0 });
+            }
         }
-        let mut is_over = false;
-        for (send, receive, answer) in transfers {
-            let sent = post.finish(send).await;
-            self.note(sent.map(drop));
-            let Some(receive) = receive else { continue };
-            let got = post.finish(receive).await;
-            if !is_over {
-                // A short answer means that the file ends there.
-                is_over = got.as_ref().ok() != Some(&answer.len());
-                let stored = got.and_then(|got| self.access.stream.give(&self.answers[answer][..got]));
-                is_over |= stored.is_err();
+        for ((.., answer), got) in messages.into_iter().zip(lengths).filter(|((.., answer), _)| !answer.is_empty()) {
+            let stored = self.access.stream.give(&answers[answer.clone()][..got]);
+            // A short answer means that the file ends there.
+            if stored.is_err() || got < answer.len() {
                 self.note(stored);
+                self.access.runs.stop();
+                break;
             }
         }
-        if is_over {
-            self.access.runs.stop();
-        }
+        (self.outgoing, self.answers) = (outgoing, answers);
     }
 
     /// Adds the message for a domain's aggregator, and gives the length of the answer that it asks for.
@@ -236,24 +198,20 @@ impl Rounds<'_> {
 
     /// Serves each rank that has runs near the domain, one after another.
     async fn aggregate(&mut self, batches: &[Batch], domain: Range<u64>) {
-        let (post, writing) = (self.post, self.access.writing);
+        let (team, back, writing) = (self.team, self.back, self.access.writing);
         self.aggregator.begin(domain.clone());
         for batch in batches.iter().filter(|batch| batch.reaches(&domain)) {
             let data = if writing { batch.bytes.min(domain.end - domain.start) } else { 0 };
             let longest = ENTRY * (1 + batch.runs as usize) + data as usize;
             self.incoming.resize(longest.max(self.incoming.len()), 0);
-            // SAFETY: the request is finished at once.
-            let received = post.finish(unsafe { post.receive(batch.rank, &mut self.incoming) }).await;
-            let message = &self.incoming[..*received.as_ref().unwrap_or(&0)];
-            let mut outcome = received.map(drop);
+            let received = team.recv(batch.rank.index(), &Buffer::of_words(&mut self.incoming)).await;
+            let message = &self.incoming[..received];
             if writing {
                 self.aggregator.place(message);
             } else if let Some((answer, read)) = self.aggregator.answer(message) {
-                // SAFETY: as above.
-                let sent = post.finish(unsafe { post.back().send(batch.rank, answer) }).await;
-                outcome = read.and(sent.map(drop));
+                back.send(batch.rank.index(), &Buffer::of_words(answer)).await;
+                self.note(read);
             }
-            self.note(outcome);
         }
         if writing {
             let written = self.aggregator.write();

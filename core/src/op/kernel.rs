@@ -8,10 +8,9 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::Builtin;
-use super::float::{Half, LongDouble, Quad};
-use crate::Predefined;
-use crate::datatype::Elements;
+use crate::datatype::float::{Half, LongDouble, Quad};
 use crate::datatype::predefined::{Family, Form, Number, Scalar};
+use crate::datatype::{Elements, Predefined};
 
 /// The bytes that one turn of a vector loop combines.
 const BLOCK: usize = 128;

@@ -1,6 +1,5 @@
 //! Reduction operations.
 
-pub(crate) mod float;
 mod kernel;
 
 use std::fmt;
@@ -9,8 +8,10 @@ use std::sync::Arc;
 
 pub use kernel::Kernel;
 
-use crate::datatype::Elements;
-use crate::{Buffer, Datatype, Result, ensure};
+use crate::buffer::Buffer;
+use crate::datatype::{Datatype, Elements};
+use crate::ensure;
+use crate::error::Result;
 
 /// Scattered operands are packed and combined this many bytes at a time.
 const STAGE: usize = 4096;
@@ -124,7 +125,7 @@ impl Op {
     /// Sets `inout` to `input op inout`, for a type that has passed [`Op::check`].
     ///
     /// A user's operation needs the same type on both sides. A predefined one needs only the same basic type.
-    pub fn apply(&self, input: &Buffer, inout: &Buffer) {
+    pub fn apply(&self, input: &Buffer<'_>, inout: &Buffer<'_>) {
         let len = input.len().min(inout.len());
         match &self.0 {
             _ if len == 0 => {}
@@ -135,10 +136,10 @@ impl Op {
             Repr::Builtin(Builtin::Replace) => input.copy_to(inout),
             Repr::Builtin(op) => {
                 let kernel = Kernel::find(*op, inout.datatype().elements()).expect("the operation was checked");
-                match (input.contiguous(), inout.contiguous()) {
-                    // SAFETY: the buffers' creators vouch for `len` bytes in each.
+                match (input.run(), inout.run()) {
+                    // SAFETY: each buffer has `len` bytes, and rule 2 of buffers keeps others out.
                     (Some(left), Some(right)) => unsafe {
-                        kernel.run(left.start(), right.start(), right.start(), len / kernel.size());
+                        kernel.run(left, right, right, len / kernel.size());
                     },
                     _ => apply_staged(kernel, input, inout, len),
                 }
@@ -148,7 +149,7 @@ impl Op {
 }
 
 #[inline(never)]
-fn apply_staged(kernel: Kernel, input: &Buffer, inout: &Buffer, len: usize) {
+fn apply_staged(kernel: Kernel, input: &Buffer<'_>, inout: &Buffer<'_>, len: usize) {
     let mut stages = [MaybeUninit::<[u8; STAGE]>::uninit(); 2];
     let [left, right] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
     let step = STAGE / kernel.size() * kernel.size();

@@ -1,10 +1,16 @@
 //! Puts, gets and accumulates.
 
 use super::control::{MAX_SWAP, Update, piece_len};
+use super::origin::{Place, RemoteAccess};
 use super::{Flavor, Target, Window};
-use crate::engine::window::{Place, RemoteAccess};
-use crate::envelope::Envelope;
-use crate::{Buffer, Builtin, Datatype, Op, Rank, Request, Result, ensure, error};
+use crate::buffer::Buffer;
+use crate::datatype::Datatype;
+use crate::engine::Request;
+use crate::envelope::Rank;
+use crate::error::{Error, Result};
+use crate::op::{Builtin, Op};
+use crate::status::{Completion, Status};
+use crate::{ensure, error};
 
 /// Accesses through the engine that may be under way, so that a loop of them cannot exhaust the memory.
 pub(super) const MAX_PENDING: u32 = 4096;
@@ -29,18 +35,18 @@ pub struct TargetBuffer<'a> {
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "the fields are the standard's arguments")]
 pub enum Operation<'a> {
-    Put(&'a Buffer),
-    Get(&'a Buffer),
+    Put(&'a Buffer<'static>),
+    Get(&'a Buffer<'static>),
     /// With a `result`, `MPI_Get_accumulate` or `MPI_Fetch_and_op`.
     Accumulate {
-        origin: &'a Buffer,
+        origin: &'a Buffer<'static>,
         op: &'a Op,
-        result: Option<&'a Buffer>,
+        result: Option<&'a Buffer<'static>>,
     },
     CompareAndSwap {
-        origin: &'a Buffer,
-        compare: &'a Buffer,
-        result: &'a Buffer,
+        origin: &'a Buffer<'static>,
+        compare: &'a Buffer<'static>,
+        result: &'a Buffer<'static>,
     },
 }
 
@@ -99,8 +105,8 @@ impl Window {
             return Ok(request);
         }
         self.catch_up();
-        let protocol = &mut self.comm.runtime().lock().protocol;
-        protocol.requests.create().inspect(|&request| protocol.begin_other(request, Envelope::EMPTY, 0))
+        let mut engine = self.comm.runtime().lock();
+        engine.create_request().inspect(|&request| engine.complete_with(request, Completion::of(Status::EMPTY)))
     }
 
     #[inline(always)]
@@ -109,23 +115,23 @@ impl Window {
         let Some(rank) = rank else { return self.check_any_epoch().map(|()| None) };
         let target = self.target(rank)?;
         let offset = displacement.wrapping_mul(target.part.unit as isize);
-        // SAFETY: it is used only if the part is mapped here and it is checked to lie inside; epochs order access.
-        let buffer = unsafe { Buffer::new(target.part.base.wrapping_offset(offset), count, datatype) }?;
-        let access = operation.resolve(buffer.len(), datatype)?;
+        let (place, len) = (Place { offset, count, datatype }, datatype.len_of(count)?);
+        let access = operation.resolve(len, datatype)?;
         self.enter_epoch(target)?;
-        if buffer.is_empty() {
+        if len == 0 {
             return Ok(None);
         }
         if self.flavor != Flavor::Dynamic {
             check_range(target, at)?;
         }
-        // SAFETY: control words last as long as the window.
-        let Some(control) = (unsafe { target.control.as_ref() }) else {
-            return self.access_remote(target, access, Place { offset, count, datatype }, wants_request);
+        let Some(control) = target.control() else {
+            return self.access_remote(target, access, place, wants_request);
         };
         if self.flavor == Flavor::Dynamic {
-            self.comm.runtime().lock().check_attached(self.id, Place { offset, count, datatype })?;
+            self.exposure.attached().check(offset as usize, count, datatype)?;
         }
+        // SAFETY: the part is mapped here, and the place has been checked to lie inside it (rules 1 to 3).
+        let buffer = unsafe { Buffer::new(target.part.base.wrapping_offset(offset), count, datatype) }?;
         match access {
             RemoteAccess::Put(origin) => origin.copy_to(&buffer),
             RemoteAccess::Get(origin) => buffer.copy_to(origin),
@@ -147,25 +153,27 @@ impl Window {
         if let RemoteAccess::Update(_, Some(_)) = access {
             // The answers come in order, so the last piece's request stands for them all.
             loop {
-                if engine.fetching(self.id) >= MAX_FETCHING {
+                if engine.counters().bytes_held(self.counters) >= MAX_FETCHING {
                     drop(engine);
-                    runtime.wait_for(|| (runtime.lock().fetching(self.id) < MAX_FETCHING).then_some(()));
+                    runtime.wait_for(|| {
+                        (runtime.lock().counters().bytes_held(self.counters) < MAX_FETCHING).then_some(())
+                    });
                     engine = runtime.lock();
                 }
                 let end = rest.start + piece_len(place.datatype);
                 if end >= rest.end {
                     break;
                 }
-                engine.access_window(self.id, &target.remote, access, place, rest.start..end, false)?;
+                target.remote.access((&mut engine, runtime.settings()), access, place, rest.start..end, false)?;
                 rest.start = end;
             }
         }
-        let request = engine.access_window(self.id, &target.remote, access, place, rest, wants_request)?;
-        if engine.outstanding(self.id, None).all >= MAX_PENDING {
+        let request = target.remote.access((&mut engine, runtime.settings()), access, place, rest, wants_request)?;
+        if self.outstanding(&mut engine, None).all >= MAX_PENDING {
             drop(engine);
-            runtime.wait_for(|| (runtime.lock().outstanding(self.id, None).all <= MAX_PENDING / 2).then_some(()));
+            runtime.wait_for(|| (self.outstanding(&mut runtime.lock(), None).all <= MAX_PENDING / 2).then_some(()));
         }
-        Ok(request)
+        Ok(wants_request.then_some(request))
     }
 }
 
@@ -181,7 +189,7 @@ fn check_range(target: &Target, at: TargetBuffer<'_>) -> Result<()> {
 }
 
 #[cold]
-fn out_of_range(target: &Target, at: TargetBuffer<'_>) -> crate::Error {
+fn out_of_range(target: &Target, at: TargetBuffer<'_>) -> Error {
     let (TargetBuffer { displacement, count, datatype, .. }, part) = (at, target.part);
     if displacement < 0 {
         return error!(Disp, "the target displacement {displacement} is negative");
@@ -190,7 +198,7 @@ fn out_of_range(target: &Target, at: TargetBuffer<'_>) -> crate::Error {
         RmaRange,
         "{count} of {datatype} at displacement {displacement}, in units of {}, leave rank {}'s window of {} bytes",
         part.unit,
-        target.remote.rank,
+        target.remote.rank(),
         part.len
     )
 }

@@ -7,22 +7,24 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::lock::FairLock;
-use crate::{Buffer, Builtin, Datatype, Kernel, Op, Predefined};
+use crate::buffer::Buffer;
+use crate::datatype::{Datatype, Predefined};
+use crate::op::{Builtin, Kernel, Op};
 
 /// What an atomic access does to the target.
 #[derive(Clone, Copy)]
-pub(crate) enum Update<'a> {
+pub(super) enum Update<'a, 'b> {
     /// Combines it with the operand, which [`Builtin::NoOp`] ignores.
-    Combine(Builtin, &'a Buffer),
+    Combine(Builtin, &'a Buffer<'b>),
     /// Replaces it by `new` if it equals `expected`.
-    Swap { new: &'a Buffer, expected: &'a Buffer },
+    Swap { new: &'a Buffer<'b>, expected: &'a Buffer<'b> },
 }
 
 /// Zeroes are its initial state.
 #[derive(Default)]
 #[repr(C, align(128))]
-pub(crate) struct Control {
-    pub(crate) lock: FairLock,
+pub(super) struct Control {
+    pub(super) lock: FairLock,
     /// Held for the length of one accumulate, which costs one atomic instruction and leaves the kernel vectorised.
     updating: AtomicBool,
 }
@@ -30,7 +32,7 @@ pub(crate) struct Control {
 impl Control {
     /// Copies `target` to `old` and updates it, as one step.
     #[inline(always)]
-    pub(crate) fn update(&self, target: &Buffer, update: Update<'_>, old: Option<&Buffer>) {
+    pub(super) fn update(&self, target: &Buffer<'_>, update: Update<'_, '_>, old: Option<&Buffer<'_>>) {
         let _turn = self.try_turn().unwrap_or_else(|| self.wait_for_turn());
         if let Some(old) = old {
             target.copy_to(old);
@@ -44,16 +46,16 @@ impl Control {
 
     /// Like [`Control::update`], for a `piece` of the target's packed bytes that may start and end inside its datatype.
     /// `old` is as long as the piece. It and the `operand` are contiguous, and both are overwritten.
-    pub(crate) fn update_piece(
+    pub(super) fn update_piece(
         &self,
-        target: &Buffer,
+        target: &Buffer<'_>,
         piece: Range<usize>,
         op: Builtin,
-        operand: &Buffer,
-        old: &Buffer,
+        operand: &Buffer<'_>,
+        old: &Buffer<'_>,
     ) {
         assert!(operand.len() <= piece.len() && old.len() == piece.len());
-        let [new, old] = [operand, old].map(|bytes| bytes.contiguous().expect("bytes are contiguous").start());
+        let [new, old] = [operand, old].map(|bytes| bytes.run().expect("bytes are contiguous"));
         let kernel = kernel(op, target.datatype());
         let _turn = self.try_turn().unwrap_or_else(|| self.wait_for_turn());
         // SAFETY: both copies have the lengths asserted, and are apart from each other and from the target.
@@ -92,7 +94,7 @@ fn kernel(op: Builtin, datatype: &Datatype) -> Kernel {
 
 /// The bytes of an accumulate that one message carries, and so that its target stages at a time. No basic element is cut,
 /// so each is still updated atomically.
-pub(crate) fn piece_len(datatype: &Datatype) -> usize {
+pub(super) fn piece_len(datatype: &Datatype) -> usize {
     const LONGEST: usize = 256 << 10;
     let unit = Some(datatype.size()).filter(|size| (1..=LONGEST).contains(size));
     LONGEST - LONGEST % unit.unwrap_or_else(|| kernel(Builtin::Replace, datatype).size())
@@ -111,7 +113,7 @@ impl Drop for Turn<'_> {
 /// The longest element that can be compared and swapped.
 pub(super) const MAX_SWAP: usize = 16;
 
-fn packed(element: &Buffer) -> [u8; MAX_SWAP] {
+fn packed(element: &Buffer<'_>) -> [u8; MAX_SWAP] {
     let mut bytes = [0; MAX_SWAP];
     element.pack(0, &mut bytes[..element.len()]);
     bytes

@@ -2,18 +2,22 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use ferrule_transports::RemoteAddress;
+use ferrule_transports::{NodeMemory, Span};
 
 use super::control::Control;
 use super::memory::{SharedParts, alignment, improvise_node};
+use super::origin::RemotePart;
+use super::target::{Exposure, Server};
 use super::{Allocation, Flavor, HINTS, Memory, Part, Target, Window};
-use crate::coll::{Call, Team};
-use crate::engine::window::{Exposure, RemoteWindow};
-use crate::{Collective, Comm, Info, Rank, Result, Span, ensure, error};
-
-const NO_KEY: u64 = u64::MAX;
+use crate::coll::{Collective, Team};
+use crate::comm::Comm;
+use crate::engine::{Counter, HandlerId, RemoteKey};
+use crate::envelope::Rank;
+use crate::error::Result;
+use crate::info::Info;
+use crate::{ensure, error};
 
 /// The memory that the library provides for a window.
 struct Backing {
@@ -38,7 +42,7 @@ impl Backing {
         let packed = is_shared && hints.flag("alloc_shared_noncontig") != Some(true);
         let are_enough = if is_shared { neighbours.len() == comm.size() } else { neighbours.len() > 1 };
         let mut shortage = None;
-        if let Some(node) = runtime.node().filter(|_| are_enough) {
+        if let Some(node) = runtime.process().node_memory().filter(|_| are_enough) {
             let team = all.subset(neighbours, neighbours.partition_point(|&rank| rank < me));
             match SharedParts::allocate(team, node, len, alignment(hints), packed).await {
                 Ok(parts) => {
@@ -48,8 +52,8 @@ impl Backing {
             }
         }
         if is_shared {
-            let job_size = runtime.process().nodes.len();
-            let apart = neighbours.len() < comm.size() && comm.group().peers().all(|peer| peer.index() < job_size);
+            let apart =
+                neighbours.len() < comm.size() && comm.group().peers().all(|peer| runtime.process().is_in_job(peer));
             ensure!(!apart, RmaShared, "the ranks are not all on one node");
             let node = improvise_node(all).await?;
             backing.shared = Some(SharedParts::allocate(all, &node, len, alignment(hints), packed).await?);
@@ -57,7 +61,7 @@ impl Backing {
         } else {
             backing.private = Some(runtime.allocate(len, hints)?);
         }
-        shortage.inspect(|cause| runtime.warn_of_shared_memory(cause));
+        shortage.inspect(|cause| runtime.process().warn_of_shared_memory(cause));
         Ok(backing)
     }
 }
@@ -93,7 +97,7 @@ impl Window {
 
     async fn assemble(comm: Comm, flavor: Flavor, mut own: Part, hints: &Info) -> Result<Self> {
         let (runtime, me) = (comm.runtime(), comm.rank());
-        let call = Call::new(&comm, comm.collectives().next_tag())?;
+        let call = comm.call(comm.next_tag())?;
         let (all, neighbours) = (call.local(), comm.neighbours());
         let Backing { shared, private, sharers, is_direct } =
             all.agree(Backing::find(&comm, all, flavor, own.len, hints).await).await?;
@@ -105,22 +109,27 @@ impl Window {
 
         let is_direct_for = |rank: Rank| rank == me || is_direct && sharers.binary_search(&rank).is_ok();
         let has_remote = !(0..comm.size()).map(Rank::at).all(is_direct_for);
-        // SAFETY: the memory and the control words last until the window is freed, which first ends the exposure.
-        let exposure =
-            unsafe { Exposure::new((flavor != Flavor::Dynamic).then(|| Span::new(own.base, own.len)), control) };
-        let wakes = if is_direct { sharers.iter().map(|&rank| comm.group().peer(rank)).collect() } else { Vec::new() };
-        let spans_nodes = neighbours.len() < comm.size();
-        let (id, key) = runtime.lock().open_window(exposure, comm.size(), wakes, has_remote, spans_nodes);
-        let (kind, RemoteAddress { address, key: [a, b, c, d, e] }) =
-            key.map_or((NO_KEY, RemoteAddress::default()), |(kind, address)| (kind.into(), address));
+        // SAFETY: the memory lasts until the window is freed (rule 1), and epochs order the accesses (rule 3).
+        let memory = (flavor != Flavor::Dynamic).then(|| unsafe { Span::new(own.base, own.len) });
+        let members = |node: &Arc<NodeMemory>| {
+            (Arc::clone(node), sharers.iter().filter_map(|&rank| node.member(comm.group().peer(rank))).collect())
+        };
+        let to_wake = runtime.process().node_memory().filter(|_| is_direct).map(members);
+        let exposure = Arc::new(Exposure { memory, attached: Mutex::default(), control, neighbours: to_wake });
+        let (handler, counters, (pin, key)) = {
+            let (mut engine, spans_nodes) = (runtime.lock(), neighbours.len() < comm.size());
+            let exposed = memory.filter(|memory| spans_nodes && !memory.is_empty()).and_then(|it| engine.expose(it));
+            let handler = engine.add_handler(has_remote, |id| Box::new(Server::new(id, Arc::clone(&exposure))));
+            (handler, engine.counters().open(comm.size()), exposed.unzip())
+        };
+        let [a, b, c, d, e, f, g] = RemoteKey::to_words(key);
         let rows =
-            all.allgather_words([own.len as u64, own.unit as u64, id as u64, kind, address, a, b, c, d, e]).await?;
+            all.allgather_words([own.len as u64, own.unit as u64, handler.0.into(), a, b, c, d, e, f, g]).await?;
 
-        let target = |(rank, &[len, unit, id, kind, address, key @ ..]): (Rank, &[u64; 10])| {
+        let target = |(rank, &[len, unit, handler, key @ ..]): (Rank, &[u64; 10])| {
             let mapped = shared.as_ref().zip(sharers.binary_search(&rank).ok());
             let base =
                 mapped.map_or(if rank == me { own.base } else { ptr::null_mut() }, |(shared, at)| shared.start(at));
-            let key = u8::try_from(kind).ok().map(|kind| (kind, RemoteAddress { address, key }));
             Target {
                 part: Part { base, len: len as usize, unit: unit as usize },
                 control: if is_direct_for(rank) {
@@ -128,7 +137,12 @@ impl Window {
                 } else {
                     ptr::null()
                 },
-                remote: RemoteWindow { peer: comm.group().peer(rank), rank, id: id as u32, key },
+                remote: RemotePart::new(
+                    comm.group().peer(rank),
+                    HandlerId(handler as u32),
+                    RemoteKey::from_words(key),
+                    Counter { set: counters, target: rank.0 },
+                ),
                 access: 0.into(),
             }
         };
@@ -137,7 +151,10 @@ impl Window {
         in_force.update(hints);
         Ok(Self {
             comm: comm.clone(),
-            id,
+            exposure,
+            handler,
+            counters,
+            pin,
             flavor,
             targets,
             has_remote,
@@ -160,8 +177,12 @@ impl Window {
         self.check_closed()?;
         self.flush_targets(None, true);
         self.comm.run(&Collective::Barrier)?;
-        self.comm.runtime().lock().close_window(self.id);
-        // SAFETY: nobody uses the memory after the barrier, and `self` ends here.
+        let mut engine = self.comm.runtime().lock();
+        engine.remove_handler(self.handler);
+        engine.counters().close(self.counters);
+        self.pin.take().into_iter().for_each(|pin| engine.unpin(pin));
+        drop(engine);
+        // SAFETY: nobody uses the memory after the barrier (rule 1), and `self` ends here.
         unsafe { ManuallyDrop::drop(&mut self.memory) };
         Ok(())
     }

@@ -34,13 +34,13 @@ fn now() -> u64 {
 
 /// A request that has to wait.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
+pub(super) struct Ticket {
     lock: Lock,
     since: u64,
 }
 
 impl Ticket {
-    pub(crate) fn new(lock: Lock) -> Self {
+    pub(super) fn new(lock: Lock) -> Self {
         Self { lock, since: now() }
     }
 
@@ -63,7 +63,7 @@ impl Ticket {
 
 /// Why a request has not been granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(super) enum Refusal {
     /// It is worth trying again after an unlock.
     Busy,
     /// It is also worth trying again after this long.
@@ -73,7 +73,7 @@ pub(crate) enum Refusal {
 /// Zeroes are its initial state.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct FairLock {
+pub(super) struct FairLock {
     /// The [rank](Ticket::rank) of the oldest waiting request that has posted it, or zero.
     claim: AtomicU64,
     /// How many shared locks are held, or [`EXCLUSIVE`].
@@ -82,12 +82,12 @@ pub(crate) struct FairLock {
 
 impl FairLock {
     /// Takes the lock if it is free and nobody has claimed it.
-    pub(crate) fn try_lock(&self, lock: Lock) -> bool {
+    pub(super) fn try_lock(&self, lock: Lock) -> bool {
         self.claim.load(Ordering::Relaxed) == 0 && self.take(lock)
     }
 
     /// Takes the lock if it is the ticket's turn. The caller must try again until it is, since others now wait for it.
-    pub(crate) fn try_ticket(&self, ticket: Ticket) -> Result<(), Refusal> {
+    pub(super) fn try_ticket(&self, ticket: Ticket) -> Result<(), Refusal> {
         self.try_ticket_at(ticket, now)
     }
 
@@ -122,7 +122,7 @@ impl FairLock {
         self.holders.fetch_update(Ordering::Acquire, Ordering::Relaxed, next).is_ok()
     }
 
-    pub(crate) fn unlock(&self, lock: Lock) {
+    pub(super) fn unlock(&self, lock: Lock) {
         self.holders.fetch_sub(if lock == Lock::Shared { 1 } else { EXCLUSIVE }, Ordering::Release);
     }
 }

@@ -1,18 +1,20 @@
 //! The memory behind a window, and `MPI_Alloc_mem`.
 
 use std::alloc::{self, Layout};
-use std::fmt::Display;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use ferrule_transports::shm::{Host, Node, SharedRegion, Shm};
-use ferrule_transports::{Access, Detour, Peer};
+use ferrule_transports::{NodeHost, NodeMemory, Peer, SharedRegion, Span};
 
 use super::control::Control;
 use crate::coll::Team;
 use crate::comm::hashed_tag;
-use crate::engine::registry::Lease;
-use crate::{Info, Result, Runtime, Span, ensure, error, host_name};
+use crate::engine::Lease;
+use crate::error::Result;
+use crate::info::Info;
+use crate::process::host_name;
+use crate::runtime::Runtime;
+use crate::{ensure, error};
 
 const PAGE: usize = 4096;
 
@@ -26,7 +28,7 @@ pub struct Allocation {
 
 // SAFETY: it owns its memory, and gives out only a raw pointer.
 unsafe impl Send for Allocation {}
-// SAFETY: as above.
+// SAFETY: as for `Send`.
 unsafe impl Sync for Allocation {}
 
 pub(super) fn alignment(hints: &Info) -> usize {
@@ -42,17 +44,8 @@ impl Runtime {
         // SAFETY: the layout is not empty.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_memory)?;
         // SAFETY: the memory lasts until the pin ends.
-        let pin = self.lock().protocol.registry.pin(unsafe { Span::new(start.as_ptr(), len) }, Access::Both);
+        let pin = self.lock().pin(unsafe { Span::new(start.as_ptr(), len) });
         Ok(Allocation { runtime: self.clone(), start, layout, pin: Some(pin) })
-    }
-
-    /// Says, once on a node, that something goes by messages for want of shared memory.
-    pub(crate) fn warn_of_shared_memory(&self, cause: &impl Display) {
-        let advice = format_args!(
-            "{cause}\nFree some windows or communicators, or raise `ulimit -f` and `ulimit -v`. Until then, new ones \
-             work by messages, which is slower."
-        );
-        self.process().warn(Detour::SharedMemory, advice);
     }
 }
 
@@ -85,7 +78,7 @@ impl SharedParts {
     /// only the first is aligned, as strictly as any member asks.
     pub(super) async fn allocate(
         team: Team<'_>,
-        node: &Arc<Node>,
+        node: &Arc<NodeMemory>,
         len: usize,
         alignment: usize,
         packed: bool,
@@ -118,22 +111,22 @@ impl SharedParts {
     }
 }
 
-/// Shared memory for processes of one host that have none to use: those of several jobs, with `shm` not allowed, or
+/// Shared memory for processes of one host that have none to use: those of several jobs, with its transport not allowed, or
 /// whose job's is full.
-pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<Node>> {
+pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<NodeMemory>> {
     let runtime = team.runtime();
     let places = team.allgather_words([hashed_tag(host_name()).0]).await?;
     ensure!(places.iter().all(|place| *place == places[0]), RmaShared, "the ranks are not all on one node");
     let failed = |error| error!(RmaShared, "{error}");
     let members: Vec<_> = (0..places.len() as u32).map(Peer).collect();
-    let host = (team.rank() == 0).then(|| Host::new(members.clone()).map_err(failed));
-    let invitation = host.as_ref().map(|host| host.as_ref().map(Host::invitation).map_err(Clone::clone));
-    let invitation = team.bcast_outcome(invitation, 0).await?;
+    let host = (team.rank() == 0).then(|| NodeHost::new(members.clone()).map_err(failed));
+    let handle = host.as_ref().map(|host| host.as_ref().map(NodeHost::handle).map_err(Clone::clone));
+    let handle = team.bcast_outcome(handle, 0).await?;
     // What follows blocks without making progress.
-    runtime.until(|engine| !engine.links.holds_back()).await;
-    let shm = match host {
-        Some(host) => host?.welcome(),
-        None => Shm::join(&invitation, &members, team.rank()),
+    runtime.until(|engine| (!engine.transports().holds_back()).then_some(())).await;
+    let memory = match host {
+        Some(host) => host?.share(),
+        None => NodeMemory::join(&handle, &members, team.rank()),
     };
-    Ok(Arc::clone(shm.unwrap_or_else(|error| runtime.process().fatal(error)).node()))
+    Ok(memory.unwrap_or_else(|error| runtime.process().fatal(error)).into())
 }

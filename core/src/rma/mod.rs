@@ -1,27 +1,48 @@
 //! One-sided communication.
 //!
 //! A target whose memory this process has mapped is reached with loads, stores and CPU atomics. Any other is reached
-//! through the engine, by RDMA or by a message that the target's engine serves, if need be on its helper thread.
+//! through the engine: by RDMA, or by an active message that the target serves, if need be on its progress thread.
+//!
+//! # Rules
+//!
+//! 1. A window's memory and control words last until [`Window::free`]. That first waits for all ranks to stop using
+//!    them, and removes the window's handler. A window that is dropped leaks them.
+//! 2. Every access is checked to lie inside its target's part, or in memory that the target has attached.
+//! 3. The program's epochs keep conflicting accesses apart, as MPI asks. Accumulates may conflict, and take turns.
 
 mod access;
-pub(crate) mod control;
+mod attached;
+mod control;
 mod create;
-pub(crate) mod lock;
+mod lock;
 mod memory;
+mod origin;
 mod shortcuts;
 mod sync;
+mod target;
+mod wire;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ferrule_transports::Span;
 
 pub use self::access::{Operation, TargetBuffer};
 use self::control::Control;
 pub use self::lock::Lock;
 pub use self::memory::Allocation;
 use self::memory::SharedParts;
+use self::origin::RemotePart;
 use self::sync::Epochs;
-use crate::engine::window::{RemoteWindow, WindowId};
-use crate::{Comm, Info, Rank, Result, Span, ensure};
+use self::target::Exposure;
+#[cfg(fuzzing)]
+pub use self::wire::fuzz_window_header;
+use crate::comm::Comm;
+use crate::engine::{CounterSet, Engine, HandlerId, Lease, Outstanding};
+use crate::ensure;
+use crate::envelope::Rank;
+use crate::error::Result;
+use crate::info::Info;
 
 /// How a window got its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,15 +72,29 @@ struct Target {
     part: Part,
     /// Not null if this process may work on the part itself.
     control: *const Control,
-    remote: RemoteWindow,
+    remote: RemotePart,
     /// This process's access epoch there, as a [`sync::Access`].
     access: AtomicU8,
+}
+
+impl Target {
+    /// Its control words, if this process may work on the part itself.
+    #[inline(always)]
+    fn control(&self) -> Option<&Control> {
+        // SAFETY: they last as long as the window (rule 1).
+        unsafe { self.control.as_ref() }
+    }
 }
 
 /// An `MPI_Win`. It must be ended with [`Window::free`]: dropping it leaks its memory, which others may still use.
 pub struct Window {
     comm: Comm,
-    id: WindowId,
+    exposure: Arc<Exposure>,
+    handler: HandlerId,
+    /// Counts what is outstanding at each target.
+    counters: CounterSet,
+    /// Keeps the rank's own part registered for RDMA.
+    pin: Option<Lease>,
     flavor: Flavor,
     targets: Box<[Target]>,
     /// Whether any target is reached through the engine.
@@ -74,9 +109,9 @@ pub struct Window {
     memory: std::mem::ManuallyDrop<Memory>,
 }
 
-// SAFETY: its pointers lead to memory that lasts until it is freed, and MPI's rules for windows order access to that.
+// SAFETY: its pointers lead to memory that lasts (rule 1), and rule 3 orders the accesses of all threads.
 unsafe impl Send for Window {}
-// SAFETY: as above.
+// SAFETY: as for `Send`.
 unsafe impl Sync for Window {}
 
 /// What the window's pointers lead into.
@@ -139,13 +174,19 @@ impl Window {
     /// Makes memory part of a dynamic window.
     pub fn attach(&self, memory: Span) -> Result<()> {
         ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be attached only to a dynamic window");
-        self.comm.runtime().lock().attach_to_window(self.id, memory)
+        self.exposure.attached().attach(memory.start().expose_provenance(), memory.len())
     }
 
     /// Takes the memory attached at `start` out of a dynamic window.
     pub fn detach(&self, start: *const u8) -> Result<()> {
         ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be detached only from a dynamic window");
-        self.comm.runtime().lock().detach_from_window(self.id, start.addr())
+        self.exposure.attached().detach(start.addr())
+    }
+
+    /// The accesses and questions that are not complete here, to one target or to all.
+    #[inline]
+    fn outstanding(&self, engine: &mut Engine, rank: Option<Rank>) -> Outstanding {
+        engine.counters().outstanding(self.counters, rank.map(|rank| rank.0))
     }
 
     #[inline(always)]

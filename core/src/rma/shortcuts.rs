@@ -1,14 +1,19 @@
-//! Shortcuts, like those for messages, through contiguous accesses and flushes.
+//! The first steps of contiguous accesses and of flushes. Like those for messages, each does its whole call or nothing.
+//!
+//! The unsafe code relies on the [rules of windows](super).
 
 use std::num::Wrapping;
 use std::ops::Add;
 
+use ferrule_transports::Span;
+
 use super::access::MAX_PENDING;
 use super::control::Control;
 use super::{Flavor, Target, Window};
-use crate::engine::Engine;
-use crate::engine::window_rdma::Direction;
-use crate::{Builtin, Predefined, Rank, Span};
+use crate::datatype::Predefined;
+use crate::engine::{Direction, Engine};
+use crate::envelope::Rank;
+use crate::op::Builtin;
 
 impl Window {
     /// The offset of `len` bytes of a target, if they may be accessed now.
@@ -23,8 +28,7 @@ impl Window {
     #[inline(always)]
     fn mapped(&self, rank: Rank, displacement: isize, len: usize) -> Option<(&Control, *mut u8)> {
         let target = self.targets.get(rank.index())?;
-        // SAFETY: control words last as long as the window.
-        let control = unsafe { target.control.as_ref() }?;
+        let control = target.control()?;
         Some((control, target.part.base.wrapping_add(self.open_offset(target, displacement, len)?)))
     }
 
@@ -34,33 +38,33 @@ impl Window {
         let target = self.targets.get(rank.index()).filter(|target| target.control.is_null())?;
         let offset = self.open_offset(target, displacement, origin.len())?;
         let mut engine = self.comm.runtime().lock_as_owner()?;
-        (engine.outstanding(self.id, None).all < MAX_PENDING).then_some(())?;
-        engine.access_at_once(self.id, &target.remote, direction, origin, offset)
+        (self.outstanding(&mut engine, None).all < MAX_PENDING).then_some(())?;
+        target.remote.access_short(&mut engine, direction, origin, offset)
     }
 
-    /// A shortcut through a put to as many contiguous bytes.
+    /// The first step of a put to as many contiguous bytes.
     #[inline(always)]
     pub fn try_put(&self, origin: Span, rank: Rank, displacement: isize) -> Option<()> {
         let Some((_, target)) = self.mapped(rank, displacement, origin.len()) else {
             return self.try_remote(Direction::Put, origin, rank, displacement);
         };
-        // SAFETY: both sides have that many bytes, and epochs order access.
+        // SAFETY: both sides have that many bytes (rule 2), and epochs order the access (rule 3).
         unsafe { target.copy_from(origin.start(), origin.len()) };
         Some(())
     }
 
-    /// A shortcut through a get from as many contiguous bytes.
+    /// The first step of a get from as many contiguous bytes.
     #[inline(always)]
     pub fn try_get(&self, origin: Span, rank: Rank, displacement: isize) -> Option<()> {
         let Some((_, target)) = self.mapped(rank, displacement, origin.len()) else {
             return self.try_remote(Direction::Get, origin, rank, displacement);
         };
-        // SAFETY: as above.
+        // SAFETY: as in a put.
         unsafe { target.copy_to(origin.start(), origin.len()) };
         Some(())
     }
 
-    /// A shortcut through `MPI_Fetch_and_op` on a counter: adding to, replacing or reading an integer of 4 or 8 bytes.
+    /// The first step of `MPI_Fetch_and_op` on a counter: adding to, replacing or reading an integer of 4 or 8 bytes.
     ///
     /// # Safety
     ///
@@ -86,7 +90,7 @@ impl Window {
         }
     }
 
-    /// A shortcut through [`Window::flush`] at the target.
+    /// The first step of [`Window::flush`] at the target.
     #[inline(always)]
     pub fn try_flush(&self, rank: Rank) -> Option<()> {
         let target = self.targets.get(rank.index()).filter(|target| target.is_locked())?;
@@ -102,9 +106,9 @@ impl Window {
     fn try_flush_remote(&self, Target { remote, .. }: &Target) -> Option<()> {
         let runtime = self.comm.runtime();
         let mut engine = runtime.lock_as_owner()?;
-        engine.flush_window(self.id, remote, None);
-        let is_done = |engine: &Engine| engine.outstanding(self.id, Some(remote.rank)).all == 0;
-        (!is_done(&engine) && runtime.spin_until(&mut engine, is_done)).then_some(())
+        remote.flush(&mut engine, None);
+        let is_done = |engine: &mut Engine| self.outstanding(engine, Some(remote.rank())).all == 0;
+        (!is_done(&mut engine) && runtime.spin_until(&mut engine, is_done)).then_some(())
     }
 }
 
@@ -124,7 +128,7 @@ where
 {
     let (origin, target) = (origin.cast::<Wrapping<T>>(), target.cast::<Wrapping<T>>());
     let _turn = control.try_turn()?;
-    // SAFETY: the caller's promise, and the turn keeps other updates out.
+    // SAFETY: the caller vouches for the pointers, and the turn keeps other updates out (rule 3).
     unsafe {
         let old = target.read_unaligned();
         match op {

@@ -5,9 +5,14 @@ use std::sync::{MutexGuard, PoisonError};
 
 use super::lock::{Refusal, Ticket};
 use super::{Lock, Target, Window};
-use crate::diagnosis::Awaited;
-use crate::engine::window::Outstanding;
-use crate::{Buffer, Collective, Group, Mode, Rank, Request, Result, Source, Tag, ensure, error};
+use crate::buffer::Buffer;
+use crate::coll::Collective;
+use crate::engine::{Outstanding, Request};
+use crate::envelope::{Rank, Source, Tag};
+use crate::error::Result;
+use crate::group::Group;
+use crate::p2p::Mode;
+use crate::{ensure, error};
 
 const POST: Tag = Tag(0);
 const COMPLETE: Tag = Tag(1);
@@ -67,9 +72,14 @@ pub(super) struct Epochs {
 }
 
 impl Epochs {
+    fn is_locked(&self) -> bool {
+        self.all_locked || self.locks > 0
+    }
+
+    /// The open access epoch, in words.
     fn access(&self) -> Option<&'static str> {
         let started = self.started.is_some().then_some("in an epoch of MPI_Win_start");
-        started.or((self.all_locked || self.locks > 0).then_some("locked"))
+        started.or(self.is_locked().then_some("locked"))
     }
 }
 
@@ -118,7 +128,8 @@ impl Window {
             Access::Closed => {
                 return Err(error!(
                     RmaSync,
-                    "rank {} is not open for access: fence, start or lock first", target.remote.rank
+                    "rank {} is not open for access: fence, start or lock first",
+                    target.remote.rank()
                 ));
             }
             Access::Deferred | Access::Locking => self.lock_deferred(target),
@@ -137,20 +148,19 @@ impl Window {
 
     fn acquire(&self, target: &Target, lock: Lock) {
         let runtime = self.comm.runtime();
-        // SAFETY: control words last as long as the window.
-        if let Some(control) = unsafe { target.control.as_ref() } {
+        if let Some(control) = target.control() {
             if !control.lock.try_lock(lock) {
                 let ticket = Ticket::new(lock);
                 let note = |&refusal: &Refusal| {
                     if let Refusal::HeldBack(delay) = refusal {
-                        runtime.lock().protocol.look_again_within(delay);
+                        runtime.lock().look_again_within(delay);
                     }
                 };
-                runtime.watch(|| Awaited::Steps, || control.lock.try_ticket(ticket).inspect_err(note).is_ok());
+                runtime.block_on(runtime.watch(true, || control.lock.try_ticket(ticket).inspect_err(note).is_ok()));
             }
         } else {
-            runtime.lock().lock_window(self.id, &target.remote, lock);
-            self.await_pending(Some(target.remote.rank));
+            target.remote.lock(&mut runtime.lock(), lock);
+            self.await_pending(Some(target.remote.rank()));
         }
         target.set_access(if lock == Lock::Shared { Access::Shared } else { Access::Exclusive });
     }
@@ -159,23 +169,23 @@ impl Window {
     fn release(&self, target: &Target) {
         let lock = target.access().lock();
         target.set_access(Access::Closed);
-        // SAFETY: control words last as long as the window.
-        match (unsafe { target.control.as_ref() }, lock) {
+        match (target.control(), lock) {
             (Some(control), Some(lock)) => {
                 control.lock.unlock(lock);
                 let mut engine = self.comm.runtime().lock();
-                engine.protocol.after_unlock(self.id);
+                self.exposure.wake_neighbours();
+                engine.note_change();
                 engine.flush();
             }
             (Some(_), None) => atomic::fence(atomic::Ordering::SeqCst),
-            (None, _) => self.comm.runtime().lock().flush_window(self.id, &target.remote, lock),
+            (None, _) => target.remote.flush(&mut self.comm.runtime().lock(), lock),
         }
     }
 
     fn await_pending(&self, rank: Option<Rank>) {
         let runtime = self.comm.runtime();
         if self.has_remote {
-            runtime.wait_for(|| (runtime.lock().outstanding(self.id, rank).all == 0).then_some(()));
+            runtime.wait_for(|| (self.outstanding(&mut runtime.lock(), rank).all == 0).then_some(()));
         }
     }
 
@@ -193,11 +203,11 @@ impl Window {
         let runtime = self.comm.runtime();
         if !at_target {
             let is_done = |Outstanding { all, copied }| (all == copied).then_some(());
-            return runtime.wait_for(|| is_done(runtime.lock().outstanding(self.id, rank)));
+            return runtime.wait_for(|| is_done(self.outstanding(&mut runtime.lock(), rank)));
         }
         let mut engine = runtime.lock();
         let targets = rank.map_or(&self.targets[..], |rank| &self.targets[rank.index()..=rank.index()]);
-        targets.iter().for_each(|target| engine.flush_window(self.id, &target.remote, None));
+        targets.iter().for_each(|target| target.remote.flush(&mut engine, None));
         drop(engine);
         self.await_pending(rank);
     }
@@ -355,7 +365,7 @@ impl Window {
 
     /// Like [`Window::flush`], for every target.
     pub fn flush_all(&self, at_target: bool) -> Result<()> {
-        ensure!(self.epochs().access() == Some("locked"), RmaSync, "the window is not locked");
+        ensure!(self.epochs().is_locked(), RmaSync, "the window is not locked");
         self.flush_targets(None, at_target);
         Ok(())
     }

@@ -1,19 +1,30 @@
 //! A lock that costs its usual holder no atomic instruction.
 //!
 //! It is biased to the thread that made it, which only raises a flag and checks that the bias stands. Anyone else takes
-//! a mutex, revokes the bias, and has the kernel run a fence on the owner's core (`membarrier`). The helper thread
-//! hands the bias back when it leaves. Once a second thread of the program comes, it is a plain mutex for good. So every
-//! thread level is always supported, and only programs that really call from several threads pay.
+//! a mutex and revokes the bias. The progress thread hands the bias back when it leaves. Once a second thread of the
+//! program comes, it is a plain mutex for good. So every thread level is always supported, and only programs that
+//! really call from several threads pay.
+//!
+//! # Rules
+//!
+//! 1. The owner has the value while its flag is up, if it saw the bias stand after raising the flag.
+//! 2. Any thread has the value while it holds the mutex, once it has revoked another's bias and seen the flag down.
+//! 3. Each side stores and then loads, with a [fence](super::fences) between. So at least one sees the other's store,
+//!    and the two never have the value at once.
+//! 4. The bias changes only under the mutex.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::fences::{
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, VISITOR_LOOKS, enable_heavy_fence, heavy_fence, light_fence, spin_loop,
+    this_thread, yield_now,
+};
+
 const NOBODY: usize = 0;
-/// A few microseconds, in which an owner that is running ends its call.
-const VISITOR_LOOKS: usize = 256;
 /// Stands in for a fence on the owner's core. A store leaves its core within microseconds, or at the next interrupt.
 const STORE_DRAIN: Duration = Duration::from_millis(20);
 
@@ -30,35 +41,13 @@ pub(crate) struct BiasedLock<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the lock hands the value to one thread at a time.
+// SAFETY: by rule 3, one thread at a time has the value.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
-/// A number that no other live thread has.
-#[inline(always)]
-fn this_thread() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the ABI keeps the thread control block's own address in its first word.
-    unsafe {
-        let address;
-        std::arch::asm!("mov {}, fs:0", out(reg) address, options(nostack, pure, readonly, preserves_flags));
-        address
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: it has no preconditions.
-    unsafe {
-        libc::pthread_self() as usize
-    }
-}
-
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-}
-
 impl<T: Shared> BiasedLock<T> {
-    /// Where the kernel denies `membarrier`, the lock starts as a plain mutex.
+    /// Where the kernel denies the heavy fence, the lock starts as a plain mutex.
     pub(crate) fn new(value: T) -> Self {
-        let owner = if membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) { this_thread() } else { NOBODY };
+        let owner = if enable_heavy_fence() { this_thread() } else { NOBODY };
         Self { owner: owner.into(), owner_inside: false.into(), mutex: Mutex::new(()), value: value.into() }
     }
 
@@ -86,8 +75,7 @@ impl<T: Shared> BiasedLock<T> {
         if self.owner.load(Ordering::Relaxed) == me {
             debug_assert!(!self.owner_inside.load(Ordering::Relaxed), "the lock is not reentrant");
             self.owner_inside.store(true, Ordering::Relaxed);
-            // A visitor's `membarrier` turns this into the full fence that the store and the load need between them.
-            compiler_fence(Ordering::SeqCst);
+            light_fence();
             // Acquire: pairs with a visitor handing the bias back.
             if self.owner.load(Ordering::Acquire) == me {
                 return true;
@@ -102,7 +90,7 @@ impl<T: Shared> BiasedLock<T> {
     pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
         let contended = self.revoke();
         let has_left = || {
-            std::hint::spin_loop();
+            spin_loop();
             self.is_vacant()
         };
         if std::iter::repeat_with(has_left).take(VISITOR_LOOKS).any(|has_left| has_left) {
@@ -119,7 +107,7 @@ impl<T: Shared> BiasedLock<T> {
             contended.next_owner = NOBODY;
         }
         while !self.is_vacant() {
-            std::thread::yield_now();
+            yield_now();
         }
         contended
     }
@@ -130,7 +118,7 @@ impl<T: Shared> BiasedLock<T> {
         let mut owner = self.owner.load(Ordering::Relaxed);
         if owner != NOBODY && owner != this_thread() {
             self.owner.store(NOBODY, Ordering::SeqCst);
-            if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+            if !heavy_fence() {
                 // The program has since forbidden the call, as a sandbox does. If the owner has missed the news, it
                 // has raised its flag before, which only needs time to show. The bias is not handed back.
                 std::thread::sleep(STORE_DRAIN);
@@ -168,7 +156,7 @@ macro_rules! gives_the_value {
 
             #[inline(always)]
             fn deref(&self) -> &T {
-                // SAFETY: the guard proves that this thread alone has the value.
+                // SAFETY: a guard exists only while rule 1 or 2 gives its thread the value.
                 unsafe { &*self.lock.value.get() }
             }
         }
@@ -176,7 +164,7 @@ macro_rules! gives_the_value {
         impl<T: Shared> DerefMut for $guard<'_, T> {
             #[inline(always)]
             fn deref_mut(&mut self) -> &mut T {
-                // SAFETY: as above.
+                // SAFETY: as for `deref`.
                 unsafe { &mut *self.lock.value.get() }
             }
         }
@@ -197,60 +185,13 @@ impl<T: Shared> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         #[cold]
         fn leave<T: Shared>(lock: &BiasedLock<T>, contended: Contended<'_>) {
-            // SAFETY: the mutex is still held, and the guard's borrows have ended.
+            // SAFETY: the mutex is still held (rule 2), and the guard's borrows have ended.
             unsafe { &mut *lock.value.get() }.before_unlock();
             lock.owner.store(contended.next_owner, Ordering::Release);
         }
         match self.contended.take() {
             None => self.lock.owner_inside.store(false, Ordering::Release),
             Some(contended) => leave(self.lock, contended),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    impl Shared for u64 {
-        fn before_unlock(&mut self) {}
-    }
-
-    fn increment(mut guard: Guard<'_, u64>) {
-        let seen = std::hint::black_box(*guard);
-        *guard = seen + 1;
-    }
-
-    #[test]
-    fn a_visitor_that_finds_the_owner_inside_leaves_all_as_it_was() {
-        let lock = BiasedLock::new(0u64);
-        let visit = || std::thread::scope(|scope| scope.spawn(|| lock.try_visit().map(increment)).join().unwrap());
-        // Without `membarrier` there is no owner, and a visitor waits for the mutex.
-        if let Some(inside) = lock.lock_as_owner() {
-            assert_eq!(visit(), None);
-            drop(inside);
-            assert!(lock.lock_as_owner().is_some());
-        }
-        assert_eq!((visit(), *lock.lock()), (Some(()), 1));
-    }
-
-    #[test]
-    fn no_update_is_lost_to_a_visitor_or_a_second_thread() {
-        let lock = BiasedLock::new(0u64);
-        let was_biased = lock.is_biased();
-        let mut total = 0;
-        for visiting in [true, false] {
-            std::thread::scope(|scope| {
-                let enter = || if visiting { lock.try_visit() } else { Some(lock.lock()) };
-                let other =
-                    scope.spawn(move || std::iter::repeat_with(enter).flatten().take(5_000).for_each(increment));
-                while !other.is_finished() {
-                    increment(lock.lock());
-                    total += 1;
-                }
-            });
-            total += 5_000;
-            assert_eq!((*lock.lock(), lock.is_biased()), (total, was_biased && visiting));
         }
     }
 }

@@ -1,46 +1,47 @@
-//! One process's instance of MPI.
+//! The runtime: one process's instance of MPI. It keeps the engine behind a lock, and makes threads wait for it.
+//!
+//! A blocking call [waits](wait): it spins, yields and then [parks](parker). An operation of many steps is a
+//! [task](tasks). While the program computes, a [progress thread](progress_thread) drives the engine.
 
-pub(crate) mod bytes;
-mod crowding;
-mod hardware;
-mod helper;
+mod affinity;
+mod blocked;
+mod contexts;
+mod dynamic;
+mod fences;
 mod lock;
-mod process;
-mod seat;
-mod sleep;
+mod open;
+mod oversubscription;
+mod parker;
+mod participants;
+mod progress_thread;
+mod requests;
+mod scheduler;
+mod segments;
 mod startup;
-mod strangers;
-pub(crate) mod tasks;
+mod tasks;
 mod wait;
 
-use std::io::Write;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use ferrule_transports::Peer;
-use ferrule_transports::shm::{Node, Shm};
+use ferrule_hwloc_topo::Level;
+use ferrule_transports::NodeMemory;
 
-use self::crowding::Crowding;
-pub use self::hardware::probe_transport;
-pub(crate) use self::helper::Helper;
+pub(crate) use self::blocked::Awaited;
+pub(crate) use self::contexts::{ContextTable, OwnContext};
 use self::lock::{BiasedLock, Guard, OwnerGuard};
-pub(crate) use self::process::Process;
-pub use self::process::host_name;
-use self::seat::Seat;
-use self::sleep::{Dormitory, Sleepers};
-use self::tasks::Ready;
-use crate::comm::Contexts;
-use crate::diagnosis::Waiters;
-use crate::engine::Engine;
-use crate::engine::links::Links;
-use crate::{Attachment, Comm, Result, Settings, Traffic, error};
-
-/// How long finalize waits for a peer to take the last frames. It has left the same barrier, so it is gone or about to.
-/// The time that TCP may take to recover from an outage comes on top.
-const LINGER: Duration = Duration::from_secs(30);
+pub use self::open::probe_transport;
+pub(crate) use self::participants::Participants;
+pub use self::requests::{Batch, Found};
+pub use self::scheduler::{Scheduler, Sleeper, Work};
+pub use self::startup::Surroundings;
+use crate::engine::{Attachment, Engine, Signals, Traffic};
+use crate::error::Result;
+use crate::info::Info;
+use crate::process::Process;
+use crate::settings::Settings;
 
 /// This process's membership of its job, and the engine that carries its messages. Cheap to clone, and safe to use from
 /// any number of threads.
@@ -49,27 +50,37 @@ pub struct Runtime(Arc<Inner>);
 
 struct Inner {
     locked: BiasedLock<Locked>,
-    /// Set by each of the program's polls, and cleared by the helper thread.
-    pulse: AtomicBool,
+    signals: Arc<Signals>,
+    /// `FERRULE_SPINS`.
+    spins: u32,
     /// What a poll that finds nothing costs, counted in polls of shared memory.
     poll_cost: AtomicU32,
-    crowding: Crowding,
-    seat: OnceLock<Seat>,
-    /// The thread that meets the other ranks, until someone has waited for it.
-    exchange: Mutex<Option<JoinHandle<Option<Shm>>>>,
-    ready: Arc<Ready>,
-    dormitory: Arc<Dormitory>,
+    /// Tests in a row that have found nothing.
+    idle_tests: AtomicU32,
+    /// Counts the watches of shared memory that have ended after a wait.
+    watches: AtomicU32,
+    oversubscription: oversubscription::Oversubscription,
+    affinity: OnceLock<affinity::Affinity>,
+    scheduler: Arc<dyn Scheduler>,
+    followers: parker::Followers,
+    progress_thread: progress_thread::ProgressThread,
+    /// The thread that waits for the job's other ranks, until someone has waited for it.
+    exchange: Mutex<Option<JoinHandle<Option<NodeMemory>>>>,
+    ready: Arc<tasks::Ready>,
     process: Arc<Process>,
-    contexts: Contexts,
-    ports: strangers::Ports,
-    waiters: Waiters,
+    contexts: contexts::Contexts,
+    segments: segments::Segments,
+    ports: dynamic::Ports,
+    waiters: blocked::Waiters,
     attachment: Attachment,
 }
 
 /// What the lock guards.
 pub(crate) struct Locked {
     engine: Engine,
-    sleepers: Sleepers,
+    /// If a thread sleeps on the transports, the engine's epoch when it parked or was last woken.
+    leader: Option<u64>,
+    scheduler: Arc<dyn Scheduler>,
 }
 
 impl Deref for Locked {
@@ -89,86 +100,24 @@ impl DerefMut for Locked {
 }
 
 impl Runtime {
-    /// Like [`Runtime::start`], for a `job` that lives in this process, on a simulated network.
-    #[cfg(feature = "sim")]
-    pub fn simulate(
-        job: Box<dyn ferrule_bootstrap::Job>,
-        settings: Settings,
-        endpoint: ferrule_transports::sim::Endpoint,
-    ) -> (Comm, Comm) {
-        let links = Links::new(Peer(job.rank()), vec![crate::engine::network::Network::Simulated(Box::new(endpoint))]);
-        // The kernel's reports of unmapping are for a whole process, which these ranks share.
-        Self::assemble(
-            Process::new(job, process::Origin::default(), Settings { rdma_cache_bytes: 0, ..settings }),
-            links,
-            false,
-        )
-    }
-
-    fn assemble(process: Process, links: Links, helped: bool) -> (Comm, Comm) {
-        let (dormitory, process) = (Arc::<Dormitory>::default(), Arc::new(process));
-        if helped {
-            dormitory.furnish(&process);
-        }
-        let runtime = Self(Arc::new_cyclic(|inner| Inner {
-            pulse: false.into(),
-            poll_cost: links.poll_cost().into(),
-            seat: OnceLock::new(),
-            exchange: Mutex::new(None),
-            locked: BiasedLock::new(Locked {
-                engine: Engine::new(
-                    Arc::clone(&process),
-                    links,
-                    Helper::new(if helped { inner.clone() } else { Weak::new() }),
-                ),
-                sleepers: Sleepers { dormitory: Arc::clone(&dormitory), leader: None },
-            }),
-            crowding: Crowding::new(),
-            ready: Arc::default(),
-            dormitory,
-            process,
-            contexts: Contexts::default(),
-            ports: strangers::Ports::default(),
-            waiters: Waiters::default(),
-            attachment: Attachment::default(),
-        }));
-        Comm::predefined(&runtime)
-    }
-
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, Locked> {
         self.0.locked.lock()
     }
 
+    /// Locks if that is free of cost.
     #[inline(always)]
     pub(crate) fn lock_as_owner(&self) -> Option<OwnerGuard<'_, Locked>> {
         self.0.locked.lock_as_owner()
     }
 
+    #[inline(always)]
     pub(crate) fn process(&self) -> &Process {
         &self.0.process
     }
 
-    pub(crate) fn me(&self) -> Peer {
-        Peer(self.0.process.id.rank)
-    }
-
-    /// The memory shared with the job's other ranks on this node.
-    pub(crate) fn node(&self) -> Option<&Arc<Node>> {
-        self.0.process.node.get()
-    }
-
-    /// A number that two peers have in common if they are ranks of this job on one node.
-    pub(crate) fn node_of(&self, peer: Peer) -> u32 {
-        self.0.process.nodes.get(peer.index()).copied().unwrap_or(peer.0)
-    }
-
-    pub(crate) fn waiters(&self) -> &Waiters {
-        &self.0.waiters
-    }
-
-    pub(crate) fn contexts(&self) -> &Contexts {
-        &self.0.contexts
+    pub(crate) fn segments(&self) -> &segments::Segments {
+        &self.0.segments
     }
 
     /// Where the process's own buffer for buffered sends is attached.
@@ -179,22 +128,33 @@ impl Runtime {
 
     /// Takes the program's word, as in `MPI_THREAD_SINGLE`, that it starts no threads.
     pub fn expect_one_thread(&self) {
-        self.lock().protocol.census.is_promised = true;
+        self.lock().expect_one_thread();
     }
 
     /// The settings in force.
+    #[inline(always)]
     pub fn settings(&self) -> &Settings {
-        &self.0.process.settings
+        self.process().settings()
     }
 
     /// `MPI_APPNUM`.
     pub fn app_number(&self) -> Option<u32> {
-        self.process().origin.app_number
+        self.process().origin().app_number
     }
 
     /// `MPI_UNIVERSE_SIZE`.
     pub fn universe_size(&self) -> Option<u32> {
-        self.process().origin.universe_size
+        self.process().origin().universe_size
+    }
+
+    /// `MPI_Get_hw_resource_info`: for each kind of hardware, whether this process is confined to one of it.
+    pub fn hardware_info(&self) -> Result<Info> {
+        let (machine, cpus) = self.process().hardware(false);
+        let mut info = Info::default();
+        for level in Level::ALL.into_iter().filter(|&level| machine.at(level).next().is_some()) {
+            info.set(&format!("hwloc://{level}"), &machine.enclosing(level, &cpus).is_some().to_string())?;
+        }
+        Ok(info)
     }
 
     /// What each transport has carried so far.
@@ -210,41 +170,5 @@ impl Runtime {
     /// Ends the whole job with `status`, keeping what this process has printed.
     pub fn abort(&self, status: i32) -> ! {
         self.process().abort(status)
-    }
-
-    /// Leaves the job, together with all of `world`. No communication may follow.
-    pub fn finalize(&self, world: &Comm) -> Result<()> {
-        self.await_job();
-        if self.settings().stats {
-            self.lock().empty_cache();
-            self.print_traffic();
-        }
-        if self.settings().check {
-            world.report_leftovers()?;
-        }
-        self.wait_for(|| (!self.lock().owes_strangers()).then_some(()));
-        // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
-        world.last_barrier()?;
-        self.dismiss_helper();
-        self.lock().links.close();
-        let start = Instant::now();
-        while self.lock().links.holds_back() && start.elapsed() < LINGER + 2 * self.settings().link_timeout() {
-            self.progress();
-        }
-        self.lock().links.networks.clear();
-        self.process().job().finalize().map_err(|error| error!(Other, "{error}"))
-    }
-
-    fn print_traffic(&self) {
-        let (rank, mut lines) = (self.me().0, String::new());
-        for Traffic { transport, messages, bytes, counters } in self.traffic().into_iter().filter(|it| it.messages > 0)
-        {
-            lines += &format!("ferrule: rank {rank} {transport}: {messages} messages, {bytes} bytes sent\n");
-            let counters: Vec<_> = counters.iter().map(|(name, count)| format!("{count} {name}")).collect();
-            if !counters.is_empty() {
-                lines += &format!("ferrule: rank {rank} {transport} counters: {}\n", counters.join(", "));
-            }
-        }
-        let _ = std::io::stderr().write_all(lines.as_bytes());
     }
 }

@@ -1,150 +1,128 @@
-//! Start-up: opening the transports, and telling the other ranks how to use them.
+//! Joining the job, and leaving it.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
-use ferrule_transports::shm::{Host, Shm};
-use ferrule_transports::{self as transports, Kind, Peer};
+use ferrule_bootstrap::Job;
+use ferrule_transports::{Network, NodeMemory, TransportSet};
 
-use super::process::Origin;
-use super::seat::Seat;
-use super::{Process, Runtime};
-use crate::engine::links::{Links, add_to_card, address_on_card};
-use crate::engine::network::{Circumstances, Network};
-use crate::{Comm, Error, Result, Settings, ensure, error, threads};
+use super::lock::BiasedLock;
+use super::open::{self, Exchange, failed};
+use super::oversubscription::Oversubscription;
+use super::scheduler::{Kernel, Scheduler};
+use super::{Inner, Locked, Runtime};
+use crate::engine::{Background, Engine, Signals};
+use crate::error::Result;
+use crate::process::Process;
+use crate::settings::Settings;
+use crate::{log, threads};
 
-/// Opens the allowed networks. One that is absent is passed over in silence, and one that is broken with a warning.
-pub(super) fn open_networks(process: &Process, allowed: &[Kind], spans_nodes: bool) -> Result<Vec<Network>> {
-    transports::occupy_standard_descriptors();
-    let me = process.id.rank as usize;
-    let place_on_node = process.nodes[..me].iter().filter(|&node| *node == process.nodes[me]).count();
-    let mut nearest = Vec::new();
-    if allowed.contains(&Kind::Verbs) || allowed.contains(&Kind::Libfabric) {
-        let (machine, cpus) = process.hardware(true);
-        nearest.extend(machine.nearest_adapters(&cpus, place_on_node).into_iter().map(String::from));
-    }
-    let (processes, settings) = (process.nodes.len(), &process.settings);
-    let given = Circumstances { me: process.id, processes, spans_nodes, allowed, settings, nearest: &nearest };
-    let (mut networks, mut failures) = (Vec::new(), Vec::new());
-    for kind in Network::KINDS.into_iter().filter(|kind| allowed.contains(kind)) {
-        match threads::adopt(|| Network::open(kind, &given)) {
-            Ok(network) => networks.push(network),
-            Err(error) => failures.push((kind, error)),
-        }
-    }
-    let reasons: String = failures.iter().map(|(kind, error)| format!("\n{kind}: {error}")).collect();
-    ensure!(
-        !networks.is_empty(),
-        Other,
-        "some peers can only be reached by a network, and FERRULE_TRANSPORTS allows none that works here. \
-         Add tcp to it.{reasons}"
-    );
-    if place_on_node == 0 {
-        let broken = failures.iter().filter(|(_, error)| !matches!(error, transports::Error::Absent { .. }));
-        broken.for_each(|(kind, error)| process.say(format_args!("not using {kind}: {error}")));
-    }
-    Ok(networks)
-}
+/// How long leaving waits for a peer to take the last frames. It has left the same barrier, so it is gone or about to
+/// be. The time that a network may take to recover from an outage comes on top.
+const LINGER: Duration = Duration::from_secs(30);
 
-/// The part of start-up that waits for the job's other ranks.
-pub(super) struct Exchange {
-    card: Vec<u8>,
-    /// The ranks that share memory with this one, if any do.
-    neighbours: Option<Vec<Peer>>,
-    host: Option<Host>,
-}
-
-fn failed(error: impl std::fmt::Display) -> Error {
-    error!(Other, "{error}")
-}
-
-/// The part of start-up that waits for nobody. The links have no shared memory yet.
-pub(super) fn open(process: &Process) -> Result<(Links, Exchange)> {
-    let (me, nodes) = (Peer(process.id.rank), &process.nodes);
-    let neighbours = (0..).map(Peer).zip(nodes).filter(|&(_, node)| *node == nodes[me.index()]);
-    let neighbours: Vec<Peer> = neighbours.map(|(peer, _)| peer).collect();
-    let spans_nodes = neighbours.len() < nodes.len();
-    let shares_memory = neighbours.len() > 1 && process.settings.transports.contains(&Kind::Shm);
-    let needs_network = spans_nodes || nodes.len() > 1 && !shares_memory;
-
-    let links = Links::new(
-        me,
-        if needs_network { open_networks(process, &process.settings.transports, spans_nodes)? } else { Vec::new() },
-    );
-    let host =
-        (shares_memory && neighbours[0] == me).then(|| Host::new(neighbours.clone())).transpose().map_err(failed)?;
-    let mut card = links.card();
-    if let Some(host) = &host {
-        add_to_card(&mut card, Kind::Shm, &host.invitation());
-    }
-    Ok((links, Exchange { card, neighbours: shares_memory.then_some(neighbours), host }))
-}
-
-impl Exchange {
-    /// Trades addresses with the other ranks, and joins the node's shared memory.
-    pub(super) fn run(self, process: &Process) -> Result<Option<Shm>> {
-        process.job().exchange(&self.card).map_err(failed)?;
-        let Some(neighbours) = self.neighbours else { return Ok(None) };
-        let shm = self.host.map(Host::welcome).unwrap_or_else(|| {
-            let (card, place) =
-                (process.card(neighbours[0].0), neighbours.partition_point(|peer| peer.0 < process.id.rank));
-            Shm::join(address_on_card(&card, Kind::Shm).unwrap_or_default(), &neighbours, place)
-        });
-        shm.map(Some).map_err(failed)
-    }
+/// What a process finds or opens at start-up, for a simulation to provide instead.
+pub struct Surroundings {
+    /// Its launcher.
+    pub job: Box<dyn Job>,
+    /// Its settings.
+    pub settings: Settings,
+    /// What reaches the other nodes.
+    pub network: Network,
+    /// What it shares with the other ranks of its node.
+    pub node_memory: Option<NodeMemory>,
+    /// What runs its threads.
+    pub scheduler: Arc<dyn Scheduler>,
 }
 
 impl Runtime {
-    /// Joins the job that the process was started in. Every rank must call it or [`Runtime::start_alone`], once.
-    ///
-    /// Returns `MPI_COMM_WORLD` and `MPI_COMM_SELF`, whose [`Comm::runtime`] this is.
-    pub fn start() -> Result<(Comm, Comm)> {
-        let (comms, exchange) = Self::prepare()?;
-        let runtime = comms.0.runtime();
-        runtime.share_memory(exchange.run(runtime.process())?);
-        Ok(comms)
+    /// Joins the job that the process was started in. Unless it `waits` for the other ranks, a thread does.
+    pub(crate) fn join_job(waits: bool) -> Result<Self> {
+        let (runtime, exchange) = Self::open()?;
+        let process = Arc::clone(&runtime.0.process);
+        if waits || process.job_size() == 1 {
+            exchange.run(&process)?.into_iter().for_each(|memory| runtime.use_node_memory(memory));
+        } else {
+            process.learn_hardware();
+            let thread = threads::spawn(move || exchange.run(&process).unwrap_or_else(|error| process.fatal(error)));
+            *runtime.0.exchange.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread.map_err(failed)?);
+        }
+        Ok(runtime)
     }
 
-    /// Like [`Runtime::start`], but a thread waits for the other ranks, who can reach this one once it has met them. Until
-    /// [`Runtime::await_job`], the process must talk only to itself.
-    pub fn start_alone() -> Result<(Comm, Comm)> {
-        let (comms, exchange) = Self::prepare()?;
-        let (runtime, process) = (comms.0.runtime(), Arc::clone(&comms.0.runtime().0.process));
-        if process.nodes.len() == 1 {
-            return exchange.run(&process).map(|_| comms);
+    fn open() -> Result<(Self, Exchange)> {
+        ferrule_transports::occupy_standard_descriptors();
+        let job = ferrule_bootstrap::join().map_err(failed)?;
+        let (settings, warnings) = Settings::from_environment()?;
+        let process = Process::new(job, settings)?;
+        if process.id().rank == 0 {
+            warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));
         }
-        process.learn_hardware();
-        let thread = threads::spawn(move || exchange.run(&process).unwrap_or_else(|error| process.fatal(error)));
-        *runtime.0.exchange.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread.map_err(failed)?);
-        Ok(comms)
+        if let targets @ [_, ..] = process.settings().log.targets() {
+            log::start(targets, process.speaker());
+        }
+        let (transports, exchange) = open::open(&process)?;
+        Ok((Self::assemble(process, transports, Arc::new(Kernel::new()?)), exchange))
+    }
+
+    pub(crate) fn within(
+        Surroundings { job, settings, network, node_memory, scheduler }: Surroundings,
+    ) -> Result<Self> {
+        let process = Process::new(job, settings)?;
+        let mut transports = TransportSet::new(process.me());
+        transports.add_network(network);
+        let runtime = Self::assemble(process, transports, scheduler);
+        node_memory.into_iter().for_each(|memory| runtime.use_node_memory(memory));
+        Ok(runtime)
+    }
+
+    fn assemble(process: Process, transports: TransportSet, scheduler: Arc<dyn Scheduler>) -> Self {
+        let (process, signals, poll_cost) = (Arc::new(process), Arc::<Signals>::default(), transports.poll_cost());
+        Self(Arc::new_cyclic(|inner: &Weak<Inner>| {
+            let inner = inner.clone();
+            let wake = move || inner.upgrade().into_iter().for_each(|inner| Self(inner).wake_progress_thread());
+            let engine = Engine::new(Arc::clone(&process), transports, Background::new(Arc::clone(&signals), wake));
+            Inner {
+                locked: BiasedLock::new(Locked { engine, leader: None, scheduler: Arc::clone(&scheduler) }),
+                signals,
+                spins: process.settings().spins,
+                poll_cost: poll_cost.into(),
+                idle_tests: 0.into(),
+                watches: 0.into(),
+                oversubscription: Oversubscription::new(),
+                affinity: OnceLock::new(),
+                scheduler,
+                followers: Default::default(),
+                progress_thread: Default::default(),
+                exchange: Mutex::new(None),
+                ready: Arc::default(),
+                process,
+                contexts: Default::default(),
+                segments: Default::default(),
+                ports: Default::default(),
+                waiters: Default::default(),
+                attachment: Default::default(),
+            }
+        }))
     }
 
     /// Waits until all the job's ranks have started.
     pub fn await_job(&self) {
         let mut exchange = self.0.exchange.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(thread) = exchange.take() {
-            self.share_memory(thread.join().expect("a panic there has ended the process"));
+        if let Some(memory) = exchange.take().and_then(|it| it.join().expect("a panic there has ended the process")) {
+            self.use_node_memory(memory);
         }
     }
 
-    fn prepare() -> Result<((Comm, Comm), Exchange)> {
-        transports::occupy_standard_descriptors();
-        let mut job = ferrule_bootstrap::join().map_err(failed)?;
-        let (settings, warnings) = Settings::from_environment()?;
-        let origin = Origin::of(&mut *job)?;
-        let process = Process::new(job, origin, settings);
-        if process.id.rank == 0 {
-            warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));
+    /// Closes the transports and takes leave of the launcher, once no peer needs anything more of this process.
+    pub(crate) fn leave_job(&self) -> Result<()> {
+        self.stop_progress_thread();
+        self.lock().transports().close();
+        let deadline = Instant::now() + LINGER + 2 * self.settings().link_timeout();
+        while self.lock().transports().holds_back() && Instant::now() < deadline {
+            self.progress();
         }
-        let (links, exchange) = open(&process)?;
-        Ok((Self::assemble(process, links, true), exchange))
-    }
-
-    fn share_memory(&self, shm: Option<Shm>) {
-        let Some(shm) = shm else { return };
-        self.0.process.node.get_or_init(|| Arc::clone(shm.node()));
-        self.0.seat.get_or_init(|| Seat::new(shm.node(), shm.member(self.me()).expect("it has joined as one")));
-        let mut engine = self.lock();
-        engine.links.shm = Some(shm);
-        engine.protocol.epoch += 1;
+        self.lock().transports().drop_networks();
+        self.process().job().finalize().map_err(failed)
     }
 }

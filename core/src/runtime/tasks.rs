@@ -1,20 +1,22 @@
 //! Operations of many steps, written as `async` functions. The compiler's state machine is the schedule: a blocking
 //! call polls it on the stack, and a nonblocking one leaves it here, where every wait and test advances it.
+//!
+//! Both poll it to its end, as [rule 4 of buffers](crate::buffer) asks.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, TryLockError, Weak};
 use std::task::{self, Poll, Wake, Waker};
 
 use super::Runtime;
-use crate::engine::Engine;
-use crate::engine::requests::State;
-use crate::envelope::Envelope;
-use crate::{Completion, Context, Request, Result, Status};
-
-pub(crate) type Steps = Pin<Box<dyn Future<Output = Completion> + Send>>;
+use super::blocked::Awaited;
+use crate::buffer::{Buffer, Scratch};
+use crate::engine::{Address, Engine, Request, SendMode, Steps};
+use crate::envelope::{Context, Envelope};
+use crate::error::Result;
+use crate::status::{Completion, Status};
 
 struct Task {
     /// `None` once it has finished.
@@ -47,14 +49,6 @@ impl Wake for Task {
     }
 }
 
-impl Completion {
-    /// The outcome of a task on the communicator with this context.
-    pub(crate) fn from_result(result: Result<Status>, context: Context) -> Self {
-        let status = *result.as_ref().unwrap_or(&Status::EMPTY);
-        Self { error: result.err(), context, ..Self::of(status) }
-    }
-}
-
 impl Runtime {
     /// The exit status of a Rust program that panics.
     pub const PANICKED: i32 = 101;
@@ -62,27 +56,42 @@ impl Runtime {
     /// Runs `steps` to their end.
     #[inline]
     pub(crate) fn block_on<T>(&self, steps: impl Future<Output = T>) -> T {
-        let (mut steps, mut context) = (pin!(steps), task::Context::from_waker(Waker::noop()));
-        self.wait_for(|| match steps.as_mut().poll(&mut context) {
-            Poll::Ready(value) => Some(value),
-            Poll::Pending => None,
-        })
+        self.block_on_for(|| Awaited::Steps, steps)
     }
 
-    /// Starts `steps` as a new request, whose errors belong to the communicator with this `context`.
+    /// Like [`Runtime::block_on`]. If it takes long, `awaited` tells a deadlock report what for.
+    #[inline(always)]
+    pub(crate) fn block_on_for<T>(&self, awaited: impl Fn() -> Awaited, steps: impl Future<Output = T>) -> T {
+        let (mut steps, mut context) = (pin!(steps), task::Context::from_waker(Waker::noop()));
+        self.wait_on(
+            awaited,
+            #[inline(always)]
+            || match steps.as_mut().poll(&mut context) {
+                Poll::Ready(value) => Some(value),
+                Poll::Pending => None,
+            },
+        )
+    }
+
+    /// Starts `steps` as a new request. It belongs to this lane of a communicator, on which its errors are raised.
     pub(crate) fn spawn(
         &self,
         context: Context,
         steps: impl Future<Output = Result<Status>> + Send + 'static,
     ) -> Result<Request> {
-        let request = self.lock().protocol.requests.create()?;
-        self.spawn_as(request, Box::pin(async move { Completion::from_result(steps.await, context) }));
+        let request = self.create_task(context)?;
+        self.run_as(request, Box::pin(async move { Completion::from_result(steps.await, context) }));
         Ok(request)
     }
 
-    /// Runs `steps` as far as they go now, and completes the active `request` when they end.
-    pub(crate) fn spawn_as(&self, request: Request, steps: Steps) {
-        self.lock().protocol.begin_other(request, Envelope::EMPTY, 1);
+    /// A new, active request for [`Runtime::run_as`].
+    pub(crate) fn create_task(&self, context: Context) -> Result<Request> {
+        let mut engine = self.lock();
+        engine.create_request().inspect(|&request| engine.start_counted(request, context, 1))
+    }
+
+    /// Runs `steps` as far as they go now, and completes the counted `request` when they end.
+    pub(crate) fn run_as(&self, request: Request, steps: Steps) {
         self.run(Arc::new(Task { steps: Mutex::new(Some(steps)), request, queue: Arc::downgrade(&self.0.ready) }));
     }
 
@@ -118,43 +127,44 @@ impl Runtime {
             }
         };
         let polled = steps.as_mut().map(|steps| steps.as_mut().poll(&mut task::Context::from_waker(&waker)));
-        let Some(Poll::Ready(Completion { status, error, context, .. })) = polled else { return false };
+        let Some(Poll::Ready(completion)) = polled else { return false };
         *steps = None;
-        let protocol = &mut self.lock().protocol;
-        let slot = &mut protocol.requests[task.request];
-        (slot.envelope, slot.bytes) = (Envelope::new(context, status.source, status.tag), status.bytes);
-        if error.is_some() {
-            slot.extra().error = error;
-        }
-        protocol.settle(task.request, 1);
+        self.lock().complete_with(task.request, completion);
         true
     }
 
     /// Awaits one of the library's own requests, and frees it.
     pub(crate) fn completion(&self, request: Request) -> impl Future<Output = Completion> {
-        poll_fn(move |context| {
-            let protocol = &mut self.lock().protocol;
-            let slot = &mut protocol.requests[request];
-            if slot.state != State::Complete {
-                if slot.waker.is_none() && !context.waker().will_wake(Waker::noop()) {
-                    slot.waker = Some(context.waker().clone());
-                }
-                return Poll::Pending;
-            }
-            let completion = slot.completion();
-            protocol.free(request);
-            Poll::Ready(completion)
-        })
+        poll_fn(move |context| self.lock().poll_request(request, context.waker()))
     }
 
     /// Awaits a state of the engine, looking at every pass.
-    pub(crate) fn until(&self, mut holds: impl FnMut(&mut Engine) -> bool) -> impl Future<Output = ()> {
+    pub(crate) fn until<T>(&self, mut look: impl FnMut(&mut Engine) -> Option<T>) -> impl Future<Output = T> {
         poll_fn(move |context| {
-            if holds(&mut self.lock()) {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            Poll::Pending
+            look(&mut self.lock()).map(Poll::Ready).unwrap_or_else(|| {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            })
         })
+    }
+
+    /// Starts sending a copy of some bytes, for one of the library's own conversations.
+    pub(crate) fn send_bytes(&self, to: Address, bytes: &[u8], mode: SendMode) -> Result<Request> {
+        let (copy, mut engine) = (Scratch::copy_of(bytes)?, self.lock());
+        let request = engine.create_request()?;
+        // SAFETY: the callback keeps the copy until the send has completed (rule 3 of buffers).
+        let buffer = unsafe { copy.buffer().assume_static() }.clone();
+        engine.on_completion(request, Box::new(move |_| drop(copy)));
+        engine.send(Some(request), to, &buffer, mode).map(|_| request)
+    }
+
+    /// Receives a message of any length.
+    pub(crate) async fn receive_bytes(&self, pattern: Envelope) -> Result<Vec<u8>> {
+        let (request, status) = self.until(|engine| engine.matched_probe(pattern)).await?;
+        let mut bytes = vec![0u8; status.bytes];
+        let buffer = Buffer::of_words(&mut bytes);
+        // SAFETY: the receive is awaited before the bytes are touched (rules 3 and 4 of buffers).
+        self.lock().receive_probed(request, unsafe { buffer.assume_static() })?;
+        self.completion(request).await.into_result().map(|_| bytes)
     }
 }

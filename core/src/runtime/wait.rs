@@ -1,29 +1,29 @@
 //! Waiting: spin, then yield, then sleep.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use ferrule_transports::Profile;
+use ferrule_transports::{Peer, Profile, Span};
 
 use super::Runtime;
-use super::seat::Seat;
-use super::sleep::Drowsy;
-use crate::Request;
-use crate::diagnosis::{Awaited, Vigil};
-use crate::engine::Engine;
-
-/// Idle polls between yields on a core of one's own: some microseconds of shared memory.
-const SPINS: u32 = 2048;
-/// A wait this old no longer notices the cost of being woken.
-const SLEEP_AFTER: Duration = Duration::from_millis(2);
+use super::affinity::Affinity;
+use super::blocked::{Awaited, LongWait};
+use super::parker::Parker;
+use crate::engine::{Engine, Request};
+use crate::envelope::Envelope;
+use crate::status::Status;
 
 /// The state of one wait since anything last moved.
 #[derive(Default)]
 struct Idleness<'a> {
+    /// The runtime's count of watches that have ended, when this began.
+    watches: u32,
     since: Option<Instant>,
-    napped: bool,
-    drowsy: Option<Drowsy<'a>>,
-    vigil: Option<Vigil<'a>>,
+    has_slept: bool,
+    parker: Option<Parker<'a>>,
+    long_wait: Option<LongWait<'a>>,
 }
 
 impl Runtime {
@@ -35,36 +35,30 @@ impl Runtime {
 
     #[inline(never)]
     fn poll_engine(&self) -> bool {
-        self.0.pulse.store(true, Relaxed);
+        self.0.signals.note_poll();
         self.lock().progress()
     }
 
-    /// Set by each of the program's polls.
-    #[inline(always)]
-    pub(crate) fn pulse(&self) -> &AtomicBool {
-        &self.0.pulse
-    }
-
-    /// The start of a wait for an active `request`, as a tight loop under one hold of the lock. True if that was enough.
+    /// The first step of a wait for an active `request`: a tight loop under one hold of the lock. True if that was
+    /// enough.
     #[inline(never)]
-    pub(crate) fn spin_for(&self, engine: &mut Engine, request: Request) -> bool {
+    pub(super) fn spin_for(&self, engine: &mut Engine, request: Request) -> bool {
         engine.poll_if_due();
-        self.spin_until(engine, |engine| !engine.protocol.requests.is_active(request))
+        self.spin_until(engine, |engine| !engine.is_active(request))
     }
 
     /// [`Runtime::spin_for`] for any state of the engine.
     #[inline(always)]
-    pub(crate) fn spin_until(&self, engine: &mut Engine, is_done: impl Fn(&Engine) -> bool) -> bool {
+    pub(crate) fn spin_until(&self, engine: &mut Engine, is_done: impl Fn(&mut Engine) -> bool) -> bool {
         if is_done(engine) {
             return true;
         }
-        let (inner, cost) = (&*self.0, self.0.poll_cost.load(Relaxed));
-        if inner.crowding.is_crowded() || cost >= Profile::SYSTEM_CALL {
+        if self.is_oversubscribed() || self.0.poll_cost.load(Relaxed) >= Profile::SYSTEM_CALL {
             return false;
         }
-        inner.pulse.store(true, Relaxed);
-        for _ in 0..SPINS / 4 {
-            if inner.ready.has_any() {
+        self.0.signals.note_poll();
+        for _ in 0..self.0.spins / 4 {
+            if self.0.ready.has_any() {
                 break;
             }
             if engine.progress() && is_done(engine) {
@@ -74,19 +68,26 @@ impl Runtime {
         false
     }
 
+    /// [`Engine::receive_directly`], for as long as this rank may spin. A task that can go on comes first.
+    #[inline(always)]
+    pub(crate) fn receive_directly(&self, from: Peer, pattern: Envelope, room: Span) -> Option<Status> {
+        let looks = if self.0.ready.has_any() { 0 } else { 2 * self.looks() };
+        self.lock_as_owner()?.receive_directly(from, pattern, room, looks)
+    }
+
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
-    /// shares a crowded core.
+    /// shares an oversubscribed core.
     pub fn progress(&self) {
-        let crowding = &self.0.crowding;
-        let idle = if self.advance() { 0 } else { crowding.idle_tests.load(Relaxed) + 1 };
-        crowding.idle_tests.store(idle % SPINS, Relaxed);
-        if idle == SPINS || idle > 1 && crowding.is_crowded() {
-            crowding.try_yield(Instant::now());
+        let idle = if self.advance() { 0 } else { self.0.idle_tests.load(Relaxed) + 1 };
+        let has_spun = idle >= self.0.spins;
+        self.0.idle_tests.store(if has_spun { 0 } else { idle }, Relaxed);
+        if has_spun || idle > 1 && self.is_oversubscribed() {
+            self.0.oversubscription.try_yield(&*self.0.scheduler, Instant::now());
         }
     }
 
     /// Advances everything until `ready` gives a value. That runs with no lock held, and whatever it waits for must
-    /// come with a frame, a completion or a nudge.
+    /// come with a frame, a completion, or a wake-up from a neighbour.
     #[inline(always)]
     pub(crate) fn wait_for<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
         self.wait_on(|| Awaited::Steps, ready)
@@ -105,7 +106,7 @@ impl Runtime {
                 continue;
             }
             spins += self.0.poll_cost.load(Relaxed);
-            if spins >= SPINS || self.0.crowding.is_crowded() {
+            if spins >= self.0.spins || self.is_oversubscribed() {
                 spins = self.rest(idleness.get_or_insert_default(), &awaited);
             }
         }
@@ -113,59 +114,66 @@ impl Runtime {
 
     /// Whether other waiting ranks want this one's core.
     #[inline(always)]
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.0.crowding.is_crowded()
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.0.oversubscription.is_oversubscribed()
     }
 
     /// How often a wait may look at one word of shared memory before it looks at anything else.
     #[inline(always)]
     fn looks(&self) -> u32 {
-        if self.0.crowding.is_crowded() { 1 } else { SPINS / 4 }
+        if self.is_oversubscribed() { 1 } else { self.0.spins / 4 }
     }
 
-    /// Likewise for a receive, which has other ways to go on. A task that can go on comes first.
+    /// Awaits a neighbour's store to shared memory, after which that neighbour wakes this process. If it `may_spin`, it
+    /// looks at nothing else at first.
     #[inline(always)]
-    pub(crate) fn looks_at_one_ring(&self) -> u32 {
-        if self.0.ready.has_any() { 0 } else { 2 * self.looks() }
-    }
-
-    /// Waits for a store to shared memory, which comes with a nudge. At first it looks at nothing else.
-    #[inline(always)]
-    pub(crate) fn watch(&self, awaited: impl Fn() -> Awaited, mut seen: impl FnMut() -> bool) {
-        for _ in 0..self.looks() {
-            if seen() {
-                return;
-            }
-        }
-        self.watch_long(&awaited, &mut seen);
-    }
-
-    #[inline(never)]
-    fn watch_long(&self, awaited: &dyn Fn() -> Awaited, seen: &mut dyn FnMut() -> bool) {
-        self.wait_on(awaited, || seen().then_some(()));
+    pub(crate) fn watch(&self, may_spin: bool, mut is_seen: impl FnMut() -> bool) -> impl Future<Output = ()> {
+        let (mut looks, mut has_waited) = (if may_spin { self.looks() } else { 0 }, false);
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                while !is_seen() {
+                    if looks <= 1 {
+                        has_waited = true;
+                        context.waker().wake_by_ref();
+                        return Poll::Pending;
+                    }
+                    looks -= 1;
+                }
+                if has_waited {
+                    self.0.watches.store(self.0.watches.load(Relaxed).wrapping_add(1), Relaxed);
+                }
+                Poll::Ready(())
+            },
+        )
     }
 
     /// Gives up the core for a moment. Returns the spins to count as spent: all, when the next pass is the last look
     /// before a sleep.
     #[cold]
     fn rest<'a>(&'a self, idleness: &mut Idleness<'a>, awaited: &dyn Fn() -> Awaited) -> u32 {
-        if let Some(drowsy) = idleness.drowsy.take() {
-            idleness.drowsy = drowsy.lie_down();
-            idleness.vigil.get_or_insert_with(|| Vigil::new(self));
-            idleness.napped = true;
-            return SPINS;
+        let (oversubscription, spins, watches) = (&self.0.oversubscription, self.0.spins, self.0.watches.load(Relaxed));
+        // A watch that has ended is movement, though no poll has seen it.
+        if idleness.watches != watches {
+            *idleness = Idleness { watches, ..Idleness::default() };
         }
-        let sleeps_to_move = self.0.crowding.is_move_due() && self.0.seat.get().is_some_and(Seat::should_sleep);
-        let now = Instant::now();
-        let is_young = !idleness.napped && !sleeps_to_move && now - *idleness.since.get_or_insert(now) < SLEEP_AFTER;
-        if is_young && self.0.crowding.try_yield(now) {
+        if let Some(parker) = idleness.parker.take() {
+            idleness.parker = parker.park();
+            idleness.long_wait.get_or_insert_with(|| LongWait::new(self));
+            idleness.has_slept = true;
+            return spins;
+        }
+        let sleeps_to_move = oversubscription.is_move_due() && self.0.affinity.get().is_some_and(Affinity::rebalance);
+        let (now, sleep_after) = (Instant::now(), Duration::from_micros(self.settings().sleep_after_us.into()));
+        let is_young = !idleness.has_slept && !sleeps_to_move && now - *idleness.since.get_or_insert(now) < sleep_after;
+        if is_young && oversubscription.try_yield(&*self.0.scheduler, now) {
             // Threads that spin side by side fight for the lock.
-            return if self.0.locked.is_biased() { 0 } else { SPINS - SPINS / 32 };
+            return if self.0.locked.is_biased() { 0 } else { spins - spins / 32 };
         }
-        if let Some(vigil) = &mut idleness.vigil {
-            vigil.keep(awaited);
+        if let Some(long_wait) = &mut idleness.long_wait {
+            long_wait.report(awaited);
         }
-        idleness.drowsy = Drowsy::new(self);
-        SPINS
+        idleness.parker = Parker::new(self);
+        spins
     }
 }

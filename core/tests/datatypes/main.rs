@@ -18,7 +18,7 @@ fn committed(contents: Contents) -> Datatype {
 }
 
 /// `count` elements whose base is `origin` bytes into `memory`.
-fn buffer<T>(memory: &mut [T], origin: isize, count: usize, datatype: &Datatype) -> Buffer {
+fn buffer<T>(memory: &mut [T], origin: isize, count: usize, datatype: &Datatype) -> Buffer<'static> {
     let data = datatype.footprint(count).unwrap();
     assert!(data.is_empty() || origin + data.start >= 0 && origin + data.end <= size_of_val(memory) as isize);
     // SAFETY: the data is inside `memory`, which each test keeps for as long as the buffer.

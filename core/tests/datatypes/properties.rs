@@ -1,6 +1,6 @@
 //! Random nested types against their naive type maps.
 
-use ferrule_core::{Contents, Datatype, Distributed, Distribution, Order, Predefined, Scratch};
+use ferrule_core::{Contents, Datatype, Distributed, Distribution, Order, Predefined};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -129,7 +129,7 @@ fn check_packing(datatype: &Datatype, count: usize, places: &[isize], piece: usi
     let mut covered = vec![0; data.len()];
     places.iter().for_each(|&place| covered[index(place)] = memory[index(place)]);
     let from = buffer(&mut memory, -data.start, count, datatype);
-    assert_eq!(from.contiguous().is_some(), places.windows(2).all(|pair| pair[1] == pair[0] + 1));
+    assert_eq!(from.span().is_some(), places.windows(2).all(|pair| pair[1] == pair[0] + 1));
 
     for piece in [piece, usize::MAX] {
         let (mut packed, mut unpacked, mut visited) = (vec![0; places.len()], vec![0; data.len()], Vec::new());
@@ -146,9 +146,8 @@ fn check_packing(datatype: &Datatype, count: usize, places: &[isize], piece: usi
         assert!(packed == expected && unpacked == covered && visited == places);
     }
 
-    let (scratch, mut copied) = (Scratch::like(&from).unwrap(), vec![0; data.len()]);
-    from.copy_to(scratch.buffer());
-    scratch.buffer().copy_to(&buffer(&mut copied, -data.start, count, datatype));
+    let mut copied = vec![0; data.len()];
+    from.copy_to(&buffer(&mut copied, -data.start, count, datatype));
     assert!(copied == covered);
 }
 

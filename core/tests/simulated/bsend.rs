@@ -9,7 +9,7 @@ const LENGTHS: [usize; 6] = [0, 1, 20, 400, 9000, 150_000];
 fn the_data_may_change_at_once_and_detach_gives_the_buffer_back() {
     each_seed(2, |world, me| {
         let (runtime, mut pool) = (world.runtime(), vec![0; LENGTHS.iter().sum()]);
-        for buffer in [BsendBuffer::Lent(words(&mut pool).contiguous().unwrap()), BsendBuffer::Automatic] {
+        for buffer in [BsendBuffer::Lent(words(&mut pool).span().unwrap()), BsendBuffer::Automatic] {
             runtime.attach_buffer(runtime.attachment(), buffer).unwrap();
             for len in LENGTHS {
                 let mut data = pattern(len, len);
@@ -33,7 +33,7 @@ fn a_communicator_s_buffer_wins_even_when_it_is_too_small() {
         let send = |len| world.send(&words(&mut pattern(0, len)), Some(Rank(0)), Tag(0), Mode::Buffered);
         assert_eq!(send(1).unwrap_err().class(), Class::Buffer);
         runtime.attach_buffer(runtime.attachment(), BsendBuffer::Automatic).unwrap();
-        runtime.attach_buffer(world.attachment(), BsendBuffer::Lent(words(&mut pool).contiguous().unwrap())).unwrap();
+        runtime.attach_buffer(world.attachment(), BsendBuffer::Lent(words(&mut pool).span().unwrap())).unwrap();
         assert_eq!(send(5).unwrap_err().class(), Class::Buffer);
         assert_eq!(
             runtime.attach_buffer(world.attachment(), BsendBuffer::Automatic).unwrap_err().class(),
@@ -51,7 +51,7 @@ fn an_attached_buffer_is_registered_once_and_reused_after_each_flush() {
     (setup.network.profile.bulk, setup.network.profile.eager_limit) = (Bulk::Registered, 8192);
     setup.run(|world, me| {
         let (runtime, mut pool) = (world.runtime(), vec![0; 150_000]);
-        runtime.attach_buffer(runtime.attachment(), BsendBuffer::Lent(words(&mut pool).contiguous().unwrap())).unwrap();
+        runtime.attach_buffer(runtime.attachment(), BsendBuffer::Lent(words(&mut pool).span().unwrap())).unwrap();
         for len in LENGTHS.repeat(3) {
             let mut data = pattern(len * (1 - me), len);
             if me == 0 {

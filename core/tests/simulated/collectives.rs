@@ -18,7 +18,7 @@ fn each_shape(longest: usize, check: impl Fn(&Comm, usize, usize, bool) + Sync) 
 }
 
 /// Blocking for even lengths, and nonblocking for odd ones.
-fn perform(comm: &Comm, len: usize, collective: Collective) {
+fn perform(comm: &Comm, len: usize, collective: Collective<'static>) {
     if len.is_multiple_of(2) {
         comm.run(&collective).unwrap();
     } else {
@@ -42,7 +42,7 @@ fn composed(ranks: std::ops::Range<usize>, len: usize) -> Vec<u64> {
 }
 
 /// A composition of `mine` into `result`.
-fn composition(mine: &mut [u64], result: &mut Vec<u64>, in_place: bool) -> Reduction {
+fn composition(mine: &mut [u64], result: &mut Vec<u64>, in_place: bool) -> Reduction<'static> {
     *result = if in_place { mine.to_vec() } else { vec![0; mine.len()] };
     let op = Op::user(false, |input, inout, count, _| {
         let (input, inout) = (input.cast::<u64>(), inout.cast::<u64>());
@@ -113,8 +113,8 @@ fn a_broadcast_reaches_everyone_from_any_root() {
     });
 }
 
-fn regular(all: &mut [u64], len: usize) -> Blocks {
-    Blocks::Regular(words(all).elements(0, len))
+fn regular(all: &mut [u64], len: usize) -> Blocks<'static> {
+    Blocks::Regular { all: words(all), count: len }
 }
 
 #[test]
@@ -169,7 +169,8 @@ fn an_all_to_all_of_uneven_blocks_transposes_them() {
 fn persistent_collectives_replay_and_may_start_in_any_order() {
     Setup::new(4, 5).run(|world, me| {
         let (runtime, mut values) = (world.runtime(), [[0], [0]]);
-        let bcast = |buffer: Buffer| world.init(Collective::Bcast { buffer, root: Root::Rank(Rank(0)) }).unwrap();
+        let bcast =
+            |buffer: Buffer<'static>| world.init(Collective::Bcast { buffer, root: Root::Rank(Rank(0)) }).unwrap();
         let requests = values.each_mut().map(|value| bcast(words(value)));
         for round in 1..4 {
             values = if me == 0 { [[round], [round * 10]] } else { [[0], [0]] };

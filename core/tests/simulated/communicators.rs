@@ -5,7 +5,7 @@ use crate::job::{each_seed, words};
 /// What each target gives.
 fn gather(comm: &Comm, mine: usize) -> Vec<u64> {
     let (mut mine, mut all) = ([mine as u64], vec![0; comm.targets().size()]);
-    let recv = Blocks::Regular(words(&mut all).elements(0, 1));
+    let recv = Blocks::Regular { all: words(&mut all), count: 1 };
     comm.run(&Collective::Allgather { send: Some(words(&mut mine)), recv }).unwrap();
     all
 }
@@ -65,7 +65,7 @@ fn short_periodic_axes_deliver_each_direction_to_its_opposite() {
     each_seed(2, |world, me| {
         let grid = world.create_cart(Cart::new(vec![2, 1, 1], vec![true, true, false]).unwrap()).unwrap().unwrap();
         let (mut sent, mut received) = ([0, 1, 2, 3, 4, 5].map(|block| 10 * me as u64 + block), [99; 6]);
-        let [send, recv] = [&mut sent, &mut received].map(|all| Blocks::Regular(words(all).elements(0, 1)));
+        let [send, recv] = [&mut sent, &mut received].map(|all| Blocks::Regular { all: words(all), count: 1 });
         grid.run(&Collective::NeighborAlltoall { send, recv }).unwrap();
         let (other, own) = (10 - 10 * me as u64, 10 * me as u64);
         assert_eq!(received, [other + 1, other, own + 3, own + 2, 99, 99]);

@@ -1,8 +1,14 @@
 //! A job whose ranks are threads of the test.
 
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
+
 use ferrule_bootstrap::{Command, Error, Job, Result};
-use ferrule_core::{Buffer, Comm, Datatype, Predefined, Runtime, Settings, TransportKind};
+use ferrule_core::{Buffer, Comm, Datatype, Predefined, Runtime, Settings, Surroundings, TransportKind};
 use ferrule_transports::sim::{Config, Sim};
+use ferrule_transports::{EndpointAddress, Network, NodeMemory, Peer};
+
+use crate::scheduler::Threads;
 
 pub(crate) const SEEDS: std::ops::Range<u64> = 0..12;
 
@@ -40,9 +46,10 @@ impl Job for Member {
         Ok(())
     }
 
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>> {
-        let address = Sim::address(rank);
-        Ok([&[TransportKind::Simulated as u8][..], &(address.len() as u32).to_le_bytes(), &address].concat())
+    fn address(&mut self, rank: u32) -> Result<Vec<u8>> {
+        let mut address = EndpointAddress::default();
+        address.add(TransportKind::Simulated, &Sim::address(rank));
+        Ok(address.as_bytes().into())
     }
 
     fn spawn(&mut self, _: &[Command], _: &str) -> Result<()> {
@@ -77,6 +84,8 @@ impl Job for Member {
 pub(crate) struct Setup {
     pub(crate) seed: u64,
     pub(crate) nodes: Vec<u32>,
+    /// The ranks of a node reach each other by real shared memory, and not by the network.
+    pub(crate) shares_memory: bool,
     pub(crate) network: Config,
     pub(crate) settings: Settings,
 }
@@ -85,12 +94,30 @@ impl Setup {
     /// An awkward network, with the ranks on one node, in blocks or dealt round, by the seed.
     pub(crate) fn new(seed: u64, ranks: u32) -> Self {
         let node = |rank: u32| [0, rank / 3, rank % 3][seed as usize % 3];
-        Self {
-            seed,
-            nodes: (0..ranks).map(node).collect(),
-            network: Config::seeded(seed),
-            settings: Settings::default(),
+        let mut settings = Settings::default();
+        // Neither the clock nor the kernel's reports of unmapping may decide anything.
+        (settings.sleep_after_us, settings.rdma_cache_bytes) = (0, 0);
+        let nodes = (0..ranks).map(node).collect();
+        Self { seed, nodes, shares_memory: false, network: Config::seeded(seed), settings }
+    }
+
+    /// The same job with the network alone, and with shared memory within each node.
+    pub(crate) fn both_ways(seed: u64, ranks: u32) -> [Self; 2] {
+        [false, true].map(|shares_memory| Self { shares_memory, ..Self::new(seed, ranks) })
+    }
+
+    /// Each rank's view of its node's memory.
+    fn node_memories(&self) -> Vec<Option<NodeMemory>> {
+        let mut views: Vec<_> = self.nodes.iter().map(|_| None).collect();
+        for node in self.nodes.iter().collect::<std::collections::BTreeSet<_>>() {
+            let members: Vec<_> =
+                (0..).zip(&self.nodes).filter(|(_, it)| *it == node).map(|(it, _)| Peer(it)).collect();
+            if self.shares_memory && members.len() > 1 {
+                let shared = members.iter().zip(NodeMemory::for_threads(&members).unwrap());
+                shared.for_each(|(member, view)| views[member.0 as usize] = Some(view));
+            }
         }
+        views
     }
 
     pub(crate) fn run<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
@@ -102,27 +129,45 @@ impl Setup {
     }
 
     pub(crate) fn run_without_finalize<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
+        let node_memories = Mutex::new(self.node_memories());
         Sim::run(self.seed, self.nodes.len(), self.network, |endpoint| {
-            let member = Member { rank: endpoint.process().rank, nodes: self.nodes.clone() };
-            let (world, _) = Runtime::simulate(Box::new(member), self.settings.clone(), endpoint);
-            program(&world, world.rank().index())
+            let (rank, threads) = (endpoint.process().rank, Threads::new(endpoint.turns()));
+            let surroundings = Surroundings {
+                job: Box::new(Member { rank, nodes: self.nodes.clone() }),
+                settings: self.settings.clone(),
+                network: Network::Simulated(endpoint.into()),
+                node_memory: node_memories.lock().unwrap()[rank as usize].take(),
+                scheduler: Arc::new(threads.clone()),
+            };
+            THREADS.set(Some(threads.clone()));
+            let (world, _) = Runtime::start_within(surroundings).unwrap();
+            let result = program(&world, world.rank().index());
+            threads.end();
+            result
         })
     }
 }
 
-/// Runs a program under every seed.
+thread_local!(static THREADS: RefCell<Option<Threads>> = const { RefCell::new(None) });
+
+/// Stays outside MPI for a moment, in which the rank's progress thread and the other ranks run.
+pub(crate) fn compute() {
+    THREADS.with_borrow(|threads| threads.as_ref().unwrap().compute());
+}
+
+/// Runs a program under every seed, with shared memory and without.
 pub(crate) fn each_seed(ranks: u32, program: impl Fn(&Comm, usize) + Sync) {
-    SEEDS.for_each(|seed| drop(Setup::new(seed, ranks).run(&program)));
+    SEEDS.flat_map(|seed| Setup::both_ways(seed, ranks)).for_each(|setup| drop(setup.run(&program)));
 }
 
 pub(crate) const WORD: Datatype = Datatype::predefined(Predefined::Uint64T);
 
-pub(crate) fn typed<T>(values: &mut [T], count: usize, datatype: &Datatype) -> Buffer {
+pub(crate) fn typed<T>(values: &mut [T], count: usize, datatype: &Datatype) -> Buffer<'static> {
     // SAFETY: each test completes its operations before it touches their values.
     unsafe { Buffer::new(values.as_mut_ptr().cast(), count, datatype) }.unwrap()
 }
 
-pub(crate) fn words(values: &mut [u64]) -> Buffer {
+pub(crate) fn words(values: &mut [u64]) -> Buffer<'static> {
     typed(values, values.len(), &WORD)
 }
 
@@ -132,5 +177,7 @@ pub(crate) fn pattern(label: usize, len: usize) -> Vec<u64> {
 }
 
 pub(crate) fn counter(comm: &Comm, name: &str) -> u64 {
-    comm.runtime().traffic()[0].counters.iter().find(|(known, _)| *known == name).unwrap().1
+    let traffic = comm.runtime().traffic();
+    let network = traffic.iter().find(|traffic| traffic.transport == TransportKind::Simulated).unwrap();
+    network.counters.iter().find(|(known, _)| *known == name).unwrap().1
 }

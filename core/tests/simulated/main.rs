@@ -6,4 +6,5 @@ mod communicators;
 mod job;
 mod p2p;
 mod scale;
+mod scheduler;
 mod windows;

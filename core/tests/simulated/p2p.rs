@@ -1,6 +1,8 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use ferrule_core::{Buffer, Class, Collective, Contents, Datatype, Mode, Outbound, Rank, Source, Tag};
 
-use crate::job::{SEEDS, Setup, WORD, counter, each_seed, pattern, typed, words};
+use crate::job::{SEEDS, Setup, WORD, compute, counter, each_seed, pattern, typed, words};
 
 const LENGTHS: [usize; 7] = [0, 1, 5, 14, 100, 3000, 20_000];
 const FIRST: Source = Source::Rank(Rank(0));
@@ -37,7 +39,7 @@ fn either_side_may_be_strided_and_may_be_the_same_rank() {
             let strided = Datatype::new(Contents::Vector { count: len, length: 1, stride: 2, old: WORD }).unwrap();
             strided.commit();
             let (mut wide, mut narrow, mut back) = (pattern(7, 2 * len), vec![0; len], vec![0; 2 * len]);
-            let exchange = |from: &Buffer, to: &Buffer| {
+            let exchange = |from: &Buffer, to: &Buffer<'static>| {
                 let send = Outbound { buffer: Some(from), to: Some(Rank::at(partner)), tag: Tag(0) };
                 world.sendrecv(send, to, Source::Rank(Rank::at(partner)), None).unwrap().into_result().unwrap()
             };
@@ -179,4 +181,26 @@ fn a_failed_link_ends_the_job() {
     let mut setup = Setup::new(1, 4);
     setup.network.failing_frame = Some(5);
     setup.run(|world, _| (0..10).try_for_each(|_| world.run(&Collective::Barrier)));
+}
+
+#[test]
+fn a_long_message_moves_while_its_sender_and_its_receiver_compute() {
+    const LEN: usize = 100_000;
+    for mut setup in SEEDS.flat_map(|seed| Setup::both_ways(seed, 2)) {
+        setup.network.slot = setup.network.slot.max(4096);
+        let has_landed = AtomicBool::new(false);
+        setup.run(|world, me| {
+            let mut data = pattern(1 - me, LEN);
+            let request = match me {
+                0 => world.isend(&words(&mut data), Some(Rank(1)), Tag(0), Mode::Standard),
+                _ => world.irecv(&words(&mut data), Source::Rank(Rank(0)), Some(Tag(0))),
+            };
+            // Neither calls MPI until all the data is there. Without a progress thread, the simulation stands still.
+            while !has_landed.load(Relaxed) {
+                compute();
+                has_landed.fetch_or(me == 1 && *std::hint::black_box(&data) == pattern(1, LEN), Relaxed);
+            }
+            world.runtime().wait(request.unwrap()).unwrap().into_result().unwrap();
+        });
+    }
 }

@@ -5,7 +5,7 @@ use ferrule_core::{
 use crate::job::{WORD, each_seed, pattern, words};
 
 fn window(world: &Comm, memory: &mut [u64]) -> Window {
-    Window::create(world, words(memory).contiguous().unwrap(), 8, &Info::new()).unwrap()
+    Window::create(world, words(memory).span().unwrap(), 8, &Info::new()).unwrap()
 }
 
 fn at(rank: usize, displacement: isize, count: usize, datatype: &Datatype) -> TargetBuffer<'_> {
@@ -64,8 +64,8 @@ fn partitions_arrive_one_by_one_and_may_be_cut_differently() {
     each_seed(2, |world, me| {
         let (runtime, mut data) = (world.runtime(), vec![0; 1200]);
         let request = match me {
-            0 => world.psend_init(&words(&mut data).elements(0, 200), 6, Some(Rank(1)), Tag(2)),
-            _ => world.precv_init(&words(&mut data).elements(0, 300), 4, Some(Rank(0)), Tag(2)),
+            0 => world.psend_init(&words(&mut data), 6, Some(Rank(1)), Tag(2)),
+            _ => world.precv_init(&words(&mut data), 4, Some(Rank(0)), Tag(2)),
         };
         let request = request.unwrap();
         for round in 1..3 {

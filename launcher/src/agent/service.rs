@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, card_key, escape, unescape};
+use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, address_key, escape, unescape};
 use ferrule_bootstrap::report::News;
 
 use super::hardware::{Hardware, Seat};
@@ -137,7 +137,7 @@ impl Service {
             },
             "barrier_in" | "exchange" => {
                 if command == "exchange" {
-                    job.fresh.push((card_key(from.rank, 0), field("card")?.into()));
+                    job.fresh.push((address_key(from.rank, 0), field("card")?.into()));
                 }
                 member.awaits = Some(if command == "exchange" { "cards" } else { "barrier_out" });
                 job.waiting += 1;
@@ -191,11 +191,11 @@ impl Service {
         let Some(job) = self.jobs.get_mut(&index) else { return };
         job.store.extend(pairs);
         job.waiting = 0;
-        let cards = job.members.keys().filter_map(|&rank| Some((rank, job.store.get(&card_key(rank, 0))?)));
-        let cards = cards.fold(Message::new("cards"), |message, (rank, card)| message.with(rank, card));
+        let addresses = job.members.keys().filter_map(|&rank| Some((rank, job.store.get(&address_key(rank, 0))?)));
+        let addresses = addresses.fold(Message::new("cards"), |message, (rank, address)| message.with(rank, address));
         for (&rank, member) in &mut job.members {
             let reply = match member.awaits.take_if(|reply| ["cards", "barrier_out"].contains(reply)) {
-                Some("cards") => cards.clone(),
+                Some("cards") => addresses.clone(),
                 Some(reply) => Message::new(reply),
                 None => continue,
             };
@@ -235,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn an_exchange_gives_the_nodes_cards_and_keeps_the_others() {
+    fn an_exchange_gives_the_nodes_addresses_and_keeps_the_others() {
         let mut service = two_ranks();
         serve(&mut service, 1, "cmd=exchange card=bb").unwrap();
         assert_eq!(service.events, [Event::Waiting { job: 0 }]);
@@ -243,9 +243,9 @@ mod tests {
         let Some(Event::Arrived { mut pairs, .. }) = service.events.pop() else { panic!("the node has not arrived") };
         assert!(service.replies.is_empty());
 
-        pairs.push((card_key(2, 0), "cc".into()));
+        pairs.push((address_key(2, 0), "cc".into()));
         service.release(0, pairs);
-        serve(&mut service, 0, &format!("cmd=get key={}", card_key(2, 0))).unwrap();
+        serve(&mut service, 0, &format!("cmd=get key={}", address_key(2, 0))).unwrap();
         let replies: Vec<_> = service.replies.iter().map(|(_, reply)| reply.to_bytes()).collect();
         assert_eq!(replies.concat(), b"cmd=cards 0=aa 1=bb\ncmd=cards 0=aa 1=bb\ncmd=get_result rc=0 value=cc\n");
     }

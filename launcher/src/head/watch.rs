@@ -83,8 +83,8 @@ impl Watch {
 pub(super) fn is_balanced<'a>(reports: impl Iterator<Item = &'a Report>) -> bool {
     let mut in_flight: HashMap<u64, (i64, i64)> = HashMap::new();
     for report in reports {
-        let (messages, offers) = in_flight.entry(report.job).or_default();
-        (*messages, *offers) = (messages.wrapping_add(report.messages), offers.wrapping_add(report.offers));
+        let (messages, unanswered) = in_flight.entry(report.job).or_default();
+        (*messages, *unanswered) = (messages.wrapping_add(report.messages), unanswered.wrapping_add(report.unanswered));
     }
     in_flight.values().all(|&it| it == (0, 0))
 }
@@ -127,7 +127,7 @@ mod tests {
             (quiet(), 3),
             (Report { hope: Some(Hope::Thread), ..quiet() }, 2),
             (Report { messages: 1, ..quiet() }, 2),
-            (Report { offers: 1, ..quiet() }, 2),
+            (Report { unanswered: 1, ..quiet() }, 2),
         ] {
             let (mut watch, later) = two_waiting(second);
             assert_eq!(watch.suspect(live, 1, later), None);

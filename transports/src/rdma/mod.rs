@@ -41,7 +41,7 @@ use self::rail::Rail;
 use self::regions::Regions;
 use self::work::{Job, Jobs, Transfers};
 use crate::table::Table;
-use crate::tcp::{LINK_TIMEOUT, Scope, Tcp};
+use crate::tcp::{self, Scope, Tcp};
 use crate::{
     Bulk, Detour, Error, Kind, Pace, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token,
     Transport,
@@ -85,7 +85,7 @@ impl Default for Tuning {
             connections: 4096,
             receive_bytes: 32 << 20,
             may_use_tcp: true,
-            link_timeout: LINK_TIMEOUT,
+            link_timeout: tcp::Options::default().link_timeout,
         }
     }
 }
@@ -171,7 +171,8 @@ pub struct Rdma<A> {
 impl<A: Adapter> Rdma<A> {
     /// Takes from one to [`MAX_RAILS`] adapters, best first.
     pub(crate) fn new(adapters: Vec<A>, me: ProcessId, scope: Scope, tuning: Tuning) -> Result<Self> {
-        let side = Tcp::with_link_timeout(me, scope, tuning.link_timeout)?;
+        let side =
+            Tcp::with_options(me, scope, tcp::Options { link_timeout: tuning.link_timeout, ..Default::default() })?;
         let wakeup = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::system("create an epoll set"))?;
         for descriptor in adapters.iter().flat_map(A::descriptors).chain(side.wakeup()) {
             wakeup.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0)).map_err(Error::system("watch a device"))?;
@@ -252,6 +253,7 @@ impl<A: Adapter> Transport for Rdma<A> {
             eager_limit: self.tuning.eager_limit,
             bulk: if self.limits.gathers { Bulk::Registered } else { Bulk::Never },
             whole_frame: PAYLOAD,
+            short_frame: PAYLOAD,
             poll_cost: self.limits.poll_cost,
             needs_polling: self.limits.needs_polling,
         }

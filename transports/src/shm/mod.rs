@@ -5,8 +5,8 @@
 
 mod atomics;
 mod attention;
+mod collective;
 mod doorbell;
-mod invitation;
 #[cfg(all(test, loom))]
 mod loom;
 mod node;
@@ -14,25 +14,25 @@ mod pool;
 mod region;
 mod ring;
 mod segment;
+mod setup;
 mod space;
+mod steps;
 mod stores;
 
-use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use self::doorbell::Doorbell;
-pub use self::invitation::Host;
-pub use self::node::Node;
+pub use self::collective::CollectiveSegment;
+pub use self::node::NodeMemory;
 use self::pool::{LONGEST_PIECE, Pool, Reference};
 pub use self::region::SharedRegion;
 use self::ring::{CELL, Consumer, Producer, WORD};
-use self::segment::{Member, Segment, SharedCells};
+use self::segment::{Member, SharedCells};
+pub use self::setup::NodeHost;
+pub use self::steps::Steps;
 use self::stores::Stores;
-pub use self::stores::copy_uncached;
-
-use crate::{Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
+use crate::{Body, Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
 
 /// Frames taken from one ring in one poll, so that a busy sender cannot starve the others.
 const BATCH: usize = 64;
@@ -48,9 +48,25 @@ const LONGEST_IN_RING: usize = (4 << 10) + CELL;
 const FILLED_PIECE: usize = 8 << 10;
 /// A shorter copy is too quick to time, and to repay the fence that going past the cache needs.
 const CHOOSE_STORES_FROM: usize = 2 << 10;
-/// How far a sender may be ahead of one receiver, in bytes and in chunks. More would leave the cache before it is read.
-const WINDOW: usize = 1 << 20;
+/// The piece of a message of up to four times this length. A longer one goes in [`LONGEST_PIECE`]s.
+const PIECE: usize = 16 << 10;
+/// How many chunks a sender may be ahead of one receiver, however short they are.
 const WINDOW_CHUNKS: usize = 128;
+
+/// The thresholds of the shared-memory transport.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// See [`Profile::eager_limit`].
+    pub eager_limit: usize,
+    /// How many bytes a sender may be ahead of one receiver. More would leave the cache before they are read.
+    pub window: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { eager_limit: 256 << 10, window: 1 << 20 }
+    }
+}
 
 struct Outbound {
     ring: Producer<SharedCells>,
@@ -68,8 +84,8 @@ impl Outbound {
         self.last_reference.is_some_and(|position| !self.ring.has_returned(position))
     }
 
-    fn takes_a_chunk(&mut self, len: usize) -> bool {
-        let window = (WINDOW >> len.max(1).ilog2()).min(WINDOW_CHUNKS) as u64;
+    fn takes_a_chunk(&mut self, len: usize, window: usize) -> bool {
+        let window = (window >> len.max(1).ilog2()).min(WINDOW_CHUNKS) as u64;
         self.ring.has_room(Reference::LEN) && !(self.ring.is_behind_by(window) && self.owes_a_chunk())
     }
 }
@@ -99,7 +115,8 @@ struct Inbound {
 
 /// The shared-memory transport.
 pub struct Shm {
-    node: Arc<Node>,
+    node: Arc<NodeMemory>,
+    options: Options,
     me: usize,
     mine: Member,
     /// The member number of each peer, or one out of range.
@@ -114,14 +131,17 @@ pub struct Shm {
 }
 
 impl Shm {
-    fn new(file: File, doorbell: Doorbell, members: &[Peer], me: usize) -> Result<Self> {
-        let segment = Segment::map(&file, members.len()).map_err(Error::system("map shared memory"))?;
-        segment.member(me).doorbell().store(doorbell.name(), Ordering::SeqCst);
+    /// The transport of one member of a node. It takes the `memory`, since a ring can have only one writer.
+    pub fn new(memory: NodeMemory, options: Options) -> Self {
+        let NodeMemory { ref segment, peers: ref members, me, .. } = memory;
         let mut member_of = vec![u32::MAX; members.iter().max().map_or(0, |last| last.index() + 1)];
         let (mut outbound, mut inbound) = (Vec::new(), Vec::new());
         for (index, &peer) in members.iter().enumerate() {
             let member = segment.member(index);
-            member_of[peer.index()] = index as u32;
+            // This process reaches itself by another transport.
+            if index != me {
+                member_of[peer.index()] = index as u32;
+            }
             outbound.push(Outbound {
                 ring: Producer::new(segment.ring(me, index)),
                 receiver: member,
@@ -131,7 +151,8 @@ impl Shm {
             });
             inbound.push(Inbound { ring: Consumer::new(segment.ring(index, me)), sender: member, peer, reviewed: 0 });
         }
-        Ok(Self {
+        Self {
+            options,
             me,
             mine: segment.member(me),
             member_of,
@@ -141,38 +162,29 @@ impl Shm {
             max_frame: segment.max_frame().min(LONGEST_IN_RING),
             until_review: REVIEW_PERIOD,
             rechecking: false,
-            node: Arc::new(Node { file, segment, doorbell }),
-        })
+            node: Arc::new(memory),
+        }
     }
 
     /// The node's shared memory.
-    pub fn node(&self) -> &Arc<Node> {
+    pub fn node(&self) -> &Arc<NodeMemory> {
         &self.node
     }
 
-    /// The longest frame that is announced and carried by one cache line.
-    pub const LINE: usize = CELL - WORD;
-    /// The longest body that is best sent in one frame.
-    pub const PIECE: usize = 16 << 10;
+    /// Whether a peer is another member of this node.
+    pub fn reaches(&self, peer: Peer) -> bool {
+        self.member(peer).is_some()
+    }
 
     /// What to cut a message of `len` bytes into: short enough that the receiver starts copying early, long enough to
     /// hide the hand-over. The pieces are equal, so that each chunk is warm as far as an answer of that length needs.
     fn piece_for(len: usize) -> usize {
-        let longest = if len <= 4 * Self::PIECE { Self::PIECE } else { LONGEST_PIECE };
+        let longest = if len <= 4 * PIECE { PIECE } else { LONGEST_PIECE };
         len.div_ceil(len.div_ceil(longest).max(1)).next_multiple_of(CELL)
     }
 
-    /// [`Transport::try_send`] for a frame of at most [`Shm::LINE`] bytes, to a [member](Shm::member). A number that
-    /// is no member's is refused.
     #[inline(always)]
-    pub fn send_line(&mut self, member: usize, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        assert!(len <= Self::LINE);
-        member < self.outbound.len() && self.push(member, len, false, fill)
-    }
-
-    /// The member number of a peer that shares this node's memory.
-    #[inline(always)]
-    pub fn member(&self, peer: Peer) -> Option<usize> {
+    fn member(&self, peer: Peer) -> Option<usize> {
         self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.outbound.len())
     }
 
@@ -192,7 +204,9 @@ impl Shm {
     /// A chunk for a frame that is better off in one, and whether another core has it in its cache.
     #[inline(always)]
     fn claim_chunk(&mut self, member: usize, long: Long) -> Option<(u32, bool)> {
-        if long.head + long.body <= IN_RING || !self.outbound[member].takes_a_chunk(long.in_chunk()) {
+        if long.head + long.body <= IN_RING
+            || !self.outbound[member].takes_a_chunk(long.in_chunk(), self.options.window)
+        {
             return None;
         }
         let warm = self.pool.claim_warm().map(|chunk| (chunk, false));
@@ -209,7 +223,7 @@ impl Shm {
             if is_cold {
                 self.pool.count_cold(&mut at);
             }
-            // SAFETY: the chunk is claimed, and its reader learns of it only from the push.
+            // SAFETY: by rule 2 of the pool, the chunk is ours from its claim until the push.
             let slot = unsafe { &mut *self.pool.frame(at) };
             fill(slot, (is_cold && len >= CHOOSE_STORES_FROM).then_some(&mut outbound.stores));
             outbound.last_reference = Some(outbound.ring.position());
@@ -223,15 +237,48 @@ impl Shm {
         self.push(member, len.min(self.max_frame), false, |slot| fill(slot, None))
     }
 
+    /// Sends a frame of a head and of the `body` from `offset` on, and gives how much of the body that took.
+    #[inline(always)]
+    fn send_body(
+        &mut self,
+        member: usize,
+        long: Long,
+        write_head: impl FnOnce(&mut [u8]),
+        body: impl Body,
+        offset: usize,
+    ) -> Option<usize> {
+        let mut sent = None;
+        self.send_long(member, long, |slot, cold| {
+            let (start, rest) = slot.split_at_mut(long.head);
+            match cold.zip(body.as_bytes()) {
+                Some((stores, bytes)) => stores.copy(&bytes[offset..][..rest.len()], rest),
+                None => body.read(offset, rest),
+            }
+            // The head comes last, since the chunk's flag on the same line may be looked at meanwhile.
+            write_head(start);
+            sent = Some(rest.len());
+        });
+        sent
+    }
+
+    /// The short send of a frame that does not fit a cell. Scattered data is better packed a piece at a time, so it
+    /// leaves whole only up to the length that a ring takes.
+    #[inline(never)]
+    fn send_whole(&mut self, member: usize, head: usize, write_head: impl FnOnce(&mut [u8]), body: impl Body) -> bool {
+        let longest = if body.as_bytes().is_some() { LONGEST_PIECE } else { self.max_frame };
+        let long = Long { head, body: body.len(), piece: None };
+        head + body.len() <= longest && self.send_body(member, long, write_head, body, 0).is_some()
+    }
+
     /// Lends the next frame from a member, if there is one. It stays the next if `take` gives nothing.
     #[inline(always)]
-    fn offer<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
+    fn lend_frame<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         let (taken, found) = ring.peek(
             #[inline(always)]
             |frame, indirect| {
                 let at = indirect.then(|| Reference::from_bytes(frame));
-                // SAFETY: nobody writes the chunk until it is released.
+                // SAFETY: by rule 3 of the pool, the chunk is ours to read until it is released.
                 let taken = take(*peer, if let Some(at) = at { unsafe { &*self.pool.frame(at) } } else { frame });
                 if let Some(at) = at.filter(|_| taken.is_some()) {
                     self.pool.release(at);
@@ -248,7 +295,7 @@ impl Shm {
     #[inline(always)]
     fn drain(&mut self, member: usize, sink: &mut impl Sink) {
         for _ in 0..BATCH {
-            if self.offer(
+            if self.lend_frame(
                 member,
                 #[inline(always)]
                 |peer, frame| Some(sink.frame(peer, frame)),
@@ -299,15 +346,16 @@ impl Transport for Shm {
 
     fn profile(&self) -> Profile {
         Profile {
-            eager_limit: 256 << 10,
+            eager_limit: self.options.eager_limit,
             bulk: Bulk::Never,
             whole_frame: self.max_frame,
+            short_frame: LONGEST_PIECE,
             poll_cost: 1,
             needs_polling: false,
         }
     }
 
-    /// Members found each other through the [`Host`], and nobody else can.
+    /// Members found each other through the [`NodeHost`], and nobody else can.
     fn address(&self) -> Vec<u8> {
         Vec::new()
     }
@@ -321,27 +369,31 @@ impl Transport for Shm {
         self.send_long(self.member_of[to.index()] as usize, long, |slot, _| fill(slot))
     }
 
+    /// A frame that fits one cell of the ring is written with no call.
     #[inline(always)]
-    fn send_parts(
-        &mut self,
-        to: Peer,
-        head: usize,
-        write_head: impl FnOnce(&mut [u8]),
-        body: &[u8],
-        length: Option<usize>,
-    ) -> Option<usize> {
-        let (mut sent, long) = (None, Long { head, body: body.len(), piece: length.map(Self::piece_for) });
-        self.send_long(self.member_of[to.index()] as usize, long, |slot, cold| {
-            let (start, rest) = slot.split_at_mut(head);
-            let body = &body[..*sent.insert(rest.len())];
-            match cold {
-                Some(stores) => stores.copy(body, rest),
-                None => rest.copy_from_slice(body),
-            }
-            // Last, since the flag on the same line may be looked at meanwhile.
-            write_head(start);
-        });
-        sent
+    fn send_short(&mut self, to: Peer, head: usize, write_head: impl FnOnce(&mut [u8]), body: impl Body) -> bool {
+        let Some(member) = self.member(to) else { return false };
+        if head + body.len() > CELL - WORD {
+            return self.send_whole(member, head, write_head, body);
+        }
+        self.push(
+            member,
+            head + body.len(),
+            false,
+            #[inline(always)]
+            |slot| {
+                let (start, rest) = slot.split_at_mut(head);
+                write_head(start);
+                body.read(0, rest);
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn send_piece(&mut self, to: Peer, head: &[u8], body: impl Body, part: Range<usize>) -> Option<usize> {
+        let piece = if body.as_bytes().is_some() { Self::piece_for(body.len()) } else { FILLED_PIECE };
+        let long = Long { head: head.len(), body: part.len(), piece: Some(piece) };
+        self.send_body(self.member_of[to.index()] as usize, long, |start| start.copy_from_slice(head), body, part.start)
     }
 
     #[inline(always)]
@@ -349,7 +401,7 @@ impl Transport for Shm {
         let member = self.member(from)?;
         let ring = &self.inbound[member].ring;
         (0..looks).find(|_| ring.is_ready())?;
-        self.offer(
+        self.lend_frame(
             member,
             #[inline(always)]
             |_, frame| take(frame),

@@ -1,38 +1,66 @@
-//! What the ranks of a node share besides frames: memory that any of them allocates, and the means to wake each other.
+//! A node's shared memory: one file that all its ranks map, and the means to wake each other.
 
 use std::fs::File;
 use std::sync::atomic::Ordering;
 
-use super::atomics::AtomicU64;
 use super::doorbell::Doorbell;
 use super::segment::{Member, Segment};
+use crate::{Detour, Error, Peer, Result};
 
-/// A node's shared memory. It needs no lock.
-pub struct Node {
+/// One process's view of the memory that the processes of its node share. It needs no lock.
+///
+/// The [`Shm`](super::Shm) transport has its rings and chunks in it. Windows and collectives allocate
+/// [regions](super::SharedRegion) from the rest.
+pub struct NodeMemory {
     pub(super) file: File,
     pub(super) segment: Segment,
     pub(super) doorbell: Doorbell,
+    /// The processes that share it, by member number.
+    pub(super) peers: Box<[Peer]>,
+    pub(super) me: usize,
 }
 
-impl Node {
+impl NodeMemory {
+    pub(super) fn new(file: File, doorbell: Doorbell, members: &[Peer], me: usize) -> Result<Self> {
+        assert!(members.is_sorted());
+        let segment = Segment::map(&file, members.len()).map_err(Error::system("map shared memory"))?;
+        segment.member(me).doorbell().store(doorbell.name(), Ordering::SeqCst);
+        Ok(Self { file, segment, doorbell, peers: members.into(), me })
+    }
+
     /// How many processes share it.
     pub fn members(&self) -> usize {
-        self.segment.members()
+        self.peers.len()
     }
 
-    /// A word in which a member shows the others which CPUs it may run on.
-    pub fn allowed_cpus(&self, member: usize) -> &AtomicU64 {
-        self.segment.allowed_cpus(member)
+    /// This process's member number.
+    pub fn me(&self) -> usize {
+        self.me
     }
 
-    /// A word in which members set a bit for each warning, so that the node gives it once.
-    pub fn warnings(&self) -> &AtomicU64 {
-        self.segment.warnings()
+    /// The member number of a peer that shares it.
+    pub fn member(&self, peer: Peer) -> Option<usize> {
+        self.peers.binary_search(&peer).ok()
     }
 
-    /// Wakes a member if it sleeps. Call it after a store to a [`SharedRegion`](super::SharedRegion) that the member may be waiting for.
+    /// Shows the other members a hash of the CPUs that this process may run on.
+    pub fn show_affinity(&self, hash: u64) {
+        self.segment.affinity(self.me).store(hash, Ordering::Relaxed);
+    }
+
+    /// What a member has given to [`NodeMemory::show_affinity`].
+    pub fn affinity_of(&self, member: usize) -> u64 {
+        self.segment.affinity(member).load(Ordering::Relaxed)
+    }
+
+    /// True for the first member to ask about a `cause`, so that the node warns of it once.
+    pub fn is_first_to_warn(&self, cause: Detour) -> bool {
+        self.segment.warnings().fetch_or(cause.bit(), Ordering::Relaxed) & cause.bit() == 0
+    }
+
+    /// Wakes a member if it sleeps. Call it after a store to a region that the member may be waiting for.
     #[inline]
-    pub fn nudge(&self, member: usize) {
+    pub fn wake_if_asleep(&self, member: usize) {
         let member = self.segment.member(member);
         if member.attention().claim_wakeup() {
             self.wake(member);

@@ -4,11 +4,17 @@
 //! a chunk that it has just read, whoever that came from: its lines are here already, and cross between the cores once
 //! for each message instead of twice. Nobody owns a chunk. It is free or busy, and any member may claim a free one, so
 //! a rank that has gone off to compute keeps nothing from the others.
+//!
+//! # Rules
+//!
+//! 1. A chunk starts with its flag, which no frame covers.
+//! 2. The member that raises the flag may write the chunk, until it announces the frame in a ring.
+//! 3. The member that the frame is announced to may then read the chunk, until it lowers the flag.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::atomics::{AtomicBool, Ordering};
 use super::ring::CELL;
 
 /// The most bytes of a body in one chunk.
@@ -91,7 +97,7 @@ pub(super) struct Pool {
     warm: VecDeque<u32>,
 }
 
-// SAFETY: the flags order every access to the chunks.
+// SAFETY: rules 2 and 3 order every access to the chunks.
 unsafe impl Send for Pool {}
 
 impl Pool {
@@ -122,8 +128,8 @@ impl Pool {
 
     #[inline]
     fn is_busy(&self, chunk: u32) -> &AtomicBool {
-        // SAFETY: a chunk starts with its flag, which no frame covers.
-        unsafe { AtomicBool::from_ptr(self.chunk(chunk).cast()) }
+        // SAFETY: by rule 1, the flag is only ever used as an atomic.
+        unsafe { &*self.chunk(chunk).cast() }
     }
 
     fn is_free(&self, chunk: u32) -> bool {

@@ -12,15 +12,16 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-use super::Node;
+use super::NodeMemory;
 use super::segment::GRAIN;
 
 const SMALLEST_PAGE: usize = 4 << 10;
 
 /// Memory that several ranks of a node have mapped. It is free again once all of them have dropped it.
 pub struct SharedRegion {
-    node: Arc<Node>,
+    node: Arc<NodeMemory>,
     start: *mut u8,
+    len: usize,
     offset: u64,
     /// The bytes that it takes in the file.
     footprint: usize,
@@ -61,9 +62,9 @@ fn footprint(len: usize) -> io::Result<NonZero<usize>> {
     with_count.and_then(|len| NonZero::new(len.checked_next_multiple_of(GRAIN)?)).ok_or(Errno::ENOMEM.into())
 }
 
-impl Node {
+impl NodeMemory {
     /// Allocates `len` zeroed bytes, at a multiple of a page and of the `alignment`, which is a power of two. The
-    /// caller keeps the region until the others have [mapped](Node::map) it.
+    /// caller keeps the region until the others have [mapped](NodeMemory::map) it.
     pub fn allocate(self: &Arc<Self>, len: usize, alignment: usize) -> io::Result<SharedRegion> {
         let (footprint, fixed) = (footprint(len)?.get(), self.segment.len() as u64);
         // A sparse file would promise any amount, and the kernel would kill whoever touches too much of it.
@@ -91,7 +92,8 @@ impl Node {
         let start = unsafe { mmap(place, footprint, rights, flags, &self.file, offset as i64) }?;
         let (footprint, _mapping) =
             (footprint.get(), reservation.unwrap_or_else(|| Mapping { start, len: footprint.get() }));
-        let region = SharedRegion { node: Arc::clone(self), start: start.as_ptr().cast(), offset, footprint, _mapping };
+        let region =
+            SharedRegion { node: Arc::clone(self), start: start.as_ptr().cast(), len, offset, footprint, _mapping };
         region.users().fetch_add(1, Ordering::Relaxed);
         Ok(region)
     }
@@ -109,6 +111,11 @@ impl SharedRegion {
         self.start
     }
 
+    /// The bytes that were asked for.
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// The region's name on its node.
     pub fn offset(&self) -> u64 {
         self.offset
@@ -116,14 +123,14 @@ impl SharedRegion {
 
     /// The node that it belongs to.
     #[inline]
-    pub fn node(&self) -> &Node {
+    pub fn node(&self) -> &NodeMemory {
         &self.node
     }
 }
 
 impl Drop for SharedRegion {
     fn drop(&mut self) {
-        let (Node { file, segment, .. }, len) = (&*self.node, self.footprint as u64);
+        let (NodeMemory { file, segment, .. }, len) = (&*self.node, self.footprint as u64);
         let release = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         // The next user needs zeroes, so a part whose pages cannot be released stays taken.
         if self.users().fetch_sub(1, Ordering::AcqRel) == 1

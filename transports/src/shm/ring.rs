@@ -3,6 +3,11 @@
 //! A frame starts with a word that holds its position in the stream and its length, so a short frame is announced and
 //! carried by one line, and neither side reads a shared index per frame. A longer frame runs on through the next
 //! cells, and past the last cell into a margin, so that it is always one slice.
+//!
+//! # Rules
+//!
+//! 1. The producer writes only cells that the consumer has given back, and announces a frame after writing it.
+//! 2. The consumer reads only frames that have been announced, and gives their cells back after reading them.
 
 use super::atomics::{AtomicU64, Ordering};
 
@@ -124,7 +129,7 @@ impl<C: Cells> Producer<C> {
             }
             self.clear_from(end);
         }
-        // SAFETY: the frame is no longer than the margin, and its cells were seen to be given back.
+        // SAFETY: the frame is no longer than the margin, and its cells were seen to be given back (rule 1).
         unsafe { self.cells.write(start, len, fill) };
         let word = stamp(start) | if indirect { INDIRECT } else { 0 } | len as u64;
         // Release: the payload must be visible before the word that announces it.
@@ -199,7 +204,7 @@ impl<C: Cells> Consumer<C> {
     #[inline(always)]
     pub(super) fn peek<R>(&self, read: impl FnOnce(&[u8], bool) -> R) -> Option<(R, Announcement)> {
         let found = self.announced()?;
-        // SAFETY: the frame is announced, and only `advance` gives it back.
+        // SAFETY: the frame is announced, and only `advance` gives it back (rule 2).
         let result = unsafe {
             self.cells.read(
                 self.position,

@@ -44,7 +44,7 @@ struct NodeHeader {
 struct Header {
     asleep: AtomicU32,
     doorbell: AtomicU64,
-    allowed_cpus: AtomicU64,
+    affinity: AtomicU64,
 }
 
 type Counter = CachePadded<AtomicU64>;
@@ -109,13 +109,9 @@ impl Segment {
         unsafe { &*self.map.as_ptr().cast() }
     }
 
-    pub(super) fn members(&self) -> usize {
-        self.layout.members
-    }
-
-    pub(super) fn allowed_cpus(&self, member: usize) -> &AtomicU64 {
+    pub(super) fn affinity(&self, member: usize) -> &AtomicU64 {
         // SAFETY: a member's part starts with its header, which is all atomics.
-        unsafe { &self.member(member).start.cast::<Header>().as_ref().allowed_cpus }
+        unsafe { &self.member(member).start.cast::<Header>().as_ref().affinity }
     }
 
     #[inline]

@@ -6,6 +6,8 @@
 
 use std::time::Instant;
 
+use crate::copy_uncached;
+
 /// Copies between two trials.
 const PERIOD: u32 = 512;
 /// Copies timed in each way. The fastest counts, since any may be interrupted.
@@ -38,32 +40,8 @@ impl Stores {
     }
 }
 
-/// Copies past the cache, where the processor can.
-pub fn copy_uncached(from: &[u8], to: &mut [u8]) {
-    copy(true, from, to);
-}
-
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if streams {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        assert_eq!(from.len(), to.len());
-        // SAFETY: any bytes are a vector. Each load stays inside `from`, which is as long as `to`. The fence orders the
-        // stores before the release that announces them.
-        return unsafe {
-            let (head, vectors, tail) = to.align_to_mut::<__m128i>();
-            head.copy_from_slice(&from[..head.len()]);
-            tail.copy_from_slice(&from[from.len() - tail.len()..]);
-            let source = from.as_ptr().add(head.len()).cast::<__m128i>();
-            vectors
-                .iter_mut()
-                .enumerate()
-                .for_each(|(at, vector)| _mm_stream_si128(vector, _mm_loadu_si128(source.add(at))));
-            _mm_sfence();
-        };
-    }
-    let _ = streams;
-    to.copy_from_slice(from);
+    if streams { copy_uncached(from, to) } else { to.copy_from_slice(from) }
 }
 
 #[cfg(all(test, not(loom)))]

@@ -1,8 +1,8 @@
 //! A simulated network, for testing protocols at any number of ranks.
 //!
-//! Each rank has a thread, but only one runs at a time, and they change over only inside a poll. A seed makes every
+//! Each rank has a thread, but only one runs at a time, and they change over only inside a poll or a pause. A seed makes every
 //! choice: who runs, what is delivered, how short a slot is. So a run can be repeated exactly. A rank must never wait
-//! for another except by polling or [pausing](Endpoint::pause).
+//! for another except by polling or through its [`Turns`].
 
 mod memory;
 mod world;
@@ -48,6 +48,7 @@ impl Default for Config {
                 eager_limit: 8 << 10,
                 bulk: Bulk::Never,
                 whole_frame: MIN_SLOT,
+                short_frame: MIN_SLOT,
                 poll_cost: Profile::SYSTEM_CALL,
                 needs_polling: false,
             },
@@ -72,6 +73,7 @@ impl Config {
                 eager_limit: 256 << random.u8(..8),
                 bulk,
                 whole_frame: MIN_SLOT,
+                short_frame: MIN_SLOT,
                 poll_cost: Profile::SYSTEM_CALL,
                 needs_polling: false,
             },
@@ -127,6 +129,32 @@ impl Sim {
     }
 }
 
+/// Lets other ranks run while one receives nothing.
+pub struct Turns {
+    world: Arc<World>,
+    me: usize,
+}
+
+impl Turns {
+    /// Lets other ranks run for a while, as a rank that computes does.
+    pub fn pause(&self) {
+        let mut state = self.world.lock();
+        state.idle_polls += 1;
+        drop(self.world.take_turns(state, self.me));
+    }
+
+    /// Lets other ranks run until the armed endpoint has news, or something outside the network `is_waking` the rank.
+    pub fn sleep(&self, is_waking: impl Fn() -> bool) {
+        while !self.world.lock().ranks[self.me].has_news {
+            if is_waking() {
+                self.world.lock().idle_polls = 0;
+                return;
+            }
+            self.pause();
+        }
+    }
+}
+
 /// One rank's transport. Its counters are `connections`, `frames` sent, and `rounds`: the longest chain of frames, each
 /// sent after the one before had arrived, that has reached it.
 pub struct Endpoint {
@@ -149,11 +177,9 @@ impl Endpoint {
         self.world.size()
     }
 
-    /// Lets other ranks run without receiving anything, as a rank that computes does.
-    pub fn pause(&self) {
-        let mut state = self.world.lock();
-        state.idle_polls += 1;
-        drop(self.world.take_turns(state, self.me));
+    /// The means to let other ranks run, which stays with the caller when it gives the endpoint away.
+    pub fn turns(&self) -> Turns {
+        Turns { world: Arc::clone(&self.world), me: self.me }
     }
 
     fn rank_of(&self, peer: Peer) -> usize {
@@ -320,7 +346,9 @@ impl Transport for Endpoint {
     }
 
     fn arm(&mut self, _: Sleep) -> bool {
-        false
+        let rank = &mut self.world.lock().ranks[self.me];
+        rank.has_news = false;
+        !rank.has_work()
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

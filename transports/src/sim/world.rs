@@ -40,6 +40,8 @@ pub(super) struct Rank {
     pub(super) lent: usize,
     pub(super) frames: u64,
     pub(super) rounds: u64,
+    /// Something has happened for it since its endpoint was armed.
+    pub(super) has_news: bool,
     /// Its endpoint is dropped.
     pub(super) gone: bool,
     finished: bool,
@@ -76,6 +78,7 @@ impl State {
     /// Gives a rank a reason to run.
     pub(super) fn rouse(&mut self, rank: usize) {
         let state = &mut self.ranks[rank];
+        state.has_news = true;
         if !state.finished && !std::mem::replace(&mut state.eager, true) {
             self.eager.push(rank);
         }

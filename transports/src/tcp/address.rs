@@ -117,7 +117,7 @@ fn bits(ip: IpAddr) -> u128 {
 }
 
 /// A TCP address cut to at most `room` bytes, by leaving out its least promising interfaces.
-pub fn shorten(address: &[u8], room: usize) -> &[u8] {
+pub(super) fn shorten(address: &[u8], room: usize) -> &[u8] {
     let excess = address.len().saturating_sub(room).next_multiple_of(size_of::<u128>());
     &address[..address.len().saturating_sub(excess)]
 }

@@ -127,7 +127,7 @@ impl Tcp {
 
     /// [`Tcp::dial_next`] for a call whose turn it is. False if there is no descriptor.
     pub(super) fn dial_in_turn(&mut self, peer: Peer) -> bool {
-        let (answered, link_timeout) = (self.answered(), self.link_timeout);
+        let (answered, link_timeout) = (self.answered(), self.options.link_timeout);
         let State::Calling(call) = &mut self.links[peer].state else { return true };
         while let Some(place) = call.due() {
             let mut dialling = call.untried[place];
@@ -184,7 +184,7 @@ impl Tcp {
                 }
                 other => {
                     let stranger = || io::Error::new(ErrorKind::InvalidData, "something else answers");
-                    call.fail(dialling, &other.err().unwrap_or_else(stranger), self.link_timeout);
+                    call.fail(dialling, &other.err().unwrap_or_else(stranger), self.options.link_timeout);
                     has_failed = true;
                     self.budget.close(greeting.socket, &self.epoll);
                 }

@@ -32,7 +32,6 @@ use socket2::Socket;
 
 #[cfg(feature = "libfabric")]
 pub(crate) use self::address::routable_ip;
-pub use self::address::shorten;
 use self::address::{Address, Interface};
 use self::budget::{Budget, with_descriptor};
 use self::handshake::{Call, Greeting};
@@ -44,11 +43,30 @@ use self::watch::{Watched, Watchlist};
 use crate::table::Table;
 use crate::{Bulk, Error, Kind, Peer, ProcessId, Profile, Region, Result, Sink, Sleep, Span, Token, Transport};
 
-/// The longest outage of a link that connections outlast, unless they are told otherwise.
-pub const LINK_TIMEOUT: Duration = Duration::from_secs(30);
+/// The thresholds of the TCP transport.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// See [`Profile::eager_limit`].
+    pub eager_limit: usize,
+    /// The shortest body that the kernel is given straight from the caller's memory.
+    pub zero_copy_from: usize,
+    /// A send this soon after a write to the same peer, with no poll between, is part of a burst.
+    pub burst: Duration,
+    /// The longest outage of a link that connections outlast.
+    pub link_timeout: Duration,
+}
 
-/// A send this soon after a write to the same peer, with no poll between, is part of a burst.
-const BURST: Duration = Duration::from_micros(50);
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            eager_limit: 512 << 10,
+            zero_copy_from: 16 << 10,
+            burst: Duration::from_micros(50),
+            link_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
 /// The sends of a burst that are written at once. The rest are held back, for which a thread must keep watch; a
 /// chance pair is not worth that.
 const BURST_WRITES: u32 = 2;
@@ -112,7 +130,7 @@ struct Link {
 
 /// Whether the open connections are on the watch list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Vigil {
+enum Watching {
     /// They are, and someone may be asleep on it.
     Armed,
     /// They are, and so many polls have found something since the last sleep.
@@ -140,9 +158,9 @@ pub struct Tcp {
     listener: Socket,
     /// Holds the closed port. On the loopback interface no link can be out, so none is needed.
     _closed: Option<Socket>,
-    link_timeout: Duration,
+    options: Options,
     epoll: Watchlist,
-    vigil: Vigil,
+    watching: Watching,
     timer: TimerFd,
     period: Option<Duration>,
     silence_checked: Instant,
@@ -173,12 +191,12 @@ pub struct Tcp {
 impl Tcp {
     /// Listens for the process `me`. No name is ever resolved.
     pub fn open(me: ProcessId, scope: Scope) -> Result<Self> {
-        Self::with_link_timeout(me, scope, LINK_TIMEOUT)
+        Self::with_options(me, scope, Options::default())
     }
 
-    /// [`Tcp::open`] for connections that outlast outages of this length.
-    pub fn with_link_timeout(me: ProcessId, scope: Scope, link_timeout: Duration) -> Result<Self> {
-        let listener = with_descriptor(|| socket::listen(scope, link_timeout));
+    /// [`Tcp::open`] with other thresholds.
+    pub fn with_options(me: ProcessId, scope: Scope, options: Options) -> Result<Self> {
+        let listener = with_descriptor(|| socket::listen(scope, options.link_timeout));
         let listener = listener.map_err(Error::system("listen on a TCP port"))?;
         let closed = (scope == Scope::Hosts).then(|| with_descriptor(|| socket::bind(scope))).transpose();
         let closed = closed.map_err(Error::system("take a TCP port"))?;
@@ -205,9 +223,9 @@ impl Tcp {
             proven: None,
             listener,
             _closed: closed,
-            link_timeout,
+            options,
             epoll,
-            vigil: Vigil::Awake(0),
+            watching: Watching::Awake(0),
             timer,
             period: None,
             silence_checked: Instant::now(),
@@ -249,7 +267,7 @@ impl Tcp {
     #[inline]
     fn dispatch(&mut self, peer: Peer, urgent: bool) {
         let link = &mut self.links[peer];
-        let in_burst = link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < BURST);
+        let in_burst = link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < self.options.burst);
         link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
         if urgent || link.outgoing.is_full() || link.burst < BURST_WRITES {
             self.write(peer);
@@ -288,7 +306,7 @@ impl Tcp {
             _ if link.outgoing.is_empty() => link.written = Some((self.polls, Instant::now())),
             _ => {
                 link.blocked = true;
-                if self.vigil == Vigil::Unwatched {
+                if self.watching == Watching::Unwatched {
                     self.watch_open();
                 } else {
                     self.epoll.rewatch(socket, peer, true);
@@ -346,10 +364,10 @@ impl Tcp {
 
     /// Counts a poll that has found something on one of a few connections.
     fn count_heard(&mut self) {
-        match &mut self.vigil {
-            Vigil::Awake(heard) if *heard < UNWATCH_AFTER => *heard += 1,
-            Vigil::Awake(_) if self.unwritten.is_empty() => {
-                self.vigil = Vigil::Unwatched;
+        match &mut self.watching {
+            Watching::Awake(heard) if *heard < UNWATCH_AFTER => *heard += 1,
+            Watching::Awake(_) if self.unwritten.is_empty() => {
+                self.watching = Watching::Unwatched;
                 self.sockets().for_each(|(_, socket)| self.epoll.unwatch(socket));
             }
             _ => {}
@@ -358,10 +376,10 @@ impl Tcp {
 
     /// Puts the open connections back on the watch list, if they have left it.
     fn watch_open(&mut self) {
-        if self.vigil != Vigil::Unwatched {
+        if self.watching != Watching::Unwatched {
             return;
         }
-        self.vigil = Vigil::Awake(0);
+        self.watching = Watching::Awake(0);
         let watch = |(peer, socket)| Some((peer, self.epoll.watch_link(socket, peer, self.links[peer].blocked).err()?));
         for (peer, error) in self.sockets().filter_map(watch).collect::<Vec<_>>() {
             self.lose(peer, format!("cannot watch its TCP connection: {error}"));
@@ -438,9 +456,10 @@ impl Transport for Tcp {
 
     fn profile(&self) -> Profile {
         Profile {
-            eager_limit: 512 << 10,
-            bulk: Bulk::From(16 << 10),
+            eager_limit: self.options.eager_limit,
+            bulk: Bulk::From(self.options.zero_copy_from),
             whole_frame: crate::MIN_SLOT,
+            short_frame: crate::MIN_SLOT,
             poll_cost: Profile::SYSTEM_CALL,
             needs_polling: false,
         }
@@ -448,6 +467,10 @@ impl Transport for Tcp {
 
     fn address(&self) -> Vec<u8> {
         self.address.encode()
+    }
+
+    fn short_address(&self, room: usize) -> Vec<u8> {
+        address::shorten(&self.address(), room).into()
     }
 
     fn connect(&mut self, peer: Peer, _: ProcessId, address: &[u8]) -> Result<()> {
@@ -517,7 +540,7 @@ impl Transport for Tcp {
             self.share_descriptors();
         }
         self.watch_open();
-        (self.vigil, self.looked) = (Vigil::Armed, None);
+        (self.watching, self.looked) = (Watching::Armed, None);
         let waits = |link: &Link| {
             matches!(link.state, State::Calling(_) | State::Parking(_))
                 || link.blocked && matches!(link.state, State::Open(_))
@@ -530,8 +553,8 @@ impl Transport for Tcp {
     }
 
     fn disarm(&mut self) {
-        if self.vigil == Vigil::Armed {
-            self.vigil = Vigil::Awake(0);
+        if self.watching == Watching::Armed {
+            self.watching = Watching::Awake(0);
         }
     }
 

@@ -34,8 +34,8 @@ impl Tcp {
         let tries = self.all_sockets().chain(calls).map(|(peer, socket)| (peer, socket::unanswered(socket)));
         let (tries, now) = (tries.collect::<Vec<_>>(), Instant::now());
         for (peer, (unanswered, ago)) in tries {
-            if self.links[peer].silence.look(unanswered, now - ago, now, self.link_timeout) {
-                let seconds = self.link_timeout.as_secs();
+            if self.links[peer].silence.look(unanswered, now - ago, now, self.options.link_timeout) {
+                let seconds = self.options.link_timeout.as_secs();
                 self.lose(peer, format!("its host has not answered for over {seconds} s (see FERRULE_LINK_TIMEOUT)"));
             }
         }

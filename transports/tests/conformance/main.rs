@@ -8,7 +8,7 @@ mod rank;
 mod scenarios;
 mod strays;
 
-use ferrule_transports::shm::{Host, Shm};
+use ferrule_transports::shm::{NodeHost, NodeMemory, Shm};
 use ferrule_transports::tcp::{Scope, Tcp};
 use ferrule_transports::{Local, Peer};
 use rank::{on_threads, process};
@@ -39,15 +39,12 @@ macro_rules! suite {
 
 fn shared_memory(ranks: usize) -> Vec<Shm> {
     let members: Vec<_> = (0..ranks as u32).map(Peer).collect();
-    let host = Host::new(members.clone()).unwrap();
-    let (invitation, members) = (&host.invitation(), &members);
+    let host = NodeHost::new(members.clone()).unwrap();
+    let (handle, members) = (&host.handle(), &members);
     std::thread::scope(|scope| {
-        let guests: Vec<_> = (1..ranks).map(|me| scope.spawn(move || Shm::join(invitation, members, me))).collect();
-        [host.welcome()]
-            .into_iter()
-            .chain(guests.into_iter().map(|guest| guest.join().unwrap()))
-            .map(Result::unwrap)
-            .collect()
+        let guests: Vec<_> = (1..ranks).map(|me| scope.spawn(move || NodeMemory::join(handle, members, me))).collect();
+        let memories = [host.share()].into_iter().chain(guests.into_iter().map(|guest| guest.join().unwrap()));
+        memories.map(|memory| Shm::new(memory.unwrap(), Default::default())).collect()
     })
 }
 

@@ -255,7 +255,8 @@ mod simulation {
     ) -> Vec<R> {
         let shared = Arc::new(Shared { addresses: (0..ranks as u32).map(Sim::address).collect(), ..Shared::default() });
         Sim::run(seed, ranks, config, |endpoint| {
-            let mut rank = Rank::new(endpoint.process().rank as usize, endpoint, &shared, Endpoint::pause);
+            let mut rank =
+                Rank::new(endpoint.process().rank as usize, endpoint, &shared, |endpoint| endpoint.turns().pause());
             let result = scenario(&mut rank);
             rank.close();
             result

@@ -1,12 +1,17 @@
 //! The program's data: an address, with counts and datatypes.
 
-use ferrule_core::{Blocks, Buffer, Datatype, ensure};
+use ferrule_core::{Datatype, ensure, error};
 
 use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
 use crate::failure::Result;
 use crate::handle::{Handle, Object, RawHandle};
 use crate::profile;
+
+/// Checked data. The compiler knows no lifetime for a C program's memory, so rule 2 of the crate stands in for one.
+pub(crate) type Buffer = ferrule_core::Buffer<'static>;
+/// Checked data for each rank.
+pub(crate) type Blocks = ferrule_core::Blocks<'static>;
 
 /// An address, a count and a datatype that have not been checked yet.
 #[derive(Clone, Copy)]
@@ -40,6 +45,28 @@ impl Data {
         };
         // SAFETY: it was decoded from the program's arguments.
         Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?)
+    }
+
+    /// Checks the data, and gives `times` as much: that and what follows it.
+    #[inline]
+    pub(crate) fn checked_times(self, times: usize) -> Result<Buffer> {
+        let first = self.checked()?;
+        let count = first.count().checked_mul(times);
+        let count =
+            count.ok_or_else(|| error!(Count, "{times} times {} elements do not fit 63 bits", first.count()))?;
+        if profile::is_on() {
+            profile::count(first.len().saturating_mul(times.saturating_sub(1)));
+        }
+        // SAFETY: the standard has the program give so many blocks, back to back (rule 2 of the crate).
+        Ok(unsafe { Buffer::new(self.address, count, first.datatype()) }?)
+    }
+
+    /// Checks the data, and gives as much from `displacement` elements further on.
+    fn checked_at(self, displacement: isize) -> Result<Buffer> {
+        let block = self.checked()?;
+        let address = self.address.wrapping_offset(displacement.wrapping_mul(block.datatype().extent()));
+        // SAFETY: the standard has the program give a block there (rule 2 of the crate).
+        Ok(unsafe { Buffer::new(address, block.count(), block.datatype()) }?)
     }
 
     #[inline]
@@ -173,18 +200,14 @@ impl Parts {
     pub(crate) fn checked(&self, ranks: usize) -> Result<Blocks> {
         let Self { data, places, datatypes } = *self;
         let Some((counts, displacements)) = places else {
-            let first = data.checked()?;
-            if profile::is_on() {
-                profile::count(first.len() * ranks.saturating_sub(1));
-            }
-            return Ok(Blocks::Regular(first));
+            return Ok(Blocks::Regular { all: data.checked_times(ranks)?, count: data.count.0 as usize });
         };
         let (counts, displacements) = (counts.read_counts(ranks)?, displacements.read::<isize>(ranks)?);
         let datatypes =
             datatypes.map(|first| Variables::<Datatype>::new(first, ranks, data.name.after(3))).transpose()?;
         let block = |rank: usize| {
-            let (data, count, displacement) = (data.with_count(counts[rank]), counts[rank], displacements[rank]);
-            let Some(datatypes) = &datatypes else { return Ok(data.checked()?.elements(displacement, count)) };
+            let (data, displacement) = (data.with_count(counts[rank]), displacements[rank]);
+            let Some(datatypes) = &datatypes else { return data.checked_at(displacement) };
             let address = if data.is_in_place() { data.address } else { data.address.wrapping_offset(displacement) };
             Data { address, datatype: datatypes.at(rank).raw(), ..data }.checked()
         };
@@ -198,7 +221,11 @@ impl Parts {
 
     /// What stands for the blocks at a rank where they do not count.
     pub(crate) fn ignored(&self) -> Blocks {
-        if self.places.is_some() { Blocks::Irregular(Vec::new()) } else { Blocks::Regular(Buffer::empty()) }
+        if self.places.is_some() {
+            Blocks::Irregular(Vec::new())
+        } else {
+            Blocks::Regular { all: Buffer::empty(), count: 0 }
+        }
     }
 }
 

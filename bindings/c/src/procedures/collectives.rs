@@ -1,9 +1,9 @@
 //! Collectives. Each function serves the blocking, the nonblocking and the persistent call, and one that takes `Parts`
 //! also serves the `v` and `w` calls.
 
-use ferrule_core::{Blocks, Buffer, Builtin, Collective, Comm, Info, Op, Reduction, Request, Root};
+use ferrule_core::{Builtin, Collective, Comm, Info, Op, Reduction, Request, Root};
 
-use crate::arguments::{Data, Decode, Integers, Name, Operands, Parts, Variable};
+use crate::arguments::{Blocks, Buffer, Data, Decode, Integers, Name, Operands, Parts, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
 
@@ -16,7 +16,7 @@ pub(crate) enum Form {
 
 impl Form {
     #[inline(always)]
-    fn perform(self, comm: &Comm, collective: Collective) -> Result<()> {
+    fn perform(self, comm: &Comm, collective: Collective<'static>) -> Result<()> {
         match self {
             Self::Blocking => Ok(comm.run(&collective)?),
             Self::Nonblocking(request) => request.start(comm.start(collective)),
@@ -47,7 +47,7 @@ fn at_root(parts: &Parts, root: Root, comm: &Comm) -> Result<Blocks> {
 }
 
 #[inline(always)]
-fn reduction(operands: Operands) -> Result<Reduction> {
+fn reduction(operands: Operands) -> Result<Reduction<'static>> {
     Ok(Reduction { send: operands.send.or_in_place()?, recv: operands.recv.checked()?, op: operands.op()? })
 }
 

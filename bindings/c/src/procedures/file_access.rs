@@ -1,25 +1,25 @@
 //! Reads and writes of files. They differ in where, with whom, and how they end.
 
 use ferrule_core::Position::{Explicit, Individual, Shared};
-use ferrule_core::{Buffer, Position, Request, Transfer};
+use ferrule_core::{Position, Request, Transfer};
 
 use super::files::File;
-use crate::arguments::{Raw, StatusOutput, Variable};
+use crate::arguments::{Buffer, Raw, StatusOutput, Variable};
 use crate::failure::Result;
 
-fn read(data: &Buffer, position: Position) -> Transfer<'_> {
+fn read(data: &Buffer, position: Position) -> Transfer<'_, 'static> {
     Transfer { data, position, writing: false, collective: false }
 }
 
-fn write(data: &Buffer, position: Position) -> Transfer<'_> {
+fn write(data: &Buffer, position: Position) -> Transfer<'_, 'static> {
     Transfer { writing: true, ..read(data, position) }
 }
 
-fn all(transfer: Transfer<'_>) -> Transfer<'_> {
+fn all<'a>(transfer: Transfer<'a, 'static>) -> Transfer<'a, 'static> {
     Transfer { collective: true, ..transfer }
 }
 
-fn blocking(file: &File, transfer: Transfer<'_>, status: StatusOutput) -> Result<()> {
+fn blocking(file: &File, transfer: Transfer<'_, 'static>, status: StatusOutput) -> Result<()> {
     status.set(file.transfer(transfer)?);
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! Puts, gets and accumulates.
 
-use ferrule_core::{Buffer, Builtin, Op, Operation as Access, Rank, Request, TargetBuffer, error};
+use ferrule_core::{Builtin, Op, Operation as Access, Rank, Request, TargetBuffer, error};
 
 use super::operations::Operation;
 use super::windows::Win;
-use crate::arguments::{Data, Raw, Shape, Variable};
+use crate::arguments::{Buffer, Data, Raw, Shape, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
 

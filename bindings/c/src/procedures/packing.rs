@@ -1,8 +1,8 @@
 //! Packing into the program's memory, natively and in `external32`.
 
-use ferrule_core::{Buffer, Comm, Datatype, ensure, error};
+use ferrule_core::{Comm, Datatype, ensure, error};
 
-use crate::arguments::{Name, Output, Raw};
+use crate::arguments::{Buffer, Name, Output, Raw};
 use crate::failure::Result;
 
 /// Runs `transfer` on the part of the packed array that is after `position`, and moves that past what it used.

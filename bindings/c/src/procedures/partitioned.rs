@@ -1,15 +1,15 @@
 //! Partitioned communication.
 
-use ferrule_core::{Buffer, Comm, Info, Rank, Request, Tag, ensure};
+use ferrule_core::{Comm, Info, Rank, Request, Tag, ensure};
 
-use crate::arguments::{Data, Output, Raw, Variable};
+use crate::arguments::{Buffer, Data, Output, Raw, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
 use crate::life;
 
-fn first_partition(address: Raw<*mut u8>, partitions: usize, count: isize, datatype: RawHandle) -> Result<Buffer> {
+fn all_partitions(address: Raw<*mut u8>, partitions: usize, count: isize, datatype: RawHandle) -> Result<Buffer> {
     ensure!(partitions > 0, Arg, "partitions is 0, and must be positive");
-    Data::of(address, count as i64, datatype, "buf count datatype").checked()
+    Data::of(address, count as i64, datatype, "buf count datatype").checked_times(partitions)
 }
 
 pub(crate) fn psend_init(
@@ -23,8 +23,8 @@ pub(crate) fn psend_init(
     _: Info,
     request: Variable<Request>,
 ) -> Result<()> {
-    let first = first_partition(address, partitions, count, datatype)?;
-    request.start(comm.psend_init(&first, partitions, to, tag))
+    let all = all_partitions(address, partitions, count, datatype)?;
+    request.start(comm.psend_init(&all, partitions, to, tag))
 }
 
 pub(crate) fn precv_init(
@@ -38,8 +38,8 @@ pub(crate) fn precv_init(
     _: Info,
     request: Variable<Request>,
 ) -> Result<()> {
-    let first = first_partition(address, partitions, count, datatype)?;
-    request.start(comm.precv_init(&first, partitions, source, tag))
+    let all = all_partitions(address, partitions, count, datatype)?;
+    request.start(comm.precv_init(&all, partitions, source, tag))
 }
 
 pub(crate) fn pready(partition: usize, request: Request) -> Result<()> {

@@ -1,9 +1,9 @@
 //! Sends, receives and probes.
 
-use ferrule_core::{Buffer, Comm, Message, Mode, Outbound, Rank, Request, Source, Tag};
+use ferrule_core::{Comm, Message, Mode, Outbound, Rank, Request, Source, Tag};
 
 use super::requests::report;
-use crate::arguments::{Output, StatusOutput, Variable};
+use crate::arguments::{Buffer, Output, StatusOutput, Variable};
 use crate::failure::Result;
 use crate::life;
 

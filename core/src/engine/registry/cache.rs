@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::maps::{anonymous_mappings, mappings_over};
 use super::reuse::Reuse;
 use super::watch::{Watch, page_size};
+use crate::maps::{anonymous_mappings, mappings_over};
 
 /// An adapter has a limited number of keys, for all the ranks of its node.
 const MOST_ENTRIES: usize = 4096;

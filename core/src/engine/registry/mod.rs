@@ -5,25 +5,23 @@
 //! - for one transfer.
 
 mod cache;
-mod maps;
 mod reuse;
 mod watch;
 
 use std::collections::BTreeSet;
 
-use ferrule_transports::{self as transports, Access, Peer, Region, Span};
+use ferrule_transports::{Access, Peer, Region, Result, Route, Span, TransportSet};
 use slab::Slab;
 
 use self::cache::Cache;
-use super::links::{Links, Route};
-use crate::Settings;
+use crate::settings::Settings;
 
 /// A share in a registration, to be given to [`Registry::release`].
 #[must_use]
 pub(crate) struct Lease(usize);
 
 /// Registered memory for a transfer.
-pub(crate) struct Loan {
+pub(super) struct Loan {
     pub(super) lease: Lease,
     pub(super) region: Region,
     /// It is from the cache, and may be stale until [`Registry::confirm`] says otherwise.
@@ -49,7 +47,7 @@ struct Registration {
     leases: usize,
 }
 
-pub(crate) struct Registry {
+pub(super) struct Registry {
     registrations: Slab<Registration>,
     /// The pins, by start address and number.
     pins: BTreeSet<(usize, usize)>,
@@ -81,7 +79,7 @@ impl Registry {
     }
 
     /// Declares that `span` stays mapped until [`Registry::unpin`].
-    pub(crate) fn pin(&mut self, span: Span, access: Access) -> Lease {
+    pub(super) fn pin(&mut self, span: Span, access: Access) -> Lease {
         let lease = self.add(span, access);
         self.keep(lease)
     }
@@ -92,13 +90,13 @@ impl Registry {
         lease
     }
 
-    pub(crate) fn unpin(&mut self, pin: Lease) {
+    pub(super) fn unpin(&mut self, pin: Lease) {
         self.pins.remove(&(self.registrations[pin.0].span.start().addr(), pin.0));
         self.release(pin);
     }
 
     /// The pin around the memory, if there is one and it can be registered.
-    pub(super) fn lend_pinned(&mut self, links: &mut Links, need: Need) -> Option<Loan> {
+    pub(super) fn lend_pinned(&mut self, transports: &mut TransportSet, need: Need) -> Option<Loan> {
         // Pins rarely nest, so the few nearest are enough; missing one only costs a registration.
         let nearest = self.pins.range(..=(need.span.start().addr(), usize::MAX)).rev().take(8);
         let (start, number) = nearest.copied().find(|&(_, number)| {
@@ -106,28 +104,28 @@ impl Registry {
             pin.span.contains(need.span) && pin.access.covers(need.access)
         })?;
         // A pin too large to register whole is served like any other memory from now on.
-        self.lend(links, number, need).inspect_err(|_| _ = self.pins.remove(&(start, number))).ok()
+        self.lend(transports, number, need).inspect_err(|_| _ = self.pins.remove(&(start, number))).ok()
     }
 
     /// A registration that outlasts the transfer: a pin, or the cache's. A buffer that `recurs` is cached at once.
-    pub(super) fn lend_lasting(&mut self, links: &mut Links, need: Need, recurs: bool) -> Option<Loan> {
-        let pinned = self.lend_pinned(links, need);
-        let loan = pinned.or_else(|| self.lend_cached(links, need, recurs));
+    pub(super) fn lend_lasting(&mut self, transports: &mut TransportSet, need: Need, recurs: bool) -> Option<Loan> {
+        let pinned = self.lend_pinned(transports, need);
+        let loan = pinned.or_else(|| self.lend_cached(transports, need, recurs));
         self.release_ended();
         loan
     }
 
-    fn lend_cached(&mut self, links: &mut Links, need: Need, recurs: bool) -> Option<Loan> {
+    fn lend_cached(&mut self, transports: &mut TransportSet, need: Need, recurs: bool) -> Option<Loan> {
         let start = need.span.start();
         let bytes = start.addr()..start.addr() + need.span.len();
         if let Some(number) = self.cache.find(&bytes) {
-            return self.lend(links, number, need).ok().map(|loan| Loan { is_doubtful: true, ..loan });
+            return self.lend(transports, number, need).ok().map(|loan| Loan { is_doubtful: true, ..loan });
         }
-        let budget = self.cache_bytes.min(links.remote_memory(need.route)?.spare_locked_memory());
+        let budget = self.cache_bytes.min(transports.remote_memory(need.route)?.spare_locked_memory());
         let entry = self.cache.admit(bytes, recurs, budget, |number| self.registrations[number].leases == 1)?;
         // SAFETY: only the parts that transfers lend are ever read or written.
         let span = unsafe { Span::new(start.with_addr(entry.bytes.start), entry.bytes.len()) };
-        let loan = self.lend_new(links, Need { span, access: Access::Both, ..need }).ok()?;
+        let loan = self.lend_new(transports, Need { span, access: Access::Both, ..need }).ok()?;
         self.registrations[loan.lease.0].leases += 1;
         watch::pass_to_children(&entry.bytes);
         self.cache.insert(entry, loan.lease.0);
@@ -135,17 +133,17 @@ impl Registry {
     }
 
     /// A new registration of just this memory.
-    pub(super) fn lend_new(&mut self, links: &mut Links, need: Need) -> transports::Result<Loan> {
+    pub(super) fn lend_new(&mut self, transports: &mut TransportSet, need: Need) -> Result<Loan> {
         let lease = self.add(need.span, need.access);
-        let loan = self.lend(links, lease.0, need);
+        let loan = self.lend(transports, lease.0, need);
         self.release(lease);
         loan
     }
 
-    fn lend(&mut self, links: &mut Links, number: usize, need: Need) -> transports::Result<Loan> {
+    fn lend(&mut self, transports: &mut TransportSet, number: usize, need: Need) -> Result<Loan> {
         let known = self.registrations[number].regions.iter().find(|(route, _)| *route == need.route).copied();
         self.registrations[number].leases += 1;
-        let region = known.map_or_else(|| self.register(links, number, need), |(_, region)| Ok(region));
+        let region = known.map_or_else(|| self.register(transports, number, need), |(_, region)| Ok(region));
         let lease = Lease(number);
         match region {
             Ok(region) => Ok(Loan { lease, region, is_doubtful: false }),
@@ -158,12 +156,12 @@ impl Registry {
 
     /// If the transport refuses, the cache gives up the locked memory that it can, and it is asked again.
     #[cold]
-    fn register(&mut self, links: &mut Links, number: usize, need: Need) -> transports::Result<Region> {
+    fn register(&mut self, transports: &mut TransportSet, number: usize, need: Need) -> Result<Region> {
         loop {
             self.release_ended();
-            self.deregister_retired(links);
+            self.deregister_retired(transports);
             let Registration { span, access, .. } = self.registrations[number];
-            match links
+            match transports
                 .remote_memory(need.route)
                 .expect("the route has remote memory")
                 .register(span, access, need.peer)
@@ -224,9 +222,9 @@ impl Registry {
         !self.retired.is_empty()
     }
 
-    pub(super) fn deregister_retired(&mut self, links: &mut Links) {
+    pub(super) fn deregister_retired(&mut self, transports: &mut TransportSet) {
         for (route, region) in self.retired.drain(..) {
-            if let Some(memory) = links.remote_memory(route) {
+            if let Some(memory) = transports.remote_memory(route) {
                 memory.deregister(region);
                 self.deregistered += 1;
             }

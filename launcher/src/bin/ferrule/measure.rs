@@ -65,7 +65,7 @@ impl Pair {
             self.pass(&buffers[0], self.leads)?;
             self.pass(&buffers[0], !self.leads)
         })?;
-        let (acknowledgement, mut requests) = (buffers[0].elements(0, 0), Vec::with_capacity(window));
+        let (acknowledgement, mut requests) = (buffers[0].elements(0..0), Vec::with_capacity(window));
         let per_window = self.time(|| {
             for buffer in &buffers {
                 requests.push(match self.leads {
@@ -110,7 +110,7 @@ impl Pair {
 
 /// # Safety
 /// `bytes` must outlive every transfer of the buffer, and not be used during one.
-unsafe fn buffer(bytes: &mut [u8]) -> Buffer {
+unsafe fn buffer(bytes: &mut [u8]) -> Buffer<'static> {
     // SAFETY: as the caller promises.
-    Buffer::bytes(unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) })
+    Buffer::of_span(unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) })
 }

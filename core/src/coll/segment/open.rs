@@ -1,0 +1,145 @@
+//! Getting a segment, at the first call that wants one, and giving it back.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::OnceLock;
+
+use ferrule_transports::{CollectiveSegment, SharedRegion};
+
+use crate::coll::Team;
+use crate::error::Result;
+use crate::log;
+use crate::process::Process;
+use crate::runtime::Runtime;
+use crate::settings::Settings;
+
+/// The calls that a segment serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::coll) enum Form {
+    Blocking,
+    Nonblocking,
+    /// The rounds of one persistent request.
+    Persistent,
+}
+
+/// A collective segment in use.
+pub(in crate::coll) struct Segment {
+    shared: ManuallyDrop<CollectiveSegment>,
+    runtime: Runtime,
+    form: Form,
+    /// The longest operand that is reduced in one step.
+    one_step_up_to: usize,
+}
+
+impl Deref for Segment {
+    type Target = CollectiveSegment;
+
+    #[inline(always)]
+    fn deref(&self) -> &CollectiveSegment {
+        &self.shared
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        self.runtime.segments().give_back(unsafe { ManuallyDrop::take(&mut self.shared) });
+    }
+}
+
+impl Segment {
+    /// Whether so many ranks of this node may have one. With `--check`, calls go by messages, which are compared.
+    pub(in crate::coll) fn is_possible(process: &Process, ranks: usize) -> bool {
+        let settings = process.settings();
+        process.node_memory().is_some() && !settings.check && (2..=settings.segment_ranks as usize).contains(&ranks)
+    }
+
+    #[inline(always)]
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    #[inline(always)]
+    pub(in crate::coll) fn settings(&self) -> &Settings {
+        self.runtime.settings()
+    }
+
+    /// Only a blocking call has nothing else to do.
+    #[inline(always)]
+    pub(super) fn may_spin(&self) -> bool {
+        self.form == Form::Blocking
+    }
+
+    #[inline(always)]
+    pub(in crate::coll) fn takes_one_step(&self, len: usize) -> bool {
+        len <= self.one_step_up_to
+    }
+
+    /// Gets one for all ranks of a node's `team`, or for none.
+    async fn open(team: Team<'_>, form: Form) -> Result<Option<Self>> {
+        let (runtime, settings) = (team.runtime(), team.runtime().settings());
+        let memory = runtime.process().node_memory().expect("a segment is possible");
+        let member = |rank| memory.member(team.peer(rank)).expect("the rank is on this node") as u32;
+        let members: Box<[u32]> = (0..team.size).map(member).collect();
+
+        // An idle one will do if all ranks have it, and have taken the same steps in it.
+        let idle = runtime.segments().take_idle(&members);
+        let own = idle.as_ref().map_or([0; 2], |idle| [idle.id(), idle.position()]);
+        let is_common = team.allgather_words(own).await?.iter().all(|&theirs| theirs == own);
+        let shared = match idle.filter(|_| is_common) {
+            Some(idle) => Some(idle),
+            None => share_region(team, form).await?.map(|region| CollectiveSegment::new(region, members, team.rank)),
+        };
+        let Some(shared) = shared else {
+            tracing::warn!(target: log::FALLBACK, "{} ranks get no segment, and use messages instead", team.size);
+            return Ok(None);
+        };
+        runtime.segments().note_use(&shared);
+        let longest = settings.segment_one_step_up_to.min(settings.segment_one_step_total / (team.size - 1));
+        let one_step_up_to = longest.min(CollectiveSegment::LONG);
+        Ok(Some(Self { shared: ManuallyDrop::new(shared), runtime: runtime.clone(), form, one_step_up_to }))
+    }
+}
+
+/// A new region that the first rank allocates and all others map, unless any of them cannot.
+async fn share_region(team: Team<'_>, form: Form) -> Result<Option<SharedRegion>> {
+    let (process, len) = (team.runtime().process(), CollectiveSegment::len_for(team.size));
+    let memory = process.node_memory().expect("a segment is possible");
+    // A program may have thousands of persistent requests, which leave half of the segments for communicators.
+    let budget = process.settings().segments as usize / if form == Form::Persistent { 2 } else { 1 };
+    let allocate = || memory.allocate(len, 1).inspect_err(|error| process.warn_of_shared_memory(error)).ok();
+    let allocated = (team.rank == 0 && team.runtime().segments().led() < budget).then(allocate).flatten();
+    let [offset] = team.allgather_words([allocated.as_ref().map_or(0, SharedRegion::offset)]).await?[0];
+    if offset == 0 {
+        return Ok(None);
+    }
+    let region = allocated.or_else(|| memory.map(offset, len, 1).ok());
+    let have_mapped = team.allgather_words([u32::from(region.is_some())]).await?;
+    Ok(region.filter(|_| !have_mapped.contains(&[0])))
+}
+
+/// The place for a segment. Once the ranks have tried to get one, it has that or stays empty for good.
+pub(in crate::coll) struct LazySegment {
+    segment: OnceLock<Option<Segment>>,
+    form: Form,
+}
+
+impl LazySegment {
+    pub(in crate::coll) fn new(form: Form) -> Self {
+        Self { segment: OnceLock::new(), form }
+    }
+
+    #[inline(always)]
+    pub(in crate::coll) fn get(&self) -> Option<&Segment> {
+        self.segment.get()?.as_ref()
+    }
+
+    /// All ranks of the node's `team` call it, in the same collective.
+    pub(in crate::coll) async fn get_or_open(&self, team: Team<'_>) -> Result<Option<&Segment>> {
+        if self.segment.get().is_none() {
+            let opened = Box::pin(Segment::open(team, self.form)).await?;
+            self.segment.get_or_init(|| opened);
+        }
+        Ok(self.get())
+    }
+}

@@ -1,0 +1,108 @@
+//! What each frame that a transport delivers means.
+
+use ferrule_transports::{Detour, Flow, Peer, ProcessId, Sink, Span, Token};
+
+use super::Protocol;
+use super::active::HandlerId;
+use super::one_sided;
+use super::operation::Operation;
+use super::peers::ShortPath;
+use super::receive::{Inflow, Target};
+use super::rendezvous::Deferred;
+use super::requests::Request;
+use super::unexpected::{Announcement, Content};
+use super::wire::{self, Header};
+use crate::codec::Field;
+
+impl Sink for Protocol {
+    #[inline(always)]
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        if let Some(inflow) = self.peers[from].inflow {
+            return self.continue_body(from, inflow, frame);
+        }
+        let Some((envelope, data)) = wire::read_short(frame) else { return on_header(self, from, frame) };
+        self.arrive(Announcement { from, envelope, len: data.len(), send: None, signature: None }, Content::Eager(data))
+    }
+
+    fn landing(&mut self, from: Peer) -> Option<Span> {
+        let Inflow { target: Target::Receive(receive), offset, end } = self.peers[from].inflow? else { return None };
+        let span = self.requests[receive].operation.as_receive().payload.span().filter(|span| offset < span.len())?;
+        Some(span.part(offset, end.min(span.len()) - offset))
+    }
+
+    fn landed(&mut self, from: Peer, len: usize) {
+        if let Some(inflow) = self.peers[from].inflow {
+            self.count_body(from, inflow, len);
+        }
+    }
+
+    /// A token stands for a counted access, or holds a request and above that the part that a receive has read.
+    fn completed(&mut self, token: Token) {
+        if let Some(access) = one_sided::counted_by(token) {
+            return self.counters.end(access);
+        }
+        let request = Request::from_bits(token.0 as u32);
+        match self.requests[request].operation {
+            Operation::Receive(_) => self.on_fetched(request, (token.0 >> 32) as usize),
+            _ => self.count_event(request),
+        }
+    }
+
+    fn identify(&mut self, process: ProcessId) -> Peer {
+        self.peers.identify(process)
+    }
+
+    fn warn(&mut self, cause: Detour, advice: &str) {
+        self.process.warn(cause, advice);
+    }
+}
+
+#[inline(never)]
+fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
+    let Some(header) = Header::read(&mut frame) else {
+        let sender = protocol.describe(from);
+        protocol
+            .process
+            .fatal(format_args!("{sender} sent a frame that makes no sense. Do both run one version of Ferrule?"))
+    };
+    let mut arrive = |envelope, len, send, content| {
+        let signature = protocol.peers[from].signature.take().map(|signature| *signature);
+        protocol.arrive(Announcement { from, envelope, len, send, signature }, content)
+    };
+    match header {
+        Header::Eager { envelope, len, send } => return arrive(envelope, len, send, Content::Eager(frame)),
+        Header::Rts { envelope, len, send, exposed } => {
+            _ = arrive(envelope, len, Some(send), Content::Rendezvous(exposed))
+        }
+        Header::Cts { send, receive, len } => protocol.send_data(from, send, receive, 0..len),
+        Header::Data { receive, offset, len } => {
+            protocol.ask_for_more(receive);
+            return protocol.begin_body(from, receive, offset..offset + len, frame);
+        }
+        Header::Ack { request } => protocol.count_event(request),
+        Header::Lead { len } => return protocol.on_lead(from, len, frame),
+        Header::Verdict { is_sound } => protocol.on_verdict(from, is_sound),
+        Header::Expose { send, receive, offset, len } => {
+            protocol.defer(Deferred::Expose { send, receive, part: offset..offset + len });
+        }
+        Header::Exposed { receive, offset, len, remote } => {
+            protocol.defer(Deferred::Fetch { receive, part: offset..offset + len, remote });
+        }
+        Header::Fetched { send, offset } => protocol.release_part(send, offset),
+        Header::Withdraw { sequence, send } => protocol.on_withdraw(from, sequence, send),
+        Header::Withdrawn { send, cancelled } => protocol.on_withdrawn(send, cancelled),
+        Header::Throttle { on } => {
+            let state = &mut protocol.peers[from];
+            (state.is_throttled, state.short_path) = (on, ShortPath::CLOSED);
+        }
+        Header::Types { signature } => protocol.peers[from].signature = Some(signature.into()),
+        Header::Active { handler, len } => return protocol.on_active(from, HandlerId(handler), len, frame),
+        Header::Introduction { len } => {
+            let note = move |protocol: &mut Protocol, address: &[u8]| {
+                protocol.peers.set_short_address(from, address.to_vec().into());
+            };
+            return protocol.collect_body(from, len, frame, note);
+        }
+    }
+    Flow::Continue
+}

@@ -1,0 +1,61 @@
+//! What all ranks of a job do together: starting, and finalizing with the reports that were asked for.
+
+mod leftovers;
+mod profile;
+
+use std::io::Write;
+
+pub use self::profile::Profile;
+use crate::comm::Comm;
+use crate::engine::Traffic;
+use crate::error::Result;
+use crate::runtime::{Runtime, Surroundings};
+
+impl Runtime {
+    /// Joins the job that the process was started in. Every rank must call it or [`Runtime::start_alone`], once.
+    ///
+    /// Returns `MPI_COMM_WORLD` and `MPI_COMM_SELF`, whose [`Comm::runtime`] this is.
+    pub fn start() -> Result<(Comm, Comm)> {
+        Ok(Comm::predefined(&Self::join_job(true)?))
+    }
+
+    /// Like [`Runtime::start`], but a thread waits for the other ranks, who can reach this one once it has met them.
+    /// Until [`Runtime::await_job`], the process must talk only to itself.
+    pub fn start_alone() -> Result<(Comm, Comm)> {
+        Ok(Comm::predefined(&Self::join_job(false)?))
+    }
+
+    /// Like [`Runtime::start`], in surroundings that the caller provides. One process can so hold a whole job.
+    pub fn start_within(surroundings: Surroundings) -> Result<(Comm, Comm)> {
+        Ok(Comm::predefined(&Self::within(surroundings)?))
+    }
+
+    /// Leaves the job, together with all of `world`. No communication may follow.
+    pub fn finalize(&self, world: &Comm) -> Result<()> {
+        self.await_job();
+        if self.settings().stats {
+            self.lock().empty_registration_cache();
+            self.print_traffic();
+        }
+        if self.settings().check {
+            world.report_leftovers()?;
+        }
+        self.wait_for(|| (!self.lock().owes_other_jobs()).then_some(()));
+        // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
+        world.last_barrier()?;
+        self.leave_job()
+    }
+
+    fn print_traffic(&self) {
+        let (rank, mut lines) = (self.process().id().rank, String::new());
+        for Traffic { transport, messages, bytes, counters } in self.traffic().into_iter().filter(|it| it.messages > 0)
+        {
+            lines += &format!("ferrule: rank {rank} {transport}: {messages} messages, {bytes} bytes sent\n");
+            let counters: Vec<_> = counters.iter().map(|(name, count)| format!("{count} {name}")).collect();
+            if !counters.is_empty() {
+                lines += &format!("ferrule: rank {rank} {transport} counters: {}\n", counters.join(", "));
+            }
+        }
+        let _ = std::io::stderr().write_all(lines.as_bytes());
+    }
+}

@@ -1,0 +1,66 @@
+//! Attaching, flushing and detaching the buffers of buffered sends.
+
+use ferrule_transports::Span;
+
+use crate::comm::Comm;
+use crate::engine::{Attachment, PoolId, Request};
+use crate::envelope::Context;
+use crate::error;
+use crate::error::Result;
+use crate::runtime::Runtime;
+use crate::status::Status;
+
+/// The memory that buffered sends use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BsendBuffer {
+    /// The program's, lent until it is detached.
+    Lent(Span),
+    /// `MPI_BUFFER_AUTOMATIC`: the library allocates what each message needs.
+    Automatic,
+}
+
+impl Comm {
+    /// The communicator's own buffer wins, then its session's, then the process's, full or not.
+    #[inline(always)]
+    pub(super) fn attached_pool(&self) -> Option<PoolId> {
+        self.attachment()
+            .pool()
+            .or_else(|| self.session()?.attachment.pool())
+            .or_else(|| self.runtime().attachment().pool())
+    }
+
+    #[inline]
+    pub(super) fn bsend_pool(&self) -> Result<PoolId> {
+        let missing = || error!(Buffer, "a buffered send needs a buffer; attach one with MPI_Buffer_attach");
+        self.attached_pool().ok_or_else(missing)
+    }
+}
+
+impl Runtime {
+    /// Attaches a buffer where there is none.
+    pub fn attach_buffer(&self, at: &Attachment, buffer: BsendBuffer) -> Result<()> {
+        self.lock().attach_pool(at, if let BsendBuffer::Lent(span) = buffer { Some(span) } else { None })
+    }
+
+    /// Waits for the buffer's messages to leave, and gives it back. `None` if there is none.
+    pub fn detach_buffer(&self, at: &Attachment) -> Option<BsendBuffer> {
+        let pool = self.lock().detach_pool(at)?;
+        self.wait_for(|| self.lock().pool_has_drained(pool, u64::MAX).then_some(()));
+        Some(self.lock().free_pool(pool).map_or(BsendBuffer::Automatic, BsendBuffer::Lent))
+    }
+
+    /// Starts waiting for the messages now in the buffer to leave.
+    pub fn flush_buffer(&self, at: &Attachment) -> Result<Request> {
+        let marked = {
+            let engine = self.lock();
+            at.pool().map(|pool| (pool, engine.pool_mark(pool)))
+        };
+        let runtime = self.clone();
+        self.spawn(Context::SELF, async move {
+            let drained = runtime.until(|engine| {
+                marked.is_none_or(|(pool, mark)| engine.pool_has_drained(pool, mark)).then_some(Status::EMPTY)
+            });
+            Ok(drained.await)
+        })
+    }
+}

@@ -1,0 +1,299 @@
+//! Point-to-point communication. A destination of `None` is `MPI_PROC_NULL`, and a tag of `None` is `MPI_ANY_TAG`.
+//!
+//! A blocking call may be given a buffer of any lifetime, since it waits for its requests before it returns. That is
+//! [rule 3 of buffers](crate::buffer), on which the unsafe code here relies.
+
+mod bsend;
+mod partitioned;
+mod shortcuts;
+
+pub use self::bsend::BsendBuffer;
+use crate::buffer::{Buffer, Scratch};
+use crate::comm::Comm;
+use crate::engine::{Address, Engine, Persistent, Request, SendMode, Steps};
+use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
+use crate::error::Result;
+use crate::runtime::{Awaited, Runtime};
+use crate::status::{Completion, Status};
+
+/// When a send may complete. A ready send is a standard one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once its buffer can be reused.
+    Standard,
+    /// Once a receive has matched it, too.
+    Synchronous,
+    /// At once, by way of the attached buffer.
+    Buffered,
+}
+
+/// A message that a matched probe has taken, in 26 bits like a [`Request`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Message(pub Request);
+
+/// The sending half of a send-receive.
+#[derive(Clone, Copy)]
+pub struct Outbound<'a, 'b> {
+    /// What to send, or `None` for what the receive buffer holds now.
+    pub buffer: Option<&'a Buffer<'b>>,
+    /// To whom.
+    pub to: Option<Rank>,
+    /// With which tag.
+    pub tag: Tag,
+}
+
+struct PersistentSend {
+    comm: Comm,
+    to: Option<Address>,
+    buffer: Buffer<'static>,
+    mode: Mode,
+}
+
+impl Persistent for PersistentSend {
+    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+        self.comm.start_send(engine, request, self.to, &self.buffer, self.mode)?;
+        engine.leave_sends();
+        Ok(None)
+    }
+}
+
+struct PersistentReceive {
+    pattern: Envelope,
+    buffer: Buffer<'static>,
+}
+
+impl Persistent for PersistentReceive {
+    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+        start_receive(engine, request, self.pattern, &self.buffer);
+        Ok(None)
+    }
+}
+
+/// Completes a send to `MPI_PROC_NULL`, or a receive from it.
+#[cold]
+fn complete_null(engine: &mut Engine, request: Request, context: Context) {
+    engine.complete_with(request, Completion { context, ..Completion::of(Status::NULL) });
+}
+
+#[inline(always)]
+fn start_receive(engine: &mut Engine, request: Request, pattern: Envelope, buffer: &Buffer<'static>) {
+    if pattern.source() == Source::Null {
+        complete_null(engine, request, pattern.context);
+    } else {
+        engine.receive(request, pattern, buffer);
+    }
+}
+
+impl Comm {
+    #[inline(always)]
+    fn destination(&self, to: Option<Rank>, tag: Tag) -> Result<Option<Address>> {
+        let tag = tag.checked()?;
+        let Some(rank) = to else { return Ok(None) };
+        Ok(Some(self.participants().address(self.targets().check(rank)?, Lane::PointToPoint, tag)?))
+    }
+
+    #[inline(always)]
+    fn pattern(&self, source: Source, tag: Option<Tag>) -> Result<Envelope> {
+        if let Source::Rank(rank) = source {
+            self.targets().check(rank)?;
+        }
+        Ok(Envelope::new(self.context(), source, tag.map(Tag::checked).transpose()?))
+    }
+
+    /// The caller holds the engine's lock, under which the attached buffer stays.
+    #[inline(always)]
+    fn send_mode(&self, mode: Mode) -> Result<SendMode> {
+        Ok(match mode {
+            Mode::Standard => SendMode::Standard,
+            Mode::Synchronous => SendMode::Synchronous,
+            Mode::Buffered => SendMode::Buffered(self.bsend_pool()?),
+        })
+    }
+
+    #[inline(always)]
+    fn start_send(
+        &self,
+        engine: &mut Engine,
+        request: Request,
+        to: Option<Address>,
+        buffer: &Buffer<'static>,
+        mode: Mode,
+    ) -> Result<()> {
+        match to {
+            Some(to) => _ = engine.send(Some(request), to, buffer, self.send_mode(mode)?)?,
+            None => complete_null(engine, request, self.context()),
+        }
+        Ok(())
+    }
+
+    /// Sends, and returns when `buffer` can be reused.
+    #[inline(always)]
+    pub fn send(&self, buffer: &Buffer<'_>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<()> {
+        let Some(to) = self.destination(to, tag)? else { return Ok(()) };
+        let mut engine = self.runtime().lock();
+        // SAFETY: the request, if there is one, is waited for below.
+        let request = engine.send(None, to, unsafe { buffer.assume_static() }, self.send_mode(mode)?)?;
+        engine.poll_if_due();
+        drop(engine);
+        request.map_or(Ok(()), |request| self.runtime().wait(request).map(drop))
+    }
+
+    /// Starts a send.
+    #[inline(always)]
+    pub fn isend(&self, buffer: &Buffer<'static>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<Request> {
+        let to = self.destination(to, tag)?;
+        let mut engine = self.runtime().lock();
+        let request = engine.create_request()?;
+        self.start_send(&mut engine, request, to, buffer, mode).inspect_err(|_| engine.free(request))?;
+        engine.leave_sends();
+        Ok(request)
+    }
+
+    /// Makes a persistent send.
+    pub fn send_init(&self, buffer: &Buffer<'static>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<Request> {
+        let send = PersistentSend { comm: self.clone(), to: self.destination(to, tag)?, buffer: buffer.clone(), mode };
+        self.runtime().lock().create_persistent(Box::new(send))
+    }
+
+    /// Receives.
+    #[inline(always)]
+    pub fn recv(&self, buffer: &Buffer<'_>, source: Source, tag: Option<Tag>) -> Result<Completion> {
+        // SAFETY: the request is waited for at once.
+        self.runtime().wait(self.irecv(unsafe { buffer.assume_static() }, source, tag)?)
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn irecv(&self, buffer: &Buffer<'static>, source: Source, tag: Option<Tag>) -> Result<Request> {
+        let pattern = self.pattern(source, tag)?;
+        let mut engine = self.runtime().lock();
+        let request = engine.create_request()?;
+        start_receive(&mut engine, request, pattern, buffer);
+        Ok(request)
+    }
+
+    /// Makes a persistent receive.
+    pub fn recv_init(&self, buffer: &Buffer<'static>, source: Source, tag: Option<Tag>) -> Result<Request> {
+        let receive = PersistentReceive { pattern: self.pattern(source, tag)?, buffer: buffer.clone() };
+        self.runtime().lock().create_persistent(Box::new(receive))
+    }
+
+    /// Starts both halves of a send-receive, or neither. The copy, if there is one, is what the send reads.
+    fn exchange(
+        &self,
+        send: Outbound<'_, 'static>,
+        buffer: &Buffer<'static>,
+        source: Source,
+        tag: Option<Tag>,
+    ) -> Result<(Request, Request, Option<Scratch>)> {
+        let (pattern, to) = (self.pattern(source, tag)?, self.destination(send.to, send.tag)?);
+        let mut copy = None;
+        let outbound = match send.buffer {
+            Some(outbound) => outbound,
+            None => {
+                let copy = copy.insert(Scratch::bytes(buffer.len())?).buffer();
+                buffer.copy_to(copy);
+                // SAFETY: both callers keep the copy until the send has completed.
+                unsafe { copy.assume_static() }
+            }
+        };
+        let mut engine = self.runtime().lock();
+        let receiving = engine.create_request()?;
+        let sending = engine.create_request().inspect_err(|_| engine.free(receiving))?;
+        self.start_send(&mut engine, sending, to, outbound, Mode::Standard).expect("only a buffered send can fail");
+        start_receive(&mut engine, receiving, pattern, buffer);
+        // Any earlier, it would find the other side's message unexpected.
+        engine.poll_if_due();
+        Ok((sending, receiving, copy))
+    }
+
+    /// Sends and receives at once.
+    pub fn sendrecv(
+        &self,
+        send: Outbound<'_, '_>,
+        buffer: &Buffer<'_>,
+        source: Source,
+        tag: Option<Tag>,
+    ) -> Result<Completion> {
+        // SAFETY: both requests are waited for below.
+        let (outbound, buffer) = unsafe { (send.buffer.map(|it| it.assume_static()), buffer.assume_static()) };
+        let send = Outbound { buffer: outbound, to: send.to, tag: send.tag };
+        let (sending, receiving, _copy) = self.exchange(send, buffer, source, tag)?;
+        self.runtime().wait(sending).and(self.runtime().wait(receiving))
+    }
+
+    /// Starts a send-receive.
+    pub fn isendrecv(
+        &self,
+        send: Outbound<'_, 'static>,
+        buffer: &Buffer<'static>,
+        source: Source,
+        tag: Option<Tag>,
+    ) -> Result<Request> {
+        let runtime = self.runtime().clone();
+        let request = runtime.lock().create_request()?;
+        let started = self.exchange(send, buffer, source, tag);
+        let (sending, receiving, copy) = started.inspect_err(|_| runtime.lock().free(request))?;
+        runtime.lock().start_counted(request, self.context(), 1);
+        let steps = async move {
+            let _ = runtime.completion(sending).await;
+            drop(copy);
+            runtime.completion(receiving).await
+        };
+        self.runtime().run_as(request, Box::pin(steps));
+        Ok(request)
+    }
+
+    /// Calls `look` until it finds something, or if not `blocking` until progress has been made once.
+    fn search<T>(
+        &self,
+        pattern: Envelope,
+        blocking: bool,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        let runtime = self.runtime();
+        let mut look = || look(&mut runtime.lock());
+        if blocking {
+            return Some(runtime.wait_on(|| Awaited::Probe(pattern), look));
+        }
+        look().or_else(|| {
+            runtime.progress();
+            look()
+        })
+    }
+
+    /// The status of the message that a receive would get now. With `blocking`, waits for one.
+    pub fn probe(&self, source: Source, tag: Option<Tag>, blocking: bool) -> Result<Option<Status>> {
+        let pattern = self.pattern(source, tag)?;
+        if source == Source::Null {
+            return Ok(Some(Status::NULL));
+        }
+        Ok(self.search(pattern, blocking, |engine| engine.probe(pattern)))
+    }
+
+    /// Like [`Comm::probe`], and takes the message. That is `None` for `MPI_MESSAGE_NO_PROC`.
+    pub fn matched_probe(
+        &self,
+        source: Source,
+        tag: Option<Tag>,
+        blocking: bool,
+    ) -> Result<Option<(Option<Message>, Status)>> {
+        let pattern = self.pattern(source, tag)?;
+        if source == Source::Null {
+            return Ok(Some((None, Status::NULL)));
+        }
+        let found = self.search(pattern, blocking, |engine| engine.matched_probe(pattern)).transpose()?;
+        Ok(found.map(|(request, status)| (Some(Message(request)), status)))
+    }
+}
+
+impl Runtime {
+    /// Starts receiving a probed message, or `MPI_MESSAGE_NO_PROC`.
+    pub fn receive_message(&self, message: Option<Message>, buffer: &Buffer<'static>) -> Result<Request> {
+        let mut engine = self.lock();
+        match message {
+            Some(Message(request)) => engine.receive_probed(request, buffer).map(|()| request),
+            None => engine.create_request().inspect(|&request| complete_null(&mut engine, request, Context::SELF)),
+        }
+    }
+}

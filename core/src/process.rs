@@ -1,0 +1,193 @@
+//! This process's place in its job, and its voice on stderr.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ferrule_bootstrap::{Hardware, Job};
+use ferrule_hwloc_topo::{Cpus, Machine};
+use ferrule_transports::{Detour, EndpointAddress, NodeMemory, Peer, ProcessId};
+
+use crate::error::Result;
+use crate::settings::Settings;
+use crate::{error, log};
+
+/// What the launcher says of how the process was started. It is asked at once, since it may be busy later.
+pub(crate) struct Origin {
+    pub(crate) app_number: Option<u32>,
+    pub(crate) universe_size: Option<u32>,
+    /// Where the job that has spawned this one waits for it.
+    pub(crate) parent_port: Option<String>,
+}
+
+pub(crate) struct Process {
+    id: ProcessId,
+    /// The node of each rank of the job.
+    nodes: Vec<u32>,
+    settings: Settings,
+    origin: Origin,
+    job: Mutex<Box<dyn Job>>,
+    /// What the launcher has told of the node, but for its adapters.
+    hardware: OnceLock<Option<Hardware>>,
+    node_memory: OnceLock<Arc<NodeMemory>>,
+    /// A bit for each warning given, unless the node's memory keeps them.
+    warnings: AtomicU64,
+}
+
+/// The machine's name, as `MPI_Get_processor_name` gives it.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Process {
+    pub(crate) fn new(mut job: Box<dyn Job>, settings: Settings) -> Result<Self> {
+        let parent_port = job.parent_port().map_err(|cause| error!(Spawn, "{cause}"))?;
+        Ok(Self {
+            id: ProcessId { job: job.id(), rank: job.rank() },
+            nodes: job.nodes().to_vec(),
+            settings,
+            origin: Origin { app_number: job.app_number(), universe_size: job.universe_size(), parent_port },
+            job: Mutex::new(job),
+            hardware: OnceLock::new(),
+            node_memory: OnceLock::new(),
+            warnings: 0.into(),
+        })
+    }
+
+    pub(crate) fn id(&self) -> ProcessId {
+        self.id
+    }
+
+    /// The peer that stands for this process.
+    pub(crate) fn me(&self) -> Peer {
+        Peer(self.id.rank)
+    }
+
+    pub(crate) fn job_size(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn is_in_job(&self, peer: Peer) -> bool {
+        peer.index() < self.job_size()
+    }
+
+    /// A number that two peers have in common if they are ranks of this job on one node.
+    pub(crate) fn node_of(&self, peer: Peer) -> u32 {
+        self.nodes.get(peer.index()).copied().unwrap_or(peer.0)
+    }
+
+    /// The job's ranks on this node, this one included.
+    pub(crate) fn node_peers(&self) -> Vec<Peer> {
+        let all = (0..self.job_size() as u32).map(Peer);
+        all.filter(|&peer| self.node_of(peer) == self.node_of(self.me())).collect()
+    }
+
+    #[inline(always)]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// The memory shared with the job's other ranks on this node.
+    pub(crate) fn node_memory(&self) -> Option<&Arc<NodeMemory>> {
+        self.node_memory.get()
+    }
+
+    pub(crate) fn set_node_memory(&self, memory: Arc<NodeMemory>) {
+        self.node_memory.get_or_init(|| memory);
+    }
+
+    pub(crate) fn job(&self) -> MutexGuard<'_, Box<dyn Job>> {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The job, unless another thread is talking to the launcher.
+    pub(crate) fn try_job(&self) -> Option<MutexGuard<'_, Box<dyn Job>>> {
+        self.job.try_lock().ok()
+    }
+
+    /// Asks the launcher for the address of a rank of this job.
+    pub(crate) fn address_of(&self, Peer(rank): Peer) -> EndpointAddress {
+        let address = self.job().address(rank).map(EndpointAddress::from);
+        address.unwrap_or_else(|error| self.fatal(format_args!("cannot learn the address of rank {rank}: {error}")))
+    }
+
+    /// Asks the launcher about the node, once.
+    pub(crate) fn learn_hardware(&self) -> Option<&Hardware> {
+        self.hardware.get_or_init(|| self.job().hardware(false)).as_ref()
+    }
+
+    /// The machine, and the CPUs of it that this process runs on.
+    ///
+    /// `mpiexec` runs hwloc once for the node. Under another launcher each rank reads sysfs, which loads no library.
+    pub(crate) fn hardware(&self, with_adapters: bool) -> (Machine, Cpus) {
+        let told = if with_adapters { self.job().hardware(true) } else { self.learn_hardware().cloned() };
+        let machine = told.as_ref().and_then(|told| told.machine.parse().ok());
+        let machine = machine.or_else(|| Machine::from_sysfs(with_adapters).ok()).unwrap_or_default();
+        let cpus = told.and_then(|told| told.cpus?.parse().ok()).or_else(Cpus::allowed);
+        let cpus = cpus.unwrap_or_else(|| machine.cpus());
+        (machine, cpus)
+    }
+
+    pub(crate) fn describe(&self, other: ProcessId) -> String {
+        format!("rank {}{}", other.rank, if other.job == self.id.job { "" } else { " of another job" })
+    }
+
+    /// What starts each line that this process prints.
+    pub(crate) fn speaker(&self) -> String {
+        format!("ferrule: rank {} on {}:", self.id.rank, host_name())
+    }
+
+    /// Prints a line in one write, so that it stays whole among other ranks' lines.
+    pub(crate) fn say(&self, message: impl Display) {
+        let _ = std::io::stderr().write_all(format!("{} {message}\n", self.speaker()).as_bytes());
+    }
+
+    /// Prints the `advice`, unless a rank of this node has already warned of the `cause`.
+    pub(crate) fn warn(&self, cause: Detour, advice: impl Display) {
+        tracing::warn!(target: log::FALLBACK, "{}", advice.to_string().replace('\n', " "));
+        let is_first = match self.node_memory() {
+            Some(memory) => memory.is_first_to_warn(cause),
+            None => self.warnings.fetch_or(cause.bit(), Relaxed) & cause.bit() == 0,
+        };
+        if is_first {
+            self.say(advice);
+        }
+    }
+
+    /// Warns that memory could not be registered.
+    pub(crate) fn warn_of_copying(&self, cause: &impl Display) {
+        let advice = format_args!("{cause}\nUntil then, long messages are copied, which is slower.");
+        self.warn(Detour::LockedMemory, advice);
+    }
+
+    /// Warns that something goes by messages for want of shared memory.
+    pub(crate) fn warn_of_shared_memory(&self, cause: &impl Display) {
+        let advice = format_args!(
+            "{cause}\nFree some windows or communicators, or raise `ulimit -f` and `ulimit -v`. Until then, new ones \
+             work by messages, which is slower."
+        );
+        self.warn(Detour::SharedMemory, advice);
+    }
+
+    pub(crate) fn fatal(&self, message: impl Display) -> ! {
+        self.say(message);
+        self.abort(1)
+    }
+
+    pub(crate) fn abort(&self, status: i32) -> ! {
+        // SAFETY: a null stream means all of them. What the program has printed must not die with it.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        let _ = std::io::stdout().flush();
+        // Another thread may be waiting on the launcher, which then learns of the end from the exit.
+        if let Some(mut job) = self.try_job() {
+            job.abort(status);
+        }
+        // SAFETY: it has no preconditions. Exit handlers are skipped, since they may call MPI and wait for ever.
+        unsafe { libc::_exit(status) }
+    }
+}

@@ -1,0 +1,227 @@
+//! The origin's side of accesses to a target whose memory is not mapped here.
+//!
+//! Puts and gets go by RDMA where there is any. All else is an active message that the target serves in order, so one
+//! acknowledgement confirms everything sent before it.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use ferrule_transports::{Peer, Span};
+
+use super::control::{Update, piece_len};
+use super::lock::Lock;
+use super::wire::{Header, Piece, Spot};
+use crate::buffer::{Buffer, Scratch};
+use crate::datatype::{Datatype, Predefined};
+use crate::engine::{Counter, Direction, Engine, HandlerId, Payload, RemoteKey, Request};
+use crate::envelope::Rank;
+use crate::error::Result;
+use crate::op::Builtin;
+use crate::settings::Settings;
+
+/// Elements at a byte offset into a target's part.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub(super) offset: isize,
+    pub(super) count: usize,
+    pub(super) datatype: &'a Datatype,
+}
+
+/// An access, with the origin's buffers.
+#[derive(Clone, Copy)]
+pub(super) enum RemoteAccess<'a> {
+    Put(&'a Buffer<'static>),
+    Get(&'a Buffer<'static>),
+    /// With where the old contents go.
+    Update(Update<'a, 'static>, Option<&'a Buffer<'static>>),
+}
+
+/// Another rank's part of a window. Its state changes only under the engine's lock.
+pub(super) struct RemotePart {
+    peer: Peer,
+    /// What serves the window there.
+    handler: HandlerId,
+    key: Option<RemoteKey>,
+    /// Counts the accesses and questions to it that are not complete.
+    counter: Counter,
+    /// A message has written there, and no acknowledgement has yet been asked to confirm it.
+    is_unconfirmed: AtomicBool,
+    /// The derived type that was last described to it.
+    described: Mutex<Option<Datatype>>,
+}
+
+impl RemotePart {
+    pub(super) fn new(peer: Peer, handler: HandlerId, key: Option<RemoteKey>, counter: Counter) -> Self {
+        Self { peer, handler, key, counter, is_unconfirmed: false.into(), described: Mutex::new(None) }
+    }
+
+    #[inline]
+    pub(super) fn rank(&self) -> Rank {
+        Rank(self.counter.target)
+    }
+
+    /// Sends a header whose acknowledgement is outstanding until it comes.
+    fn ask(&self, engine: &mut Engine, header: impl FnOnce(Request) -> Header) {
+        let reply = engine.expect_acknowledgement(self.counter.holding(0));
+        engine.send_active(self.peer, self.handler, header(reply));
+    }
+
+    pub(super) fn lock(&self, engine: &mut Engine, lock: Lock) {
+        self.ask(engine, |reply| Header::Lock { lock, reply });
+    }
+
+    /// Asks for confirmation of what was written, if anything was, and gives up the lock to `unlock`.
+    #[inline]
+    pub(super) fn flush(&self, engine: &mut Engine, unlock: Option<Lock>) {
+        if self.is_unconfirmed.load(Relaxed) || unlock.is_some() {
+            self.is_unconfirmed.store(false, Relaxed);
+            self.ask(engine, |reply| Header::Flush { unlock, reply });
+        }
+    }
+
+    /// Starts a put or a get of contiguous bytes at an `offset` by RDMA, if it is short enough to need no request.
+    #[inline(always)]
+    pub(super) fn access_short(
+        &self,
+        engine: &mut Engine,
+        direction: Direction,
+        local: Span,
+        offset: usize,
+    ) -> Option<()> {
+        let remote = engine.reach(self.peer, self.key.as_ref()?)?;
+        engine.transfer_short(direction, remote.offset(offset as isize), local, self.counter)
+    }
+
+    /// Starts an access to a place that is not empty. Nobody waits for the request that it gives unless that `is_kept`.
+    ///
+    /// The `part` is all of the place's packed bytes, except that an accumulate may be given a few pieces at a time.
+    pub(super) fn access(
+        &self,
+        (engine, settings): (&mut Engine, &Settings),
+        access: RemoteAccess<'_>,
+        place: Place<'_>,
+        part: Range<usize>,
+        is_kept: bool,
+    ) -> Result<Request> {
+        if let Some(started) = self.access_by_rdma(engine, settings, access, place, is_kept) {
+            return started;
+        }
+        let spot = self.describe(engine, place, matches!(access, RemoteAccess::Update(..)))?;
+        let (to, len) = ((self.peer, self.handler), part.len());
+        // The request of an access that fetches is its receive, which cannot complete before the operand has been read.
+        let reply = match access {
+            RemoteAccess::Get(into) => Some(engine.expect_answer(into, len, self.counter.holding(0), is_kept)?),
+            RemoteAccess::Update(_, Some(old)) => {
+                Some(engine.expect_answer(old, len, self.counter.holding(len), is_kept)?)
+            }
+            _ => None,
+        };
+        let tracking = reply.is_none().then(|| (self.counter.holding(0), is_kept));
+        if reply.is_none() {
+            self.is_unconfirmed.store(true, Relaxed);
+        }
+        let send = match (access, reply) {
+            (RemoteAccess::Put(data), _) => {
+                engine.send_active_data(to, data.into(), [(Header::Put { spot }, 0..data.len())], tracking)?
+            }
+            (RemoteAccess::Update(Update::Combine(op, operand), _), _) => {
+                let (operand, step) =
+                    (if op == Builtin::NoOp { &Buffer::empty() } else { operand }, piece_len(place.datatype));
+                let pieces = part.clone().step_by(step).map(|start| {
+                    let piece = Piece { start, len: step.min(part.end - start) };
+                    let body = operand.len().min(start)..operand.len().min(start + piece.len);
+                    (Header::Accumulate { spot, piece, op, reply }, body)
+                });
+                engine.send_active_data(to, operand.into(), pieces, tracking)?
+            }
+            (RemoteAccess::Update(Update::Swap { new, expected }, _), Some(reply)) => {
+                let both = Scratch::bytes(2 * len)?;
+                new.copy_to(both.buffer());
+                expected.copy_to(&both.buffer().elements(len..2 * len));
+                engine.send_active_data(
+                    to,
+                    both.into(),
+                    [(Header::CompareAndSwap { spot, reply }, 0..2 * len)],
+                    None,
+                )?
+            }
+            (RemoteAccess::Get(_), Some(reply)) => {
+                engine.send_active(self.peer, self.handler, Header::Get { spot, reply });
+                reply
+            }
+            (_, None) => unreachable!("a get and a compare-and-swap fetch"),
+        };
+        Ok(reply.unwrap_or(send))
+    }
+
+    /// Names a place to its owner, after telling it the datatype unless a run of one predefined type will do.
+    fn describe(
+        &self,
+        engine: &mut Engine,
+        Place { offset, count, datatype }: Place<'_>,
+        needs_type: bool,
+    ) -> Result<Spot> {
+        let element = if needs_type { datatype.basic() } else { Some(Predefined::Byte) };
+        let is_run =
+            |element: &Predefined| datatype.is_contiguous(count) && Datatype::predefined(*element).is_contiguous(2);
+        if let Some(element) = element.filter(is_run) {
+            let count = count * datatype.size() / Datatype::predefined(element).size();
+            return Ok(Spot {
+                offset: offset.wrapping_add(datatype.true_lb()) as usize,
+                count,
+                element: Some(element),
+            });
+        }
+        let mut described = self.described.lock().unwrap_or_else(PoisonError::into_inner);
+        if described.as_ref() != Some(datatype) {
+            let bytes = datatype.to_bytes();
+            let layout = Payload::from(Scratch::copy_of(&bytes)?);
+            engine.send_active_data((self.peer, self.handler), layout, [(Header::Layout {}, 0..bytes.len())], None)?;
+            *described = Some(datatype.clone());
+        }
+        Ok(Spot { offset: offset as usize, count, element: None })
+    }
+
+    /// Starts a put or a get by RDMA, if that suits it. Each run of the target's datatype is one transfer, and the
+    /// origin's data is packed unless it is contiguous.
+    fn access_by_rdma(
+        &self,
+        engine: &mut Engine,
+        settings: &Settings,
+        access: RemoteAccess<'_>,
+        Place { offset, count, datatype }: Place<'_>,
+        is_kept: bool,
+    ) -> Option<Result<Request>> {
+        let (direction, origin, len) = match access {
+            RemoteAccess::Put(origin) => (Direction::Put, origin, origin.len()),
+            RemoteAccess::Get(origin) => (Direction::Get, origin, count * datatype.size()),
+            RemoteAccess::Update(..) => return None,
+        };
+        (origin.span().is_some() || len <= settings.rma_pack_up_to).then_some(())?;
+        let (remote, mut runs) = (engine.reach(self.peer, self.key.as_ref()?)?.offset(offset), 0);
+        datatype.for_each_run(0..len, |_, _| runs += 1);
+        let most = (settings.rma_few_runs as usize).max(len / settings.rma_long_run.max(1));
+        let target = (remote, datatype, u32::try_from(runs).ok().filter(|_| (1..=most).contains(&runs))?);
+
+        let tracking = (self.counter.holding(0), is_kept);
+        if let Some(local) = origin.span() {
+            return Some(engine.transfer(direction, target, (local.part(0, len), true), tracking));
+        }
+        Some(Scratch::bytes(len).and_then(|packed| {
+            if direction == Direction::Put {
+                origin.copy_to(packed.buffer());
+            }
+            // SAFETY: the callback keeps the scratch until the transfer has completed (rule 3 of buffers).
+            let local = unsafe { packed.buffer().assume_static() }.span().expect("bytes are contiguous");
+            let (request, origin) = (engine.transfer(direction, target, (local, false), tracking)?, origin.clone());
+            let unpack = move |_: &mut _| {
+                if direction == Direction::Get {
+                    packed.buffer().copy_to(&origin);
+                }
+            };
+            engine.on_completion(request, Box::new(unpack));
+            Ok(request)
+        }))
+    }
+}

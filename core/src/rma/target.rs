@@ -1,0 +1,173 @@
+//! The target's side of a window: serving other ranks' accesses and locks, as a handler of active messages.
+//!
+//! The unsafe code relies on the [rules of windows](super).
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ferrule_transports::{NodeMemory, Peer, Span};
+use rustc_hash::FxHashMap;
+
+use super::attached::Attached;
+use super::control::{Control, Update};
+use super::lock::{Refusal, Ticket};
+use super::wire::{Header, Piece, Spot};
+use crate::buffer::{Buffer, Scratch};
+use crate::codec::Field;
+use crate::datatype::Datatype;
+use crate::engine::{Handler, HandlerId, Protocol, Request};
+use crate::error::Result;
+use crate::op::Builtin;
+use crate::{ensure, error};
+
+/// What this process lets others access. The window and its handler share it.
+pub(super) struct Exposure {
+    /// `None` for a dynamic window.
+    pub(super) memory: Option<Span>,
+    pub(super) attached: Mutex<Attached>,
+    pub(super) control: *const Control,
+    /// The node's other ranks that take this window's locks in shared memory themselves, by member number.
+    pub(super) neighbours: Option<(Arc<NodeMemory>, Vec<usize>)>,
+}
+
+// SAFETY: the control words are atomics, and last as long as anything uses the exposure (rule 1).
+unsafe impl Send for Exposure {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Exposure {}
+
+impl Exposure {
+    fn control(&self) -> &Control {
+        // SAFETY: the handler is removed before the window's memory is freed (rule 1).
+        unsafe { &*self.control }
+    }
+
+    pub(super) fn attached(&self) -> MutexGuard<'_, Attached> {
+        self.attached.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wakes the ranks of this node that may be waiting for a lock of the window.
+    pub(super) fn wake_neighbours(&self) {
+        if let Some((node, members)) = &self.neighbours {
+            members.iter().for_each(|&member| node.wake_if_asleep(member));
+        }
+    }
+}
+
+pub(super) struct Server {
+    id: HandlerId,
+    exposure: Arc<Exposure>,
+    /// The derived type that each origin has last described. A loop of like accesses describes its type once.
+    layouts: FxHashMap<Peer, Datatype>,
+    /// Origins waiting for the lock, oldest first.
+    waiting: VecDeque<(Peer, Ticket, Request)>,
+}
+
+impl Server {
+    pub(super) fn new(id: HandlerId, exposure: Arc<Exposure>) -> Self {
+        Self { id, exposure, layouts: FxHashMap::default(), waiting: VecDeque::new() }
+    }
+
+    /// The memory that an origin means, if it is all inside the window.
+    fn resolve(&self, origin: Peer, spot: Spot) -> Result<Buffer<'static>> {
+        let datatype = spot.element.map(Datatype::predefined).or_else(|| self.layouts.get(&origin).cloned());
+        let datatype = datatype.ok_or_else(|| error!(Type, "its datatype is unknown"))?;
+        let data = datatype.footprint(spot.count).unwrap_or(isize::MIN..isize::MAX);
+        let (first, end) = (spot.offset.wrapping_add_signed(data.start), spot.offset.wrapping_add_signed(data.end));
+        let base = match self.exposure.memory {
+            Some(memory) => {
+                ensure!(first <= end && end <= memory.len(), RmaRange, "it leaves the window's {} bytes", memory.len());
+                memory.start().wrapping_add(spot.offset)
+            }
+            None => {
+                self.exposure.attached().check(spot.offset, spot.count, &datatype)?;
+                std::ptr::with_exposed_provenance_mut(spot.offset)
+            }
+        };
+        // SAFETY: it has been checked to lie in the window (rule 2), and the program's epochs order the access (rule 3).
+        unsafe { Buffer::new(base, spot.count, &datatype) }
+    }
+
+    /// Applies an `operand` to a piece of the target, and gives the old contents if the origin `fetches` them.
+    fn accumulate(
+        &self,
+        target: &Buffer<'_>,
+        Piece { start, len }: Piece,
+        op: Builtin,
+        operand: &Buffer<'_>,
+        fetches: bool,
+    ) -> Result<Option<Scratch>> {
+        let (control, size) = (self.exposure.control(), target.datatype().size());
+        if start.is_multiple_of(size) && len.is_multiple_of(size) {
+            let old = fetches.then(|| Scratch::bytes(len)).transpose()?;
+            let elements = target.elements(start / size..(start + len) / size);
+            control.update(&elements, Update::Combine(op, operand), old.as_ref().map(Scratch::buffer));
+            return Ok(old);
+        }
+        let (new, old) = (Scratch::bytes(operand.len())?, Scratch::bytes(len)?);
+        operand.copy_to(new.buffer());
+        control.update_piece(target, start..start + len, op, new.buffer(), old.buffer());
+        Ok(Some(old).filter(|_| fetches))
+    }
+}
+
+fn read_header(message: &mut &[u8]) -> Result<Header> {
+    Header::read(message).ok_or_else(|| error!(Intern, "it makes no sense. Do both run one version of Ferrule?"))
+}
+
+impl Handler for Server {
+    fn handle(&mut self, protocol: &mut Protocol, from: Peer, mut message: &[u8]) -> Result<()> {
+        let header = read_header(&mut message)?;
+        // SAFETY: it is only ever an operand.
+        let body = unsafe { Buffer::read_only(message) };
+        match header {
+            Header::Layout {} => _ = self.layouts.insert(from, Datatype::from_bytes(message)?),
+            Header::Put { spot } => body.copy_to(&self.resolve(from, spot)?),
+            Header::Get { spot, reply } => protocol.answer(from, reply, 0, (&self.resolve(from, spot)?).into()),
+            Header::Accumulate { spot, piece, op, reply } => {
+                let old = self.accumulate(&self.resolve(from, spot)?, piece, op, &body, reply.is_some())?;
+                reply
+                    .zip(old)
+                    .into_iter()
+                    .for_each(|(reply, old)| protocol.answer(from, reply, piece.start, old.into()));
+            }
+            Header::CompareAndSwap { spot, reply } => {
+                let (target, len) = (self.resolve(from, spot)?, body.len() / 2);
+                let (new, expected, old) = (&body.elements(0..len), &body.elements(len..2 * len), Scratch::bytes(len)?);
+                self.exposure.control().update(&target, Update::Swap { new, expected }, Some(old.buffer()));
+                protocol.answer(from, reply, 0, old.into());
+            }
+            Header::Lock { lock, reply } => {
+                self.waiting.push_back((from, Ticket::new(lock), reply));
+                protocol.retry_later(self.id);
+            }
+            Header::Flush { unlock, reply } => {
+                if let Some(lock) = unlock {
+                    self.exposure.control().lock.unlock(lock);
+                    self.exposure.wake_neighbours();
+                    protocol.note_change();
+                }
+                protocol.acknowledge(from, reply);
+            }
+        }
+        Ok(())
+    }
+
+    /// A put lands in the window itself.
+    fn landing(&mut self, from: Peer, start: &mut &[u8]) -> Result<Option<Buffer<'static>>> {
+        if let Header::Put { spot } = read_header(start)? { self.resolve(from, spot).map(Some) } else { Ok(None) }
+    }
+
+    /// Grants the locks whose turn has come.
+    fn retry(&mut self, protocol: &mut Protocol) -> bool {
+        self.waiting.retain(|&(origin, ticket, reply)| {
+            let outcome = self.exposure.control().lock.try_ticket(ticket);
+            match outcome {
+                Ok(()) => protocol.acknowledge(origin, reply),
+                Err(Refusal::HeldBack(delay)) => protocol.look_again_within(delay),
+                Err(Refusal::Busy) => {}
+            }
+            outcome.is_err()
+        });
+        !self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,155 @@
+//! The progress thread. It is started on first need, and drives the engine while the program computes.
+//!
+//! It runs no task and no callback of the program's, so the program's code only ever runs on the program's threads.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use ferrule_transports::Sleep;
+
+use super::Runtime;
+use super::scheduler::{Sleeper, Work};
+use crate::engine::Duty;
+
+/// Two ticks bound how long a transport holds a frame back.
+const TICK: Duration = Duration::from_micros(300);
+/// The wait after finding the program inside a call.
+const FIRST_RETRY: Duration = Duration::from_micros(40);
+/// Ticks without work after which it stops ticking. Each takes the core from the program, and costs about as much as
+/// being woken again.
+const IDLE_TICKS: u32 = 3;
+/// How many pauses it makes between two visits at most, while the program itself is polling.
+const MOST_PAUSES: u32 = 32;
+/// The time between looks at work that is not urgent, while the program itself is polling.
+const WATCHING_PERIOD: Duration = Duration::from_millis(2);
+/// The same, when nothing has needed the thread for a while. Each look takes the core from the program.
+const DOZING_PERIOD: Duration = Duration::from_millis(16);
+/// The longest sleep on the transports, which the program's thread may disarm.
+const LONGEST_ARMED: Duration = Duration::from_millis(10);
+/// Polls in one visit, which keeps the program out meanwhile.
+const POLLS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct ProgressThread {
+    /// Waits for its end, once it has been started.
+    join: Mutex<Option<Work>>,
+    /// It changes under the engine's lock.
+    is_stopped: AtomicBool,
+}
+
+fn period(duty: Duty) -> Duration {
+    match duty {
+        Duty::Ticking => TICK,
+        Duty::Watching => WATCHING_PERIOD,
+        Duty::Dozing | Duty::Off => DOZING_PERIOD,
+    }
+}
+
+impl Runtime {
+    /// The engine calls it, under its lock, when it has raised the thread's duty.
+    pub(super) fn wake_progress_thread(&self) {
+        let ProgressThread { join, is_stopped } = &self.0.progress_thread;
+        let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
+        if join.is_some() {
+            self.0.scheduler.wake(Sleeper::ProgressThread);
+        } else if !is_stopped.load(Relaxed) {
+            let runtime = self.clone();
+            let started = self.0.scheduler.spawn(Box::new(move || serve(&runtime)));
+            let fail = |error| self.process().fatal(format_args!("cannot start the progress thread: {error}"));
+            *join = Some(started.unwrap_or_else(fail));
+        }
+    }
+
+    /// Ends the thread for good.
+    pub(super) fn stop_progress_thread(&self) {
+        let ProgressThread { join, is_stopped } = &self.0.progress_thread;
+        let join = {
+            let _engine = self.lock();
+            is_stopped.store(true, Relaxed);
+            join.lock().unwrap_or_else(PoisonError::into_inner).take()
+        };
+        if let Some(join) = join {
+            self.0.signals.take_poll();
+            self.0.scheduler.wake(Sleeper::ProgressThread);
+            self.0.followers.wake();
+            join();
+        }
+    }
+}
+
+fn pause(runtime: &Runtime, time: Duration) {
+    runtime.0.scheduler.sleep(Sleeper::ProgressThread, &[], Some(time));
+}
+
+/// Leaves the program alone for a while if it is polling, since a visit interrupts it. Gives the pauses that took.
+fn stand_back(runtime: &Runtime) -> u32 {
+    let (signals, mut pauses, mut ticks) = (&runtime.0.signals, 0, 0);
+    while signals.take_poll() {
+        (pauses, ticks) = (pauses + 1, ticks + u32::from(signals.duty() == Duty::Ticking));
+        pause(runtime, period(signals.duty()));
+        if pauses == MOST_PAUSES || ticks == IDLE_TICKS {
+            // A program that spins may never let a visit in. It raises the duty again if it needs to.
+            signals.relax();
+            break;
+        }
+    }
+    pauses
+}
+
+fn serve(runtime: &Runtime) {
+    let super::Inner { locked, signals, followers, scheduler, progress_thread, .. } = &*runtime.0;
+    let (mut idle_ticks, mut has_armed) = (0, false);
+    loop {
+        let mut retry = FIRST_RETRY;
+        let mut engine = loop {
+            if let Some(engine) = locked.try_visit() {
+                break engine;
+            }
+            if stand_back(runtime) == 0 {
+                pause(runtime, retry);
+                retry = TICK.min(2 * retry);
+            }
+        };
+        let (program_polls, has_leader) = (signals.take_poll(), engine.leader.is_some());
+        if progress_thread.is_stopped.load(Relaxed) {
+            return;
+        }
+        if std::mem::take(&mut has_armed) && !has_leader {
+            engine.transports().disarm();
+        }
+        if has_leader && !engine.transports().holds_back() {
+            // A thread that sleeps in a call is woken by everything that would wake this one.
+            let seen = followers.wakeups();
+            signals.set_duty(Duty::Ticking);
+            drop(engine);
+            followers.sleep(seen, TICK.max(LONGEST_ARMED * u32::from(locked.is_biased())));
+            pause(runtime, TICK);
+            continue;
+        }
+        let is_busy = (0..POLLS).all(|_| engine.progress());
+        let (holds_back, is_wanted) = (engine.transports().holds_back(), engine.take_background_request());
+        idle_ticks = if holds_back { 0 } else { idle_ticks + 1 };
+        let next = match signals.duty() {
+            _ if holds_back => Duty::Ticking,
+            Duty::Ticking if idle_ticks < IDLE_TICKS => Duty::Ticking,
+            _ if is_wanted => Duty::Watching,
+            _ if !engine.has_background_work() => Duty::Off,
+            Duty::Dozing if program_polls => Duty::Dozing,
+            _ => Duty::Watching,
+        };
+        signals.set_duty(next);
+        has_armed = next != Duty::Off && !program_polls && !has_leader;
+        let wakeups =
+            if has_armed { engine.transports().arm(Sleep::Nap).filter(|_| !is_busy) } else { Some(Vec::new()) };
+        drop(engine);
+        let Some(wakeups) = wakeups else {
+            scheduler.yield_now(Instant::now());
+            continue;
+        };
+        let timeout = if has_armed && next != Duty::Ticking { LONGEST_ARMED } else { period(signals.duty()) };
+        scheduler.sleep(Sleeper::ProgressThread, &wakeups, (next != Duty::Off).then_some(timeout));
+        let pauses = if next == Duty::Off { 0 } else { stand_back(runtime) };
+        idle_ticks = if next == Duty::Ticking { idle_ticks + pauses } else { 0 };
+    }
+}

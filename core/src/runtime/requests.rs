@@ -1,0 +1,235 @@
+//! What a program does with a [`Request`]: wait, test, start, cancel and free.
+
+use std::sync::Arc;
+
+use super::Runtime;
+use super::blocked::Awaited;
+use crate::engine::{Generalized, Request, State};
+use crate::error::Result;
+use crate::status::{Completion, Status};
+
+/// What a look at several requests found. Null and inactive ones do not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found<T> {
+    /// There is nothing to wait for.
+    NoneActive,
+    /// None is complete yet.
+    Pending,
+    /// These are complete: waiting for them returns at once.
+    Complete(T),
+}
+
+/// Requests that [`Runtime::try_wait_each`] may complete, and where their statuses go. It is used under the lock.
+pub trait Batch {
+    /// The next request, unless there is none or it needs the general call.
+    fn peek(&self) -> Option<Request>;
+    /// That request is complete and freed.
+    fn advance(&mut self, status: Status);
+}
+
+impl Runtime {
+    /// Waits for a request, and frees it unless it is persistent. Fails only if there is no such request.
+    #[inline(always)]
+    pub fn wait(&self, request: Request) -> Result<Completion> {
+        match self.try_wait(request) {
+            Some(status) => Ok(Completion::of(status)),
+            None => self.wait_long(request),
+        }
+    }
+
+    /// The first step of [`Runtime::wait`], for a request that completes in a moment and has only a status to report.
+    #[inline(always)]
+    pub fn try_wait(&self, request: Request) -> Option<Status> {
+        let mut engine = self.lock_as_owner()?;
+        if engine.is_active(request) {
+            self.spin_for(&mut engine, request);
+        }
+        engine.take_plain(request, |status| status)
+    }
+
+    /// [`Runtime::try_wait`] for one request after another, until it does not apply.
+    #[inline(always)]
+    pub fn try_wait_each(&self, batch: &mut impl Batch) {
+        let Some(mut engine) = self.lock_as_owner() else { return };
+        while let Some(request) = batch.peek() {
+            let taken = engine.take_plain(
+                request,
+                #[inline(always)]
+                |status| batch.advance(status),
+            );
+            if taken.is_none() && !(engine.is_active(request) && self.spin_for(&mut engine, request)) {
+                return;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn wait_long(&self, request: Request) -> Result<Completion> {
+        self.wait_on(|| Awaited::Requests(vec![request]), || (!self.lock().is_active(request)).then_some(()));
+        self.conclude(request, true)
+    }
+
+    /// The outcome of a request that is not active. With `take`, it is then freed or made inactive.
+    fn conclude(&self, request: Request, take: bool) -> Result<Completion> {
+        let mut engine = self.lock();
+        if take && let Some(completion) = engine.take_plain(request, Completion::of) {
+            return Ok(completion);
+        }
+        let generalized = engine.generalized(request);
+        let mut completion = engine.conclude(request, take)?;
+        drop(engine);
+        if let Some(generalized) = generalized {
+            (completion.status, completion.error) = generalized.query();
+            if take && let Err(error) = generalized.free() {
+                completion.error = Some(error);
+            }
+        }
+        Ok(completion)
+    }
+
+    /// Like [`Runtime::wait`] if the request is complete or inactive.
+    pub fn test(&self, request: Request) -> Result<Option<Completion>> {
+        self.all_complete([request].into_iter())?.then(|| self.wait(request)).transpose()
+    }
+
+    /// Like [`Runtime::test`], but leaves the request as it is.
+    pub fn peek(&self, request: Request) -> Result<Option<Completion>> {
+        self.all_complete([request].into_iter())?.then(|| self.conclude(request, false)).transpose()
+    }
+
+    /// Whether none of the requests is still pending, after making progress if one was.
+    pub fn all_complete(&self, requests: impl Iterator<Item = Request> + Clone) -> Result<bool> {
+        let look = || {
+            let mut engine = self.lock();
+            requests.clone().try_fold(true, |all, request| Ok(engine.state(request)? != State::Active && all))
+        };
+        if look()? {
+            return Ok(true);
+        }
+        self.progress();
+        look()
+    }
+
+    /// The place of the first complete request. With `block`, waits until there is one.
+    pub fn any_complete(
+        &self,
+        requests: impl Iterator<Item = Option<Request>> + Clone,
+        block: bool,
+    ) -> Result<Found<usize>> {
+        let mut first = None;
+        let any_active = self.search(requests, block, |place| first.replace(place).is_some())?;
+        Ok(first.map_or(if any_active { Found::Pending } else { Found::NoneActive }, Found::Complete))
+    }
+
+    /// The places of all complete requests. With `block`, waits until there is one.
+    pub fn some_complete(
+        &self,
+        requests: impl Iterator<Item = Option<Request>> + Clone,
+        block: bool,
+    ) -> Result<Found<Vec<usize>>> {
+        let mut places = Vec::new();
+        // Requests that could complete must not starve behind those that already have.
+        self.advance();
+        let any_active = self.search(requests, block, |place| {
+            places.push(place);
+            true
+        })?;
+        Ok(match (any_active, places.is_empty()) {
+            (false, _) => Found::NoneActive,
+            (true, true) => Found::Pending,
+            (true, false) => Found::Complete(places),
+        })
+    }
+
+    /// Shows `found` the places of complete requests while it asks for more. Says whether any request counts at all.
+    fn search(
+        &self,
+        requests: impl Iterator<Item = Option<Request>> + Clone,
+        block: bool,
+        mut found: impl FnMut(usize) -> bool,
+    ) -> Result<bool> {
+        let mut seen_epoch = None;
+        let mut look = || {
+            let mut engine = self.lock();
+            if seen_epoch.replace(engine.epoch()) == Some(engine.epoch()) {
+                return None;
+            }
+            let (mut pending, mut complete) = (false, false);
+            for (place, request) in requests.clone().enumerate().filter_map(|(place, request)| Some((place, request?)))
+            {
+                match engine.state(request) {
+                    Err(error) => return Some(Err(error)),
+                    Ok(State::Complete) if !found(place) => return Some(Ok(true)),
+                    Ok(state) => {
+                        (pending, complete) = (pending || state == State::Active, complete || state == State::Complete)
+                    }
+                }
+            }
+            (complete || !pending).then_some(Ok(complete))
+        };
+        if block {
+            return self.wait_on(|| Awaited::Requests(requests.clone().flatten().collect()), look);
+        }
+        look().unwrap_or_else(|| {
+            self.progress();
+            look().unwrap_or(Ok(true))
+        })
+    }
+
+    /// Starts an inactive persistent request.
+    pub fn start_request(&self, request: Request) -> Result<()> {
+        let steps = self.lock().start_persistent(request)?;
+        if let Some(steps) = steps {
+            self.run_as(request, steps);
+        }
+        Ok(())
+    }
+
+    /// Marks a request for cancellation. It must still be completed or freed.
+    pub fn cancel(&self, request: Request) -> Result<()> {
+        let mut engine = self.lock();
+        engine.refuse_if_partitioned(request, "cancelled")?;
+        if let Some(generalized) = engine.generalized(request) {
+            let is_complete = !engine.is_active(request);
+            drop(engine);
+            return generalized.cancel(is_complete);
+        }
+        engine.cancel(request);
+        drop(engine);
+        // A message to this very process is withdrawn in two passes, and programs expect that to be over on return.
+        for _ in 0..2 {
+            self.advance();
+        }
+        Ok(())
+    }
+
+    /// Fails unless the program may give the request up now.
+    pub fn check_freeable(&self, request: Request) -> Result<()> {
+        self.lock().refuse_if_partitioned(request, "freed")
+    }
+
+    /// Gives up a request. An operation under way goes on.
+    pub fn free_request(&self, request: Request) -> Result<()> {
+        let mut engine = self.lock();
+        if engine.state(request)? == State::Active {
+            engine.detach(request);
+            return Ok(());
+        }
+        let generalized = engine.generalized(request);
+        engine.free(request);
+        engine.flush();
+        drop(engine);
+        generalized.map_or(Ok(()), |generalized| generalized.free())
+    }
+
+    /// `MPI_Grequest_start`.
+    pub fn start_generalized(&self, generalized: Arc<dyn Generalized>) -> Result<Request> {
+        self.lock().start_generalized(generalized)
+    }
+
+    /// `MPI_Grequest_complete`, which is also allowed after the request was freed.
+    pub fn complete_generalized(&self, request: Request) -> Result<()> {
+        let freed = self.lock().complete_generalized(request)?;
+        freed.map_or(Ok(()), |generalized| generalized.free())
+    }
+}

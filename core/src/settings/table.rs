@@ -1,0 +1,202 @@
+//! Every `FERRULE_*` setting, declared once. The table also yields `ferrule info`, the docs page and MPI_T's variables.
+//!
+//! A new setting goes at the end, since MPI_T numbers them in this order.
+
+use ferrule_transports::Kind;
+
+use super::types::{Algorithm, InitialErrhandler, Topics, Typed, Value};
+
+/// One row of the table.
+pub struct Setting {
+    /// The environment variable.
+    pub name: &'static str,
+    /// Its value when it is unset or empty.
+    pub default: &'static str,
+    /// What a valid value looks like.
+    pub form: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    /// Its value in a set of settings.
+    pub get: fn(&Settings) -> Value,
+    pub(super) set: fn(&mut Settings, &str) -> Option<()>,
+}
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+
+        $name:literal $field:ident: $type:ty = $default:literal $(, $least:literal to $most:literal)?
+        $(=> $($choice:literal)|+)?;)+) => {
+        /// The values of all settings.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub $field: $type,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: Typed::parse($default).expect("the default is valid"),)+ }
+            }
+        }
+
+        impl Settings {
+            /// The table.
+            pub const ALL: &[Setting] = &[$(Setting {
+                name: $name,
+                default: $default,
+                form: [
+                    $(concat!("a number from ", $least, " to ", $most),)?
+                    $(concat!("one of auto", $(", ", $choice),+),)?
+                    <$type>::FORM,
+                ][0],
+                help: concat!($($help),+).trim_ascii(),
+                get: |settings| settings.$field.value(),
+                set: |settings, text| {
+                    $(["auto", $($choice),+].contains(&text).then_some(())?;)?
+                    let value = Typed::parse(text)$(.filter(|number| ($least..=$most).contains(number)))?;
+                    value.map(|value| settings.$field = value)
+                },
+            },)+];
+        }
+    };
+}
+
+settings! {
+    /// The transports allowed. A peer that none of them reaches is an error.
+    "FERRULE_TRANSPORTS" transports: Vec<Kind> = "shm,verbs,libfabric,tcp";
+    /// The devices or ports that verbs uses, best first, such as `mlx5_0` or `mlx5_0:1,mlx5_2:1`. By default, the
+    /// fastest four, nearest first.
+    "FERRULE_VERBS_DEVICE" verbs_device: String = "auto";
+    /// At finalize, print on stderr what each transport has carried.
+    "FERRULE_STATS" stats: bool = "0";
+    /// Look for mistakes in the program, as `mpiexec --check` does. All ranks need the same value.
+    "FERRULE_CHECK" check: bool = "0";
+    /// At finalize, print where the time went, as `mpiexec --profile` does. All ranks need the same value.
+    "FERRULE_PROFILE" profile: bool = "0";
+    /// The error handler that is in force from the start, as `mpiexec -initial-errhandler` sets it.
+    "FERRULE_INITIAL_ERRHANDLER" initial_errhandler: InitialErrhandler = "mpi_errors_are_fatal";
+    /// The kinds of memory that the program asks to use, separated by commas, as `mpiexec -memory-alloc-kinds` sets them.
+    "FERRULE_MEMORY_ALLOC_KINDS" memory_alloc_kinds: String = "mpi,system";
+    /// The longest outage of a network link, in seconds, that a job outlasts. A peer that stays out of reach is lost
+    /// after about twice as long.
+    "FERRULE_LINK_TIMEOUT" link_timeout: u32 = "30", 1 to 600;
+    /// The memory that a rank spends on messages that arrive before their receive. Past it, senders wait for theirs.
+    "FERRULE_UNEXPECTED_BYTES" unexpected_bytes: usize = "64m";
+    /// The partition that verbs uses. By default, the first of which the port is a full member.
+    "FERRULE_VERBS_PKEY" verbs_pkey: Option<u16> = "auto";
+    /// The service level of verbs' connections.
+    "FERRULE_VERBS_SERVICE_LEVEL" verbs_service_level: u32 = "0", 0 to 15;
+    /// The traffic class. Naming one gives InfiniBand packets a global route header. By default, on RoCE v2 the
+    /// port's own or else 106, and elsewhere 0.
+    "FERRULE_VERBS_TRAFFIC_CLASS" verbs_traffic_class: Option<u8> = "auto";
+    /// The entry of the port's table of GIDs. Naming one gives InfiniBand packets a global route header. By default,
+    /// RoCE v2 over IPv4 is preferred.
+    "FERRULE_VERBS_GID_INDEX" verbs_gid_index: Option<u8> = "auto";
+    /// Whether the adapter's writes to memory may pass each other. By default, on AMD and Emerald Rapids processors.
+    "FERRULE_VERBS_RELAXED_ORDERING" verbs_relaxed_ordering: Option<bool> = "auto";
+    /// A packet is sent again after 4.096 µs × 2 to this power. The eighth time, its path has failed.
+    "FERRULE_VERBS_TIMEOUT" verbs_timeout: u32 = "18", 1 to 31;
+    /// The longest message that is sent over RDMA before its receive is posted.
+    "FERRULE_RDMA_EAGER_LIMIT" rdma_eager_limit: usize = "16k";
+    /// A buffer that is not cached is registered for its one transfer from this length on. A shorter one is copied.
+    "FERRULE_RDMA_REGISTER_FROM" rdma_register_from: usize = "2m";
+    /// A buffer stays registered once it has come back and has carried this much. With 0, from its first use.
+    "FERRULE_RDMA_CACHE_AFTER" rdma_cache_after: usize = "1m";
+    /// The most memory that a rank keeps registered in that way. 0 turns the cache off.
+    "FERRULE_RDMA_CACHE_BYTES" rdma_cache_bytes: usize = "1g";
+    /// The most rails that one transfer is striped over.
+    "FERRULE_RDMA_RAILS" rdma_rails: u32 = "2", 1 to 4;
+    /// The shortest transfer that is striped.
+    "FERRULE_RDMA_STRIPE_FROM" rdma_stripe_from: usize = "128k";
+    /// The most queue pairs that a rank makes. Further peers are reached over TCP.
+    "FERRULE_RDMA_CONNECTIONS" rdma_connections: u32 = "4096";
+    /// The most memory that a rank's receive buffers grow to, on each rail.
+    "FERRULE_RDMA_RECEIVE_BYTES" rdma_receive_bytes: usize = "32m";
+    /// Prints the library's decisions on stderr.
+    "FERRULE_LOG" log: Topics = "off";
+    /// The longest message that is sent within the call, as one frame. A transport may take less.
+    "FERRULE_SHORT_LIMIT" short_limit: usize = "16k";
+    /// The longest message that is sent within a node before its receive is posted.
+    "FERRULE_SHM_EAGER_LIMIT" shm_eager_limit: usize = "256k";
+    /// How far a sender may be ahead of one receiver within a node. More should not fit their caches.
+    "FERRULE_SHM_WINDOW" shm_window: usize = "1m";
+    /// The longest message that is sent over TCP before its receive is posted.
+    "FERRULE_TCP_EAGER_LIMIT" tcp_eager_limit: usize = "512k";
+    /// From this length on, TCP is given a message straight from the program's memory.
+    "FERRULE_TCP_ZERO_COPY_FROM" tcp_zero_copy_from: usize = "16k";
+    /// Sends to one peer over TCP that follow each other within so many microseconds are written together.
+    "FERRULE_TCP_BURST_US" tcp_burst_us: u32 = "50";
+    /// Above this length, an eager message in registered memory is sent from there, and is not copied.
+    "FERRULE_RDMA_GATHER_ABOVE" rdma_gather_above: usize = "512";
+    /// The longest buffered send that is sent before its receive is posted, except over RDMA.
+    "FERRULE_BSEND_EAGER_LIMIT" bsend_eager_limit: usize = "1m";
+    /// A longer message is written to its destination past the cache, which it would only flush.
+    "FERRULE_UNCACHED_ABOVE" uncached_above: usize = "6m";
+    /// How often a waiting rank polls shared memory in vain before it yields its core.
+    "FERRULE_SPINS" spins: u32 = "2048", 1 to 1000000000;
+    /// A rank that has waited for so many microseconds sleeps.
+    "FERRULE_SLEEP_AFTER_US" sleep_after_us: u32 = "2000";
+    /// The algorithm of barriers.
+    "FERRULE_BARRIER_ALGORITHM" barrier_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "hierarchical" | "dissemination";
+    /// The algorithm of broadcasts.
+    "FERRULE_BCAST_ALGORITHM" bcast_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "hierarchical" | "binomial" | "ring";
+    /// The algorithm of reductions to a root.
+    "FERRULE_REDUCE_ALGORITHM" reduce_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "hierarchical" | "binomial" | "rabenseifner";
+    /// The algorithm of allreduces.
+    "FERRULE_ALLREDUCE_ALGORITHM" allreduce_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "hierarchical" | "recursive-doubling" | "rabenseifner";
+    /// The algorithm of reduce-scatters.
+    "FERRULE_REDUCE_SCATTER_ALGORITHM" reduce_scatter_algorithm: Option<Algorithm> = "auto"
+        => "allreduce" | "pairwise";
+    /// The algorithm of gathers.
+    "FERRULE_GATHER_ALGORITHM" gather_algorithm: Option<Algorithm> = "auto" => "binomial" | "direct";
+    /// The algorithm of scatters.
+    "FERRULE_SCATTER_ALGORITHM" scatter_algorithm: Option<Algorithm> = "auto" => "binomial" | "direct";
+    /// The algorithm of allgathers.
+    "FERRULE_ALLGATHER_ALGORITHM" allgather_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "direct" | "bruck" | "ring";
+    /// The algorithm of all-to-alls.
+    "FERRULE_ALLTOALL_ALGORITHM" alltoall_algorithm: Option<Algorithm> = "auto" => "segment" | "direct" | "pairwise";
+    /// The most ranks of a node that run a collective in a segment.
+    "FERRULE_SEGMENT_RANKS" segment_ranks: u32 = "64", 1 to 512;
+    /// The most segments that a rank makes. Further communicators use messages, with the same results.
+    "FERRULE_SEGMENTS" segments: u32 = "64";
+    /// Between two ranks, a longer broadcast leaves the segment for messages, which have the better pipeline.
+    "FERRULE_SEGMENT_PAIR_BCAST_UP_TO" segment_pair_bcast_up_to: usize = "8k";
+    /// The longest operand that a segment reduces in one step, in which every rank reads all operands.
+    "FERRULE_SEGMENT_ONE_STEP_UP_TO" segment_one_step_up_to: usize = "2k";
+    /// The most that the other ranks' operands have together in such a step.
+    "FERRULE_SEGMENT_ONE_STEP_TOTAL" segment_one_step_total: usize = "8k";
+    /// The shortest broadcast that goes round a ring.
+    "FERRULE_BCAST_RING_FROM" bcast_ring_from: usize = "512k";
+    /// The fewest ranks among which it does.
+    "FERRULE_BCAST_RING_RANKS" bcast_ring_ranks: u32 = "5";
+    /// The shortest reduction to a root that uses Rabenseifner's algorithm.
+    "FERRULE_REDUCE_RABENSEIFNER_FROM" reduce_rabenseifner_from: usize = "64k";
+    /// The shortest allreduce that does.
+    "FERRULE_ALLREDUCE_RABENSEIFNER_FROM" allreduce_rabenseifner_from: usize = "32k";
+    /// The longest vector that a reduce-scatter treats as an allreduce.
+    "FERRULE_REDUCE_SCATTER_ALLREDUCE_UP_TO" reduce_scatter_allreduce_up_to: usize = "2k";
+    /// The longest block that a gather or a scatter sends along a tree.
+    "FERRULE_GATHER_BINOMIAL_UP_TO" gather_binomial_up_to: usize = "1k";
+    /// The fewest ranks among which it does.
+    "FERRULE_GATHER_BINOMIAL_RANKS" gather_binomial_ranks: u32 = "9";
+    /// The most ranks among which an allgather sends each block straight to all.
+    "FERRULE_ALLGATHER_DIRECT_RANKS" allgather_direct_ranks: u32 = "4";
+    /// The longest result for which a larger allgather uses Bruck's algorithm, and not a ring.
+    "FERRULE_ALLGATHER_BRUCK_UP_TO" allgather_bruck_up_to: usize = "256k";
+    /// How many partners a rank sends to at once in a direct all-to-all.
+    "FERRULE_ALLTOALL_PARTNERS" alltoall_partners: u32 = "32", 1 to 1000000;
+    /// A put or a get goes by RDMA if its target has at most so many runs, each of which is one transfer.
+    "FERRULE_RMA_FEW_RUNS" rma_few_runs: u32 = "16";
+    /// It also does if the runs are this long on average. Otherwise one message costs less.
+    "FERRULE_RMA_LONG_RUN" rma_long_run: usize = "256";
+    /// The longest scattered data that is packed whole for RDMA. More goes by a message, which needs no such copy.
+    "FERRULE_RMA_PACK_UP_TO" rma_pack_up_to: usize = "16m";
+    /// A read of a file takes in holes shorter than this, rather than make another system call.
+    "FERRULE_FILE_SIEVE_GAP" file_sieve_gap: usize = "8k";
+    /// In a collective access to a file, runs of this average length go past the aggregators.
+    "FERRULE_FILE_LONG_RUN" file_long_run: usize = "1m";
+}
