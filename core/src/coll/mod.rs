@@ -40,7 +40,7 @@ use self::hierarchy::Hierarchy;
 pub use self::neighbor::Neighbors;
 use self::queue::{Queue, Ticket};
 use self::segment::{Form, LazySegment, Segment};
-use self::select::{Operation, Shape, select, select_and_log};
+use self::select::{Operation, Shape, select};
 pub(crate) use self::team::{Call, Team, Transfer};
 pub(crate) use self::values::{join_lists, split_lists};
 use crate::envelope::Tag;
@@ -333,16 +333,5 @@ impl Collectives {
             }
         }
         Ok(())
-    }
-}
-
-impl Segment {
-    /// Whether a call on just the segment's ranks, which the segment can do, is to use it.
-    #[inline(always)]
-    fn is_chosen(&self, operation: Operation, bytes: usize) -> bool {
-        let shape = Shape { ranks: self.size(), has_segment: true, bytes, ..Shape::default() };
-        // Another choice is made again, and logged, where it is carried out.
-        select(operation, shape, self.settings()) == Algorithm::Segment
-            && select_and_log(operation, shape, self.settings()) == Algorithm::Segment
     }
 }

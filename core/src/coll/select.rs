@@ -20,6 +20,20 @@ pub(super) enum Operation {
     Alltoall,
 }
 
+impl Operation {
+    pub(super) const ALL: [Self; 9] = [
+        Self::Barrier,
+        Self::Bcast,
+        Self::Reduce,
+        Self::Allreduce,
+        Self::ReduceScatter,
+        Self::Gather,
+        Self::Scatter,
+        Self::Allgather,
+        Self::Alltoall,
+    ];
+}
+
 /// What the choice depends on.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Shape {
@@ -69,7 +83,10 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
     let has_shares = || count >> ranks.ilog2() > 0;
     let is_short_on_many =
         || bytes <= settings.gather_binomial_up_to && ranks >= settings.gather_binomial_ranks as usize;
-    named.filter(can_run).unwrap_or_else(|| match operation {
+    if let Some(named) = named.filter(can_run) {
+        return named;
+    }
+    match operation {
         _ if can_run(&Segment) => Segment,
         _ if can_run(&Hierarchical) => Hierarchical,
         Barrier => Dissemination,
@@ -86,21 +103,19 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
         Allgather => Ring,
         Alltoall if can_run(&Direct) => Direct,
         Alltoall | ReduceScatter => Pairwise,
-    })
+    }
 }
 
-/// [`select`], for a call that is about to run the algorithm.
+/// Tells `FERRULE_LOG` that a call is about to run an algorithm.
 #[inline(always)]
-pub(super) fn select_and_log(operation: Operation, shape: Shape, settings: &Settings) -> Algorithm {
+pub(super) fn log_choice(operation: Operation, ranks: usize, bytes: usize, algorithm: Algorithm) {
     #[cold]
     fn tell(operation: Operation, ranks: usize, bytes: usize, algorithm: Algorithm) {
         tracing::debug!(target: log::ALGORITHM, "{operation:?} of {bytes} bytes on {ranks} ranks: {}", algorithm.name());
     }
-    let algorithm = select(operation, shape, settings);
     if tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG {
-        tell(operation, shape.ranks, shape.bytes, algorithm);
+        tell(operation, ranks, bytes, algorithm);
     }
-    algorithm
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use ferrule_transports::Peer;
 
 use super::hierarchy::Hierarchy;
 use super::segment::Segment;
-use super::select::{Operation, Shape, select_and_log};
+use super::select::{Operation, Shape, log_choice, select};
 use super::{Blocks, Reduction};
 use crate::buffer::Buffer;
 use crate::engine::{Address, Request, SendMode};
@@ -248,7 +248,9 @@ impl<'a> Team<'a> {
 
     #[inline(always)]
     pub(super) fn select(self, operation: Operation, shape: Shape) -> Algorithm {
-        select_and_log(operation, shape, self.runtime().settings())
+        let algorithm = select(operation, shape, self.runtime().settings());
+        log_choice(operation, shape.ranks, shape.bytes, algorithm);
+        algorithm
     }
 
     pub(super) fn segment(self) -> &'a Segment {

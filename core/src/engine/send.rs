@@ -67,16 +67,27 @@ impl Engine {
     pub(crate) fn send_short(&mut self, to: Address, data: impl Body) -> bool {
         let (state, len) = (&mut self.protocol.peers[to.peer], data.len());
         let ShortPath { below, route } = state.short_path;
-        let write_head = move |head: &mut [u8]| wire::write_short(to.envelope, head);
-        if len >= below as usize || !self.transports.send_short(route, to.peer, SHORT, write_head, data) {
+        if len >= below as usize {
             return false;
         }
+        // Counting first, and taking it back in the rare case, leaves less to keep in registers across the send.
         (state.messages_sent, state.bytes_sent) = (state.messages_sent + 1, state.bytes_sent + len as u64);
         self.count_towards_poll(len);
+        let write_head = move |head: &mut [u8]| wire::write_short(to.envelope, head);
+        if !self.transports.send_short(route, to.peer, SHORT, write_head, data) {
+            self.uncount_short(to.peer, len);
+            return false;
+        }
         if route.is_network() {
             self.tick_if_held_back();
         }
         true
+    }
+
+    #[cold]
+    fn uncount_short(&mut self, peer: Peer, len: usize) {
+        let state = &mut self.protocol.peers[peer];
+        (state.messages_sent, state.bytes_sent) = (state.messages_sent - 1, state.bytes_sent - len as u64);
     }
 
     #[inline(never)]

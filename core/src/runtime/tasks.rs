@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, TryLockError, Weak};
 use std::task::{self, Poll, Wake, Waker};
@@ -63,14 +63,21 @@ impl Runtime {
     #[inline(always)]
     pub(crate) fn block_on_for<T>(&self, awaited: impl Fn() -> Awaited, steps: impl Future<Output = T>) -> T {
         let (mut steps, mut context) = (pin!(steps), task::Context::from_waker(Waker::noop()));
-        self.wait_on(
-            awaited,
-            #[inline(always)]
-            || match steps.as_mut().poll(&mut context) {
-                Poll::Ready(value) => Some(value),
-                Poll::Pending => None,
-            },
-        )
+        // Most steps in a segment end in their first poll, which is therefore inlined.
+        match steps.as_mut().poll(&mut context) {
+            Poll::Ready(value) => value,
+            Poll::Pending => self.go_on_polling(awaited, steps),
+        }
+    }
+
+    #[inline(never)]
+    fn go_on_polling<T>(&self, awaited: impl Fn() -> Awaited, mut steps: Pin<&mut impl Future<Output = T>>) -> T {
+        let mut context = task::Context::from_waker(Waker::noop());
+        self.advance();
+        self.wait_on(awaited, || match steps.as_mut().poll(&mut context) {
+            Poll::Ready(value) => Some(value),
+            Poll::Pending => None,
+        })
     }
 
     /// Starts `steps` as a new request. It belongs to this lane of a communicator, on which its errors are raised.

@@ -129,11 +129,11 @@ impl<C: Cells> Producer<C> {
             }
             self.clear_from(end);
         }
+        let (place, word) = (self.cells.word(start), stamp(start) | if indirect { INDIRECT } else { 0 } | len as u64);
         // SAFETY: the frame is no longer than the margin, and its cells were seen to be given back (rule 1).
         unsafe { self.cells.write(start, len, fill) };
-        let word = stamp(start) | if indirect { INDIRECT } else { 0 } | len as u64;
         // Release: the payload must be visible before the word that announces it.
-        self.cells.word(start).store(word, Ordering::Release);
+        place.store(word, Ordering::Release);
         self.position = end;
         if end + 1 == self.clean {
             self.clear_from(self.clean);

@@ -37,36 +37,41 @@ impl Data {
     }
 
     #[inline(always)]
-    pub(crate) fn checked(self) -> Result<Buffer> {
+    fn checked_datatype(self) -> Result<Handle<Datatype>> {
         let is_ordinary = is_ordinary_address(self.address) && self.count.0 >= 0 && !profile::is_on();
-        let datatype = match Datatype::slab().get(self.datatype) {
-            Some(datatype) if is_ordinary => datatype,
-            _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps)?,
-        };
-        // SAFETY: it was decoded from the program's arguments.
+        match Datatype::slab().get(self.datatype) {
+            Some(datatype) if is_ordinary => Ok(datatype),
+            _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn checked(self) -> Result<Buffer> {
+        let datatype = self.checked_datatype()?;
+        // SAFETY: the standard has the program give so many elements there (rule 2 of the crate).
         Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?)
     }
 
     /// Checks the data, and gives `times` as much: that and what follows it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn checked_times(self, times: usize) -> Result<Buffer> {
-        let first = self.checked()?;
-        let count = first.count().checked_mul(times);
+        let (datatype, each) = (self.checked_datatype()?, self.count.0 as usize);
         let count =
-            count.ok_or_else(|| error!(Count, "{times} times {} elements do not fit 63 bits", first.count()))?;
+            each.checked_mul(times).ok_or_else(|| error!(Count, "{times} times {each} elements do not fit 63 bits"))?;
         if profile::is_on() {
-            profile::count(first.len().saturating_mul(times.saturating_sub(1)));
+            profile::count(count.saturating_sub(each).saturating_mul(datatype.size()));
         }
         // SAFETY: the standard has the program give so many blocks, back to back (rule 2 of the crate).
-        Ok(unsafe { Buffer::new(self.address, count, first.datatype()) }?)
+        Ok(unsafe { Buffer::new(self.address, count, datatype) }?)
     }
 
     /// Checks the data, and gives as much from `displacement` elements further on.
+    #[inline(always)]
     fn checked_at(self, displacement: isize) -> Result<Buffer> {
-        let block = self.checked()?;
-        let address = self.address.wrapping_offset(displacement.wrapping_mul(block.datatype().extent()));
+        let datatype = self.checked_datatype()?;
+        let address = self.address.wrapping_offset(displacement.wrapping_mul(datatype.extent()));
         // SAFETY: the standard has the program give a block there (rule 2 of the crate).
-        Ok(unsafe { Buffer::new(address, block.count(), block.datatype()) }?)
+        Ok(unsafe { Buffer::new(address, self.count.0 as usize, datatype) }?)
     }
 
     #[inline]

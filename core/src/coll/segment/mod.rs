@@ -10,6 +10,8 @@
 //! | Barrier | One step, (p − 1) σ |
 //! | Broadcast | One step for each piece, σ + nβ, with the root's copy and the others' overlapping |
 
+#![expect(clippy::manual_async_fn, reason = "only an `async` block can ask for its state machine to be inlined")]
+
 mod exchange;
 mod open;
 mod reduce;
@@ -35,12 +37,15 @@ fn this_cpu() -> usize {
 impl Segment {
     /// Takes a step in which the caller writes, once nobody can still be reading its slot (rule 2).
     #[inline(always)]
-    async fn begin_writing(&self) -> u64 {
-        let step = self.advance();
-        if let Some(earlier) = self.needed_to_write(step) {
-            self.wait_for_all(earlier).await;
+    fn begin_writing(&self) -> impl Future<Output = u64> {
+        #[inline(always)]
+        async move {
+            let step = self.advance();
+            if let Some(earlier) = self.needed_to_write(step) {
+                self.wait_for_all(earlier).await;
+            }
+            step
         }
-        step
     }
 
     #[inline(always)]
@@ -91,37 +96,43 @@ impl Segment {
 
     /// The root's length decides the steps, so ranks that disagree about it get an error and stay in step. It also
     /// decides, for all, if the data is better sent as messages, and this then gives `None`.
-    pub(super) async fn bcast(&self, buffer: &Buffer<'_>, root: usize) -> Option<Result<()>> {
-        let piece_for = |total: usize| {
-            (total / (2 * CollectiveSegment::SLOTS)).next_multiple_of(64).clamp(SMALLEST_PIECE, CollectiveSegment::LONG)
-        };
-        let (is_root, mut offset, mut total) = (self.rank() == root, 0, buffer.len());
-        loop {
-            let step = if is_root { self.begin_writing().await } else { self.advance() };
-            if !is_root {
-                self.end_step(step);
-                self.runtime().watch(self.may_spin(), || self.has_shown(root, step)).await;
-                total = self.len_shown(root, step);
-            }
-            if self.size() == 2 && total > self.settings().segment_pair_bcast_up_to {
-                if is_root {
-                    self.end_writing(step, total);
+    #[inline(always)]
+    pub(super) fn bcast(&self, buffer: &Buffer<'_>, root: usize) -> impl Future<Output = Option<Result<()>>> {
+        #[inline(always)]
+        async move {
+            let piece_for = |total: usize| {
+                (total / (2 * CollectiveSegment::SLOTS))
+                    .next_multiple_of(64)
+                    .clamp(SMALLEST_PIECE, CollectiveSegment::LONG)
+            };
+            let (is_root, mut offset, mut total) = (self.rank() == root, 0, buffer.len());
+            loop {
+                let step = if is_root { self.begin_writing().await } else { self.advance() };
+                if !is_root {
+                    self.end_step(step);
+                    self.runtime().watch(self.may_spin(), || self.has_shown(root, step)).await;
+                    total = self.len_shown(root, step);
                 }
-                return None;
-            }
-            let len = piece_for(total).min(total - offset);
-            let data = self.slot(root, step, len);
-            if is_root {
-                // SAFETY: the slot holds `len` bytes, and is the root's until it shows the step (rule 2).
-                buffer.pack(offset, unsafe { slice::from_raw_parts_mut(data, len) });
-                self.end_writing(step, total);
-            } else if offset < buffer.len() {
-                // SAFETY: the root has shown the step, and this rank no later one (rule 3).
-                buffer.unpack(offset, unsafe { slice::from_raw_parts(data, len.min(buffer.len() - offset)) });
-            }
-            offset += len;
-            if offset == total {
-                return Some(if total == buffer.len() { Ok(()) } else { Err(mismatch(total, buffer.len())) });
+                if self.size() == 2 && total > self.settings().segment_pair_bcast_up_to {
+                    if is_root {
+                        self.end_writing(step, total);
+                    }
+                    return None;
+                }
+                let len = piece_for(total).min(total - offset);
+                let data = self.slot(root, step, len);
+                if is_root {
+                    // SAFETY: the slot holds `len` bytes, and is the root's until it shows the step (rule 2).
+                    buffer.pack(offset, unsafe { slice::from_raw_parts_mut(data, len) });
+                    self.end_writing(step, total);
+                } else if offset < buffer.len() {
+                    // SAFETY: the root has shown the step, and this rank no later one (rule 3).
+                    buffer.unpack(offset, unsafe { slice::from_raw_parts(data, len.min(buffer.len() - offset)) });
+                }
+                offset += len;
+                if offset == total {
+                    return Some(if total == buffer.len() { Ok(()) } else { Err(mismatch(total, buffer.len())) });
+                }
             }
         }
     }

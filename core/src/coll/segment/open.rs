@@ -7,11 +7,12 @@ use std::sync::OnceLock;
 use ferrule_transports::{CollectiveSegment, SharedRegion};
 
 use crate::coll::Team;
+use crate::coll::select::{Operation, Shape, log_choice, select};
 use crate::error::Result;
 use crate::log;
 use crate::process::Process;
 use crate::runtime::Runtime;
-use crate::settings::Settings;
+use crate::settings::{Algorithm, Settings};
 
 /// The calls that a segment serves.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub(in crate::coll) struct Segment {
     form: Form,
     /// The longest operand that is reduced in one step.
     one_step_up_to: usize,
+    /// For each operation, whether [`select`] gives it the segment on just these ranks. The length has no part in that.
+    is_selected: [bool; Operation::ALL.len()],
 }
 
 impl Deref for Segment {
@@ -75,6 +78,16 @@ impl Segment {
         len <= self.one_step_up_to
     }
 
+    /// Whether a call on just the segment's ranks, which the segment can do, is to use it. The caller then does.
+    #[inline(always)]
+    pub(in crate::coll) fn is_chosen(&self, operation: Operation, bytes: usize) -> bool {
+        let is_selected = self.is_selected[operation as usize];
+        if is_selected {
+            log_choice(operation, self.size(), bytes, Algorithm::Segment);
+        }
+        is_selected
+    }
+
     /// Gets one for all ranks of a node's `team`, or for none.
     async fn open(team: Team<'_>, form: Form) -> Result<Option<Self>> {
         let (runtime, settings) = (team.runtime(), team.runtime().settings());
@@ -97,7 +110,15 @@ impl Segment {
         runtime.segments().note_use(&shared);
         let longest = settings.segment_one_step_up_to.min(settings.segment_one_step_total / (team.size - 1));
         let one_step_up_to = longest.min(CollectiveSegment::LONG);
-        Ok(Some(Self { shared: ManuallyDrop::new(shared), runtime: runtime.clone(), form, one_step_up_to }))
+        let shape = Shape { ranks: team.size, has_segment: true, ..Shape::default() };
+        let is_selected = Operation::ALL.map(|operation| select(operation, shape, settings) == Algorithm::Segment);
+        Ok(Some(Self {
+            shared: ManuallyDrop::new(shared),
+            runtime: runtime.clone(),
+            form,
+            one_step_up_to,
+            is_selected,
+        }))
     }
 }
 

@@ -131,29 +131,32 @@ impl Segment {
 
     /// For a vector that [takes one step](Segment::takes_one_step). `out` is as long as `mine`.
     #[inline(always)]
-    pub(in crate::coll) async fn reduce_in_one_step(
+    pub(in crate::coll) fn reduce_in_one_step(
         &self,
         kernel: Kernel,
         mine: Span,
         out: Option<Span>,
-    ) -> Result<(), Dissent> {
-        let (step, len) = (self.begin_writing().await, mine.len());
-        // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
-        unsafe { copy(mine.start(), self.slot(self.rank(), step, len), len) };
-        self.end_writing(step, len);
-        let Some(out) = out else { return Ok(()) };
-        self.wait_for_all(step).await;
-        self.compare_lengths(step, len)?;
-        // SAFETY: each slot has `len` bytes, which stay as they are until this rank shows a later step (rule 3).
-        unsafe {
-            Fold::new(kernel, self.size()).run(
-                #[inline(always)]
-                move |rank| if rank == self.rank() { mine.start() } else { self.slot(rank, step, len) },
-                out.part(0, len).start(),
-                len,
-            );
+    ) -> impl Future<Output = Result<(), Dissent>> {
+        #[inline(always)]
+        async move {
+            let (step, len) = (self.begin_writing().await, mine.len());
+            // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
+            unsafe { copy(mine.start(), self.slot(self.rank(), step, len), len) };
+            self.end_writing(step, len);
+            let Some(out) = out else { return Ok(()) };
+            self.wait_for_all(step).await;
+            self.compare_lengths(step, len)?;
+            // SAFETY: each slot has `len` bytes, which stay as they are until this rank shows a later step (rule 3).
+            unsafe {
+                Fold::new(kernel, self.size()).run(
+                    #[inline(always)]
+                    move |rank| if rank == self.rank() { mine.start() } else { self.slot(rank, step, len) },
+                    out.part(0, len).start(),
+                    len,
+                );
+            }
+            Ok(())
         }
-        Ok(())
     }
 
     /// `out` is as long as `mine`. If the result is not `for_all`, only one rank has an `out`.
