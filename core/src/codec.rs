@@ -13,6 +13,7 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
+    #[inline(always)]
     pub(crate) fn of(header: impl Field) -> Self {
         let mut encoded = Self { bytes: [0; LONGEST], len: 0 };
         header.write(&mut encoded);
@@ -23,6 +24,7 @@ impl Encoded {
         &self.bytes[..self.len.into()]
     }
 
+    #[inline(always)]
     pub(crate) fn put(&mut self, bytes: &[u8]) {
         self.bytes[self.len.into()..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len() as u8;
@@ -40,6 +42,7 @@ pub(crate) trait Field: Sized {
 macro_rules! integer_fields {
     ($($integer:ty),+) => {$(
         impl Field for $integer {
+            #[inline(always)]
             fn write(self, to: &mut Encoded) {
                 to.put(&self.to_le_bytes());
             }
@@ -56,6 +59,7 @@ macro_rules! integer_fields {
 integer_fields!(u32, u64, usize);
 
 impl<T: Field> Field for Option<T> {
+    #[inline(always)]
     fn write(self, to: &mut Encoded) {
         self.is_some().write(to);
         if let Some(value) = self {
@@ -72,6 +76,7 @@ impl<T: Field> Field for Option<T> {
 macro_rules! fields {
     ($($type:ty: |$value:ident| ($($part:expr),+) => |$($name:ident),+| $rebuild:expr;)+) => {$(
         impl $crate::codec::Field for $type {
+            #[inline(always)]
             fn write(self, to: &mut $crate::codec::Encoded) {
                 let $value = self;
                 $($crate::codec::Field::write($part, to);)+
@@ -99,6 +104,7 @@ macro_rules! headers {
         }
 
         impl $crate::codec::Field for $enum {
+            #[inline(always)]
             fn write(self, to: &mut $crate::codec::Encoded) {
                 match self {
                     $(Self::$name { $($field),* } => {

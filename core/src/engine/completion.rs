@@ -1,6 +1,7 @@
 //! The life of a request: making it, counting it down, completing it and freeing it.
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -80,6 +81,7 @@ impl Engine {
     }
 
     /// The outcome of a request that is not active. With `take`, it is then freed, or made inactive if it persists.
+    #[inline(always)]
     pub(crate) fn conclude(&mut self, request: Request, take: bool) -> Result<Completion> {
         let slot = self.protocol.requests.named(request)?;
         let completion = slot.completion();
@@ -214,37 +216,44 @@ impl Protocol {
 
     /// Ends the operation of a request that waits for nothing more, and gives back what it holds.
     pub(super) fn complete(&mut self, request: Request) {
-        let outcome = match std::mem::replace(&mut self.requests[request].operation, Operation::Inactive) {
-            Operation::Send(Send { peer, stage, loans, needs_progress, is_cancelled, .. }) => {
+        let operation = &mut self.requests[request].operation;
+        match *operation {
+            Operation::Send(Send { peer, stage, ref mut loans, needs_progress, is_cancelled, .. }) => {
+                let loans = std::mem::take(loans);
+                *operation = Operation::Inactive;
                 self.rendezvous.end_send(request, needs_progress);
                 self.release_loans(loans);
                 match stage {
-                    _ if is_cancelled => Operation::CANCELLED,
+                    _ if is_cancelled => self.finish(request, Operation::CANCELLED),
                     Stage::Announced { envelope, sequence } => {
-                        Operation::Sent { to: Address { peer, envelope }, sequence }
+                        self.finish(request, Operation::Sent { to: Address { peer, envelope }, sequence });
                     }
-                    _ => Operation::DONE,
+                    _ => self.finish(request, Operation::DONE),
                 }
             }
-            Operation::Receive(receive @ Receive { read: Some(_), .. }) => return self.end_read(request, receive),
-            Operation::Receive(Receive { envelope: Some(envelope), len, .. }) => {
-                Operation::Received { envelope, bytes: len }
+            Operation::Receive(Receive { read: None, envelope: Some(envelope), len, .. }) => {
+                *operation = Operation::Inactive;
+                self.finish(request, Operation::Received { envelope, bytes: len });
             }
-            Operation::Transfer { loans, .. } => {
-                self.release_loans(loans);
-                Operation::DONE
-            }
-            _ => Operation::DONE,
-        };
-        self.finish(request, outcome);
+            _ => match std::mem::replace(operation, Operation::Inactive) {
+                Operation::Receive(receive @ Receive { read: Some(_), .. }) => self.end_read(request, receive),
+                Operation::Transfer { loans, .. } => {
+                    self.release_loans(loans);
+                    self.finish(request, Operation::DONE);
+                }
+                _ => self.finish(request, Operation::DONE),
+            },
+        }
     }
 
     /// Gives a request that holds nothing its complete `outcome`, and tells whoever is to know.
     #[inline(always)]
     pub(super) fn finish(&mut self, request: Request, outcome: Operation) {
+        // A value that a panic would drop is built on the stack and copied. See `Operation::overwrite`.
+        let outcome = ManuallyDrop::new(outcome);
         self.epoch += 1;
         let slot = &mut self.requests[request];
-        slot.operation.overwrite(outcome);
+        slot.operation.overwrite(ManuallyDrop::into_inner(outcome));
         if !slot.is_plain() {
             self.notify(request);
         }

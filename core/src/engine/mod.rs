@@ -63,7 +63,6 @@ pub(crate) use self::send::{Address, SendMode};
 use self::unexpected::Unexpected;
 #[cfg(fuzzing)]
 pub use self::wire::fuzz_header;
-use crate::buffer::Buffer;
 use crate::log;
 use crate::process::Process;
 
@@ -296,12 +295,6 @@ impl Protocol {
     /// See [`Engine::look_again_within`]. It holds for one sleep, so each look that is in vain says so again.
     pub(crate) fn look_again_within(&mut self, delay: Duration) {
         self.next_look = Some(self.next_look.map_or(delay, |sooner| sooner.min(delay)));
-    }
-
-    /// With `--check`, a payload keeps its datatype even if it is contiguous.
-    #[inline(always)]
-    fn payload_of(&self, buffer: &Buffer<'static>) -> Payload {
-        if self.is_checking { Payload::typed(buffer) } else { buffer.into() }
     }
 
     /// A peer as messages name it.

@@ -94,6 +94,9 @@ impl Operation {
     }
 
     /// Goes on to the `next` operation, from one that owns nothing. That spares the fast path the code to drop it.
+    ///
+    /// A caller on the fast path finds the slot first and then builds `next`, which is then written in place. A copy
+    /// from the stack would wait for all earlier stores, and a send's last one has to fetch its line from another core.
     #[inline(always)]
     pub(super) fn overwrite(&mut self, next: Self) {
         debug_assert!(!self.is_under_way() || matches!(self, Self::Posted { payload: Payload::Contiguous(_), .. }));

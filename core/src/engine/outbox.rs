@@ -72,6 +72,7 @@ impl Outgoing {
 }
 
 impl Protocol {
+    #[inline]
     pub(super) fn enqueue(&mut self, peer: Peer, item: impl Into<Outgoing>) {
         let state = &mut self.peers[peer];
         if state.outbox.is_empty() && !self.backlog.contains(&peer) {
@@ -118,8 +119,7 @@ impl Engine {
             let mut is_full = false;
             match item {
                 Outgoing::Control(ref header) => {
-                    let bytes = header.as_bytes();
-                    is_full = self.transports.send_piece(route, peer, &[], bytes, 0..bytes.len()).is_none();
+                    is_full = !self.transports.send_short(route, peer, 0, |_| (), header.as_bytes());
                     moved |= !is_full;
                 }
                 Outgoing::Body(ref mut outflow) => {

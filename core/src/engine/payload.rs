@@ -19,7 +19,7 @@ pub(crate) enum Payload {
 impl From<&Buffer<'static>> for Payload {
     #[inline(always)]
     fn from(buffer: &Buffer<'static>) -> Self {
-        buffer.span().map_or_else(|| Self::typed(buffer), Self::Contiguous)
+        Self::of(buffer, false)
     }
 }
 
@@ -32,10 +32,17 @@ impl From<Scratch> for Payload {
 impl Payload {
     pub(crate) const EMPTY: Self = Self::Contiguous(Span::EMPTY);
 
-    /// A payload that remembers its datatype.
-    #[cold]
-    pub(super) fn typed(buffer: &Buffer<'static>) -> Self {
-        Self::Typed(Box::new(buffer.clone()))
+    /// The memory of a buffer. For `--check` it `keeps_type` even if it is contiguous.
+    #[inline(always)]
+    pub(super) fn of(buffer: &Buffer<'static>, keeps_type: bool) -> Self {
+        #[cold]
+        fn boxed(buffer: &Buffer<'static>) -> Box<Buffer<'static>> {
+            Box::new(buffer.clone())
+        }
+        match buffer.span() {
+            Some(span) if !keeps_type => Self::Contiguous(span),
+            _ => Self::Typed(boxed(buffer)),
+        }
     }
 
     #[inline]

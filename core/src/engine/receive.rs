@@ -36,8 +36,9 @@ impl Engine {
     /// Starts a new or inactive `request` as a receive.
     #[inline(always)]
     pub(crate) fn receive(&mut self, request: Request, pattern: Envelope, buffer: &Buffer<'static>) {
-        let payload = self.protocol.payload_of(buffer);
-        self.protocol.requests[request].operation.overwrite(Operation::Posted { pattern, payload });
+        let slot = &mut self.protocol.requests[request];
+        let payload = Payload::of(buffer, self.protocol.is_checking);
+        slot.operation.overwrite(Operation::Posted { pattern, payload });
         self.match_or_post(request, pattern);
     }
 
@@ -92,7 +93,7 @@ impl Engine {
 
     /// Turns a request that holds a probed message into its receive.
     pub(crate) fn receive_probed(&mut self, request: Request, buffer: &Buffer<'static>) -> Result<()> {
-        let payload = self.protocol.payload_of(buffer);
+        let payload = Payload::of(buffer, self.protocol.is_checking);
         let operation = &mut self.protocol.requests.named(request)?.operation;
         let Operation::Probed { arrival } = *operation else {
             return Err(error!(Request, "the message has been received already"));

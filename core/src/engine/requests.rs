@@ -137,6 +137,7 @@ impl Slot {
     }
 
     /// The outcome of a request that is not active.
+    #[inline(always)]
     pub(super) fn completion(&self) -> Completion {
         let context = match self.operation {
             Operation::Sent { to, .. } => to.envelope.context,

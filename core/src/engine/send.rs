@@ -2,14 +2,15 @@
 
 use ferrule_transports::{Body, Peer, Route};
 
-use super::Engine;
 use super::bsend::PoolId;
 use super::check::Digest;
 use super::operation::{Operation, Send, Stage};
 use super::outbox::Outgoing;
+use super::payload::Payload;
 use super::peers::ShortPath;
 use super::requests::Request;
 use super::wire::{self, SHORT};
+use super::{Engine, Protocol};
 use crate::buffer::Buffer;
 use crate::envelope::Envelope;
 use crate::error::Result;
@@ -55,7 +56,9 @@ impl Engine {
             };
         match (request, mode) {
             (None, _) if has_left => {}
-            (Some(request), _) if has_left => self.protocol.finish(request, self.just_sent(to)),
+            (Some(request), _) if has_left => {
+                self.protocol.finish(request, Operation::Sent { to, sequence: self.last_sequence(to.peer) })
+            }
             (_, SendMode::Buffered(pool)) => self.queue_buffered(pool, to, buffer, request)?,
             _ => return self.queue_unbuffered(request, to, buffer, mode == SendMode::Synchronous).map(Some),
         }
@@ -101,18 +104,18 @@ impl Engine {
         (profile.short_frame - SHORT).min(profile.eager_limit).min(self.protocol.process.settings().short_limit)
     }
 
-    /// The outcome of the short message that has just left.
+    /// The number of the message that has last left for a peer.
     #[inline(always)]
-    fn just_sent(&self, to: Address) -> Operation {
-        Operation::Sent { to, sequence: (self.protocol.peers[to.peer].messages_sent - 1) as u32 }
+    fn last_sequence(&self, peer: Peer) -> u32 {
+        (self.protocol.peers[peer].messages_sent - 1) as u32
     }
 
     /// A new request, complete as the send of the short message that has just left. The table must have a free one.
     #[inline(always)]
     pub(crate) fn record_short_send(&mut self, to: Address) -> Request {
-        let outcome = self.just_sent(to);
+        let sequence = self.last_sequence(to.peer);
         let slot = self.protocol.requests.take_free().expect("one was free");
-        slot.operation.overwrite(outcome);
+        slot.operation.overwrite(Operation::Sent { to, sequence });
         slot.id()
     }
 
@@ -143,9 +146,10 @@ impl Engine {
         is_synchronous: bool,
         eager_up_to: usize,
     ) {
-        let (ticket, payload) = (self.protocol.epoch as u32, self.protocol.payload_of(buffer));
-        let operation = Operation::Send(Send::new(peer, Stage::Queued { envelope, ticket }, payload));
-        self.protocol.requests[send].operation.overwrite(operation);
+        let Protocol { requests, epoch, is_checking, .. } = &mut self.protocol;
+        let (slot, ticket) = (&mut requests[send], *epoch as u32);
+        let payload = Payload::of(buffer, *is_checking);
+        slot.operation.overwrite(Operation::Send(Send::new(peer, Stage::Queued { envelope, ticket }, payload)));
         self.protocol.enqueue(peer, Outgoing::Message { send, ticket, is_synchronous, eager_up_to });
         self.flush();
     }

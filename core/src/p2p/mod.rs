@@ -135,7 +135,8 @@ impl Comm {
         let request = engine.send(None, to, unsafe { buffer.assume_static() }, self.send_mode(mode)?)?;
         engine.poll_if_due();
         drop(engine);
-        request.map_or(Ok(()), |request| self.runtime().wait(request).map(drop))
+        let Some(request) = request else { return Ok(()) };
+        self.runtime().wait(request).map(drop)
     }
 
     /// Starts a send.

@@ -56,7 +56,14 @@ impl Comm {
     /// The first step of [`Comm::isend`] in standard mode.
     #[inline(always)]
     pub fn try_isend(&self, data: Span, to: Rank, tag: Tag) -> Option<Request> {
-        self.try_send_short(data, to, tag, Engine::has_free_request, Engine::record_short_send)
+        self.try_send_short(
+            data,
+            to,
+            tag,
+            Engine::has_free_request,
+            #[inline(always)]
+            |engine, to| engine.record_short_send(to),
+        )
     }
 
     /// The first step of [`Comm::irecv`].
