@@ -16,8 +16,7 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 VERSION := $(shell sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev libudev-dev libibverbs-dev librdmacm-dev \
-    libfabric-dev
+BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev libudev-dev libibverbs-dev libfabric-dev
 TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv valgrind cmake iproute2
 
 .NOTPARALLEL:

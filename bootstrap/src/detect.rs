@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::pmi::{Client, Door};
+use crate::pmi::{Client, Ticket};
 use crate::pmix::Pmix;
 use crate::singleton::Singleton;
 use crate::{Error, Job, Result};
@@ -27,7 +27,7 @@ const SIZES: [(&str, &str); 8] = [
 /// # Errors
 /// If the launcher cannot be talked to. Running as a job of one instead would give wrong results in silence.
 pub fn join() -> Result<Box<dyn Job>> {
-    let job: Box<dyn Job> = if let Some(stream) = Door::from_environment().and_then(|door| door.enter().ok()) {
+    let job: Box<dyn Job> = if let Some(stream) = Ticket::from_environment().and_then(|ticket| ticket.enter().ok()) {
         match Client::start(stream) {
             // The rank is taken: this is a program that the rank itself has started.
             Err(Error::Refused(_)) => return Ok(Box::new(Singleton::new()?)),
@@ -51,7 +51,7 @@ pub fn join() -> Result<Box<dyn Job>> {
 pub fn is_launched() -> bool {
     let is_set = |name| env::var_os(name).is_some();
     let has_protocol =
-        Door::from_environment().is_some() || ["PMI_FD", "PMI_PORT", "PMIX_RANK"].into_iter().any(is_set);
+        Ticket::from_environment().is_some() || ["PMI_FD", "PMI_PORT", "PMIX_RANK"].into_iter().any(is_set);
     has_protocol || refuse_unknown_launcher(|name| env::var(name).ok()).is_err()
 }
 

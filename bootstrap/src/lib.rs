@@ -2,6 +2,8 @@
 //!
 //! [`pmi`] holds the parts of the PMI-1 protocol that a rank and `mpiexec` share, and [`report`] what a rank tells
 //! `mpiexec` of a long wait.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
 mod detect;
 mod job;

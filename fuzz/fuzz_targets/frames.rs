@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             datatype(&bytes.iter().map(word).flat_map(i64::to_le_bytes).collect::<Vec<_>>());
         }
         [5, bytes @ ..] => ferrule_transports::fuzz_note(bytes),
+        [6, bytes @ ..] => ferrule_core::fuzz_window_header(bytes),
         _ => {}
     }
 });

@@ -108,17 +108,17 @@ impl Policy {
         if homes.iter().all(|units| units.len() < width) {
             return Err(format!("each rank is to have {width} of {unit}, and no {map} here has that many"));
         }
-        let seats = match self.per_object {
+        let slots = match self.per_object {
             Some(each) if ranks > each * homes.len() => {
                 return Err(format!("--map-by ppr allows {} ranks here, not {ranks}", each * homes.len()));
             }
             Some(each) => (0..ranks).map(|rank| (rank / each, rank % each)).collect(),
             None => in_turn(&homes.iter().map(|units| units.len() / width).collect::<Vec<_>>(), ranks),
         };
-        let cpus = |(home, seat): (usize, usize)| {
-            touched(&bound, &Cpus::union(homes[home].iter().copied().cycle().skip(seat * width).take(width)))
+        let cpus = |(home, slot): (usize, usize)| {
+            touched(&bound, &Cpus::union(homes[home].iter().copied().cycle().skip(slot * width).take(width)))
         };
-        Ok(seats.into_iter().map(cpus).collect())
+        Ok(slots.into_iter().map(cpus).collect())
     }
 }
 
@@ -138,11 +138,11 @@ fn spread(machine: &Machine, cores: &[&Cpus], ranks: usize) -> Vec<Cpus> {
     (0..ranks).map(|rank| touched(&nodes, &share(rank))).collect()
 }
 
-/// The home and seat of each rank, when homes with these many seats take turns. No seat is shared while one is free.
-fn in_turn(seats: &[usize], ranks: usize) -> Vec<(usize, usize)> {
-    let rounds = 0..seats.iter().copied().max().unwrap_or(0);
+/// The home and slot of each rank, when homes with these many slots take turns. No slot is shared while one is free.
+fn in_turn(slots: &[usize], ranks: usize) -> Vec<(usize, usize)> {
+    let rounds = 0..slots.iter().copied().max().unwrap_or(0);
     let all =
-        rounds.flat_map(|seat| (0..seats.len()).filter(move |&home| seat < seats[home]).map(move |home| (home, seat)));
+        rounds.flat_map(|slot| (0..slots.len()).filter(move |&home| slot < slots[home]).map(move |home| (home, slot)));
     all.cycle().take(ranks).collect()
 }
 

@@ -4,6 +4,8 @@
 //! job ended. On each node an *agent* starts the ranks, serves them PMI-1 and ends them. The head forks the agent of
 //! its own node, so that a process is left to clean up even when the head is killed. It reaches the others through
 //! the standard input and output of ssh or srun, so it listens on no port. Each is one thread around `poll`.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
 mod agent;
 mod channel;

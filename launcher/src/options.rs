@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferrule_bootstrap::settings;
-use ferrule_core::Settings;
+use ferrule_core::{Settings, SiteDefaults};
 
 use crate::Result;
 use crate::hosts::{self, Host, MAX_RANKS};
@@ -78,6 +78,8 @@ pub(crate) struct Environment {
     /// The variables of `mpiexec` that are passed on, if not all.
     only: Option<Vec<OsString>>,
     pub(crate) set: Vec<(OsString, OsString)>,
+    /// They are passed on, so that all hosts have the same, and so that they reach programs with a library of their own.
+    site: SiteDefaults,
 }
 
 impl Environment {
@@ -85,7 +87,13 @@ impl Environment {
     pub(crate) fn resolve(&self, global: &Self) -> BTreeMap<OsString, OsString> {
         let only = self.only.as_ref().or(global.only.as_ref());
         let inherited = std::env::vars_os().filter(|(name, _)| only.is_none_or(|only| only.contains(name)));
-        inherited.chain(global.set.iter().chain(&self.set).cloned()).collect()
+        let mut all: BTreeMap<_, _> = inherited.chain(global.set.iter().chain(&self.set).cloned()).collect();
+        for (name, default) in global.site.variables() {
+            if all.get(&name).is_none_or(|value| value.is_empty()) {
+                all.insert(name, default);
+            }
+        }
+        all
     }
 }
 
@@ -98,6 +106,7 @@ impl Invocation {
         }
         let mut words = Words { rest: arguments.into(), option: String::new(), files: 0 };
         let mut options = Options::default();
+        options.environment.site = SiteDefaults::of_installation().map_err(|error| error.to_string())?;
         if let Some(seconds) = std::env::var_os(TIMEOUT_VARIABLE).filter(|seconds| !seconds.is_empty()) {
             options.timeout =
                 Some(Words { rest: [seconds].into(), option: TIMEOUT_VARIABLE.into(), files: 0 }.seconds()?);

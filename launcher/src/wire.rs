@@ -127,9 +127,9 @@ pub(crate) enum Event {
     },
     Confirmed(u32),
     /// Where a rank runs, for `--report-bindings`.
-    Seated {
+    Bound {
         rank: RankId,
-        seat: String,
+        affinity: String,
     },
     /// The last [`Order::Input`] is written.
     InputTaken,

@@ -201,8 +201,8 @@ fn output_that_cannot_be_written_fails_the_job() {
 
 #[test]
 fn a_connection_without_the_key_is_dropped_and_the_job_goes_on() {
-    let (mut job, door) = start(script("", "echo $PMI_FERRULE_DOOR; read -r").stdin(Stdio::piped()), 1);
-    let name: u64 = door[0].split(':').next().unwrap().parse().unwrap();
+    let (mut job, ticket) = start(script("", "echo $PMI_FERRULE_DOOR; read -r").stdin(Stdio::piped()), 1);
+    let name: u64 = ticket[0].split(':').next().unwrap().parse().unwrap();
     for stray in ["cmd=knock key=1\ncmd=abort exitcode=9\n", "cmd=abort exitcode=9\n", "nonsense\n"] {
         let address = SocketAddr::from_abstract_name(format!("ferrule-agent-{name:016x}")).unwrap();
         let mut stream = UnixStream::connect_addr(&address).unwrap();

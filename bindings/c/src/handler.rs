@@ -175,10 +175,3 @@ fn raise(call: &str, failure: Failure, site: Site) -> i32 {
         _ => failure.site().unwrap_or(site).handle(failure.to_code(call)),
     }
 }
-
-/// The body of a procedure that has no implementation.
-#[cold]
-#[allow(dead_code)]
-pub(crate) fn unsupported(call: &str, site: Site) -> i32 {
-    raise(call, ferrule_core::error!(UnsupportedOperation, "this version of Ferrule does not have it").into(), site)
-}

@@ -3,6 +3,8 @@
 //! The exported functions are generated from the API table. Each turns its raw `arguments` into what its namesake in
 //! `procedures` asks for, calls that, and takes a failure to the right `handler`. `bindings/api/README.md` says how
 //! to add a procedure.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use the libraries that are linked from it.
 
 mod abi;
 mod arguments;
@@ -26,7 +28,7 @@ mod entries {
 
     use crate::arguments::{Array, Count, Function, RawStatus, decode};
     use crate::handle::RawHandle;
-    use crate::handler::{Site, enter, unsupported};
+    use crate::handler::{Site, enter};
     use crate::procedures::collectives::Form;
     use crate::shortcuts::{self, attempt, unlikely};
 

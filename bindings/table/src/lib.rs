@@ -2,6 +2,8 @@
 //!
 //! [`Table`] is `bindings/api/` parsed; its README gives the notation. Each of the other modules turns it into the
 //! source text of one language. The table is part of the build, so a mistake in it panics and names the line.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
 /// Appends a formatted line to a `String`.
 macro_rules! emit {

@@ -12,13 +12,13 @@
 //! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
 
 mod client;
-mod door;
+mod listener;
 pub mod mapping;
 mod message;
 mod spawn;
 
 pub(crate) use client::Client;
-pub use door::Door;
+pub use listener::Ticket;
 pub use message::{MAX_MESSAGE, Message, escape, unescape};
 pub use spawn::Spawn;
 

@@ -102,9 +102,9 @@ mod tests {
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
-        let clean = parse("FERRULE_SPINS=9\nFERRULE_TRANSPORTS=tcp\n").unwrap();
+        let clean = parse("FERRULE_SPINS=9\nFERRULE_LOG=all\n").unwrap();
         assert_eq!(Settings::from_variables(clean.variables()).unwrap().0.spins, 9);
-        let saved = "\u{feff}# Ours\r\n\r\n  ferrule_spins = 9 # measured\r\nexport FERRULE_TRANSPORTS=\"tcp\"";
+        let saved = "\u{feff}# Ours\r\n\r\n  ferrule_spins = 9 # measured\r\nexport FERRULE_LOG=\"all\"";
         assert_eq!(parse(saved).unwrap(), clean);
     }
 

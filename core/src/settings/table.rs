@@ -200,3 +200,56 @@ settings! {
     /// In a collective access to a file, runs of this average length go past the aggregators.
     "FERRULE_FILE_LONG_RUN" file_long_run: usize = "1m";
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Result;
+
+    fn read(name: &str, value: &str) -> Result<(Settings, Vec<String>)> {
+        Settings::from_variables([(name.into(), value.into())])
+    }
+
+    fn shown(name: &str, value: &str) -> String {
+        (Settings::find(name).unwrap().get)(&read(name, value).unwrap().0).to_string()
+    }
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        assert_eq!(shown("FERRULE_TRANSPORTS", " TCP, shm\r"), "tcp,shm");
+        assert_eq!(shown("FERRULE_LOG", "Fallback, transport"), "transport,fallback");
+        assert_eq!(shown("FERRULE_LOG", "debug"), shown("FERRULE_LOG", "1"));
+        assert_eq!(shown("FERRULE_BCAST_ALGORITHM", "RING"), "ring");
+        assert_eq!(read("FERRULE_UNEXPECTED_BYTES", "2 MiB").unwrap().0.unexpected_bytes, 2 << 20);
+        assert!(read("FERRULE_STATS", "Yes").unwrap().0.stats);
+        assert_eq!(read("FERRULE_VERBS_PKEY", "0X80aB").unwrap().0.verbs_pkey, Some(0x80ab));
+        assert_eq!(read("FERRULE_VERBS_RELAXED_ORDERING", "Off").unwrap().0.verbs_relaxed_ordering, Some(false));
+        assert_eq!(read("FERRULE_TRANSPORTS", "").unwrap(), (Settings::default(), vec![]));
+    }
+
+    #[test]
+    fn a_bad_value_names_the_setting_and_its_form() {
+        let message = read("FERRULE_TRANSPORTS", "shm,udp").unwrap_err().to_string();
+        assert!(message.starts_with("FERRULE_TRANSPORTS is \"shm,udp\", but must be a comma"), "{message}");
+        assert!(read("FERRULE_UNEXPECTED_BYTES", "99999999999999g").is_err());
+        assert!(read("FERRULE_VERBS_GID_INDEX", "256").is_err());
+        assert!(read("FERRULE_RDMA_RAILS", "0").unwrap_err().to_string().ends_with("a number from 1 to 4"));
+        let message = read("FERRULE_GATHER_ALGORITHM", "ring").unwrap_err().to_string();
+        assert!(message.ends_with("must be one of auto, binomial, direct"), "{message}");
+    }
+
+    #[test]
+    fn an_unknown_name_draws_the_nearest() {
+        let (_, warnings) = read("FERRULE_TRANSPORT", "tcp").unwrap();
+        assert_eq!(warnings, ["FERRULE_TRANSPORT is not a setting. Did you mean FERRULE_TRANSPORTS?"]);
+    }
+
+    #[test]
+    fn the_docs_page_shows_the_table() {
+        let row =
+            |it: &Setting| format!("| `{}` | {} | `{}` | {} |\n", it.name, it.form, it.default.to_uppercase(), it.help);
+        let rows: String = Settings::ALL.iter().map(row).collect();
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md")).unwrap();
+        assert!(page.to_lowercase().contains(&rows.to_lowercase()), "docs/settings.md must contain:\n{rows}");
+    }
+}

@@ -1,28 +1,50 @@
 //! Each collective against its definition, at sizes on both sides of every change of algorithm.
 
-use ferrule_core::{Blocks, Buffer, Builtin, Collective, Comm, Datatype, Op, Predefined, Rank, Reduction, Root};
+use ferrule_core::{
+    Blocks, Buffer, Builtin, Collective, Comm, Datatype, Op, Predefined, Rank, Reduction, Root, Setting, Settings,
+};
 
-use crate::job::{Setup, pattern, typed, words};
+use crate::job::{Setup, each_seed, pattern, typed, words};
 
-/// Runs a check for awkward team sizes, in each layout, with short and long blocks, in place and not.
+/// The settings that name an algorithm, each with the names that it takes.
+fn algorithms() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let names = |setting: &Setting| Some(setting.form.strip_prefix("one of auto, ")?.split(", ").collect());
+    Settings::ALL.iter().filter_map(move |setting| Some((setting.name, names(setting)?)))
+}
+
+/// Runs a check with short and long blocks, in place and not. The teams are of awkward sizes and in each layout, with
+/// shared memory and without. Two of them then run each algorithm that a setting can name.
 fn each_shape(longest: usize, check: impl Fn(&Comm, usize, usize, bool) + Sync) {
-    for (seed, ranks) in [1, 2, 3, 4, 5, 7, 8, 9, 11].into_iter().enumerate() {
-        let mut setup = Setup::new(seed as u64, ranks);
+    let by_default = (0..).zip([1, 2, 3, 4, 5, 7, 8, 9, 11]).chain([(0, 2), (3, 5)]);
+    let by_default = by_default.flat_map(|(seed, ranks)| Setup::both_ways(seed, ranks));
+    let most = algorithms().map(|(_, names)| names.len()).max().unwrap();
+    let by_name = (0..most).flat_map(|turn| {
+        let named = move || algorithms().map(move |(setting, names)| (setting, names[turn % names.len()]));
+        [(0, 3), (4, 6)].map(|(seed, ranks)| Setup { shares_memory: true, ..Setup::with(seed, ranks, named()) })
+    });
+    for mut setup in by_default.chain(by_name) {
         setup.network.slot = setup.network.slot.max(4096);
         setup.run(|world, me| {
-            for (len, in_place) in [(0, false), (1, true), (3, false), (longest, true), (longest + 1, false)] {
+            for (len, in_place) in [(0, false), (1, true), (3, false), (5, true), (longest, true), (longest + 1, false)]
+            {
                 check(world, me, len, in_place);
             }
         });
     }
 }
 
-/// Blocking for even lengths, and nonblocking for odd ones.
+/// Blocking for even lengths, persistent for 5, and nonblocking for other odd ones.
 fn perform(comm: &Comm, len: usize, collective: Collective<'static>) {
+    let runtime = comm.runtime();
     if len.is_multiple_of(2) {
         comm.run(&collective).unwrap();
+    } else if len == 5 {
+        let request = comm.init(collective).unwrap();
+        runtime.start_request(request).unwrap();
+        assert_eq!(runtime.wait(request).unwrap().error, None);
+        runtime.free_request(request).unwrap();
     } else {
-        assert_eq!(comm.runtime().wait(comm.start(collective).unwrap()).unwrap().error, None);
+        assert_eq!(runtime.wait(comm.start(collective).unwrap()).unwrap().error, None);
     }
 }
 
@@ -77,26 +99,31 @@ fn reductions_combine_in_rank_order() {
 }
 
 #[test]
-fn a_sum_has_the_same_bits_at_every_rank_root_and_length() {
+fn a_sum_has_the_same_bits_at_every_rank_root_and_length_by_messages_and_in_a_segment() {
     for (seed, ranks) in [(0, 7), (1, 8), (2, 11)] {
-        let mut setup = Setup::new(seed, ranks);
-        setup.network.slot = 8192;
-        let sums = setup.run(|world, me| {
-            let mut seen = Vec::new();
-            for (len, root) in [1, 9000].into_iter().flat_map(|len| [None, Some(0), Some(5)].map(|root| (len, root))) {
-                let (mut mine, mut sum) = (vec![(-3.3f64).powi(7 * me as i32 % 31); len], vec![0f64; len]);
-                let [send, recv] =
-                    [&mut mine, &mut sum].map(|it| typed(it, len, &Datatype::predefined(Predefined::Double)));
-                let reduction = Reduction { send: Some(send), recv, op: Op::predefined(Builtin::Sum) };
-                let collective = root.map_or(Collective::Allreduce(reduction.clone()), |root| {
-                    Collective::Reduce(reduction, Root::Rank(Rank(root)))
-                });
-                world.run(&collective).unwrap();
-                seen.extend(
-                    sum.iter().map(|sum| sum.to_bits()).filter(|_| root.is_none_or(|root| root as usize == me)),
-                );
-            }
-            seen
+        let sums = Setup::both_ways(seed, ranks).map(|mut setup| {
+            setup.network.slot = 8192;
+            setup
+                .run(|world, me| {
+                    let mut seen = Vec::new();
+                    for (len, root) in
+                        [1, 9000].into_iter().flat_map(|len| [None, Some(0), Some(5)].map(|root| (len, root)))
+                    {
+                        let (mut mine, mut sum) = (vec![(-3.3f64).powi(7 * me as i32 % 31); len], vec![0f64; len]);
+                        let [send, recv] =
+                            [&mut mine, &mut sum].map(|it| typed(it, len, &Datatype::predefined(Predefined::Double)));
+                        let reduction = Reduction { send: Some(send), recv, op: Op::predefined(Builtin::Sum) };
+                        let collective = root.map_or(Collective::Allreduce(reduction.clone()), |root| {
+                            Collective::Reduce(reduction, Root::Rank(Rank(root)))
+                        });
+                        world.run(&collective).unwrap();
+                        seen.extend(
+                            sum.iter().map(|sum| sum.to_bits()).filter(|_| root.is_none_or(|root| root as usize == me)),
+                        );
+                    }
+                    seen
+                })
+                .concat()
         });
         assert!(sums.concat().iter().all(|&bits| bits == sums[0][0]));
     }
@@ -167,7 +194,7 @@ fn an_all_to_all_of_uneven_blocks_transposes_them() {
 
 #[test]
 fn persistent_collectives_replay_and_may_start_in_any_order() {
-    Setup::new(4, 5).run(|world, me| {
+    each_seed(5, |world, me| {
         let (runtime, mut values) = (world.runtime(), [[0], [0]]);
         let bcast =
             |buffer: Buffer<'static>| world.init(Collective::Bcast { buffer, root: Root::Rank(Rank(0)) }).unwrap();
@@ -178,5 +205,58 @@ fn persistent_collectives_replay_and_may_start_in_any_order() {
             assert!(requests.iter().all(|&request| runtime.wait(request).unwrap().persists));
             assert_eq!(std::hint::black_box(&values), &[[round], [round * 10]]);
         }
+    });
+}
+
+fn sum(mine: &mut [u64], result: &mut Vec<u64>, in_place: bool) -> Reduction<'static> {
+    Reduction { op: Op::predefined(Builtin::Sum), ..composition(mine, result, in_place) }
+}
+
+fn summed(ranks: usize, len: usize) -> Vec<u64> {
+    let operands: Vec<_> = (0..ranks).map(|rank| operand(rank, len)).collect();
+    (0..len).map(|at| operands.iter().map(|operand| operand[at]).sum()).collect()
+}
+
+#[test]
+fn a_predefined_reduction_gives_the_sum() {
+    each_shape(20_000, |world, me, len, in_place| {
+        let (mut mine, mut result, root) = (operand(me, len), Vec::new(), world.size() - 1);
+        perform(world, len, Collective::Allreduce(sum(&mut mine, &mut result, in_place)));
+        assert!(result == summed(world.size(), len));
+        let reduction = sum(&mut mine, &mut result, in_place && me == root);
+        perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
+        assert!(me != root || result == summed(world.size(), len));
+    });
+}
+
+#[test]
+fn an_all_to_all_of_equal_blocks_transposes_them() {
+    each_shape(5000, |world, me, len, in_place| {
+        let row = |label: &dyn Fn(usize) -> usize| (0..world.size()).flat_map(|it| pattern(label(it), len)).collect();
+        let mut sent: Vec<_> = row(&|to| me * 100 + to);
+        let mut received = sent.clone();
+        let send = (!in_place).then(|| regular(&mut sent, len));
+        perform(world, len, Collective::Alltoall { send, recv: regular(&mut received, len) });
+        assert!(received == row(&|from| from * 100 + me));
+    });
+}
+
+#[test]
+fn all_three_forms_use_a_segment_from_the_second_call_on_and_may_overlap() {
+    Setup { shares_memory: true, ..Setup::new(0, 4) }.run(|world, me| {
+        let (runtime, mut mine, mut results) = (world.runtime(), operand(me, 9), [const { Vec::new() }; 4]);
+        let [blocking, first, second, persistent] =
+            results.each_mut().map(|result| Collective::Allreduce(sum(&mut mine, result, false)));
+        let persistent = world.init(persistent).unwrap();
+        let messages = [(); 3].map(|()| {
+            let started = [&first, &second].map(|collective| world.start(collective.clone()).unwrap());
+            runtime.start_request(persistent).unwrap();
+            world.run(&blocking).unwrap();
+            started.into_iter().chain([persistent]).rev().for_each(|request| drop(runtime.wait(request).unwrap()));
+            assert!(std::hint::black_box(&results).iter().all(|result| *result == summed(4, 9)));
+            results.iter_mut().for_each(|result| result.fill(0));
+            runtime.traffic().iter().map(|traffic| traffic.messages).sum::<u64>()
+        });
+        assert_eq!(messages, [messages[0]; 3], "only the opening of the segments takes messages");
     });
 }

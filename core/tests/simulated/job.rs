@@ -93,8 +93,13 @@ pub(crate) struct Setup {
 impl Setup {
     /// An awkward network, with the ranks on one node, in blocks or dealt round, by the seed.
     pub(crate) fn new(seed: u64, ranks: u32) -> Self {
+        Self::with(seed, ranks, std::iter::empty())
+    }
+
+    /// The same with some settings, by name and value.
+    pub(crate) fn with<'a>(seed: u64, ranks: u32, settings: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let node = |rank: u32| [0, rank / 3, rank % 3][seed as usize % 3];
-        let mut settings = Settings::default();
+        let (mut settings, _) = Settings::from_variables(settings.map(|(name, it)| (name.into(), it.into()))).unwrap();
         // Neither the clock nor the kernel's reports of unmapping may decide anything.
         (settings.sleep_after_us, settings.rdma_cache_bytes) = (0, 0);
         let nodes = (0..ranks).map(node).collect();

@@ -5,6 +5,7 @@ mod collectives;
 mod communicators;
 mod job;
 mod p2p;
+mod progress;
 mod scale;
 mod scheduler;
 mod windows;

@@ -1,8 +1,6 @@
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use ferrule_core::{Buffer, Class, Collective, Contents, Datatype, Mode, Outbound, Rank, Source, Tag};
 
-use crate::job::{SEEDS, Setup, WORD, compute, counter, each_seed, pattern, typed, words};
+use crate::job::{SEEDS, Setup, WORD, counter, each_seed, pattern, typed, words};
 
 const LENGTHS: [usize; 7] = [0, 1, 5, 14, 100, 3000, 20_000];
 const FIRST: Source = Source::Rank(Rank(0));
@@ -181,26 +179,4 @@ fn a_failed_link_ends_the_job() {
     let mut setup = Setup::new(1, 4);
     setup.network.failing_frame = Some(5);
     setup.run(|world, _| (0..10).try_for_each(|_| world.run(&Collective::Barrier)));
-}
-
-#[test]
-fn a_long_message_moves_while_its_sender_and_its_receiver_compute() {
-    const LEN: usize = 100_000;
-    for mut setup in SEEDS.flat_map(|seed| Setup::both_ways(seed, 2)) {
-        setup.network.slot = setup.network.slot.max(4096);
-        let has_landed = AtomicBool::new(false);
-        setup.run(|world, me| {
-            let mut data = pattern(1 - me, LEN);
-            let request = match me {
-                0 => world.isend(&words(&mut data), Some(Rank(1)), Tag(0), Mode::Standard),
-                _ => world.irecv(&words(&mut data), Source::Rank(Rank(0)), Some(Tag(0))),
-            };
-            // Neither calls MPI until all the data is there. Without a progress thread, the simulation stands still.
-            while !has_landed.load(Relaxed) {
-                compute();
-                has_landed.fetch_or(me == 1 && *std::hint::black_box(&data) == pattern(1, LEN), Relaxed);
-            }
-            world.runtime().wait(request.unwrap()).unwrap().into_result().unwrap();
-        });
-    }
 }

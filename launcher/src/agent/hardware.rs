@@ -12,7 +12,7 @@ pub(super) struct Hardware {
 }
 
 /// Where a rank goes.
-pub(super) struct Seat {
+pub(super) struct Affinity {
     pub(super) cpus: Cpus,
     /// Whether the CPUs are those of a machine that hwloc was told to imagine.
     pub(super) is_imaginary: bool,
@@ -25,21 +25,26 @@ impl Hardware {
         Ok(&self.found.insert(found).0)
     }
 
-    /// A seat for each rank, or none if they simply inherit the agent's CPUs.
-    pub(super) fn seats(&mut self, placement: &Placement, ranks: usize, spans_nodes: bool) -> Result<Vec<Seat>> {
+    /// An affinity for each rank, or none if they simply inherit the agent's CPUs.
+    pub(super) fn affinities(
+        &mut self,
+        placement: &Placement,
+        ranks: usize,
+        spans_nodes: bool,
+    ) -> Result<Vec<Affinity>> {
         let policy = Policy::new(placement.map_by.as_deref(), placement.bind_to.as_deref())?;
         if policy.is_default() && !placement.report && Machine::is_uniform() {
             return Ok(Vec::new());
         }
         let machine = self.machine(spans_nodes)?.usable();
-        let seats = policy.place(&machine, ranks)?;
-        Ok(seats.into_iter().map(|cpus| Seat { cpus, is_imaginary: machine.is_imaginary }).collect())
+        let affinities = policy.place(&machine, ranks)?;
+        Ok(affinities.into_iter().map(|cpus| Affinity { cpus, is_imaginary: machine.is_imaginary }).collect())
     }
 
     /// Says where the `index`th rank of the node sits.
-    pub(super) fn describe(&self, seat: &Seat, index: usize) -> String {
-        let adapters = self.found.iter().flat_map(|(machine, _)| machine.nearest_adapters(&seat.cpus, index));
+    pub(super) fn describe(&self, affinity: &Affinity, index: usize) -> String {
+        let adapters = self.found.iter().flat_map(|(machine, _)| machine.nearest_adapters(&affinity.cpus, index));
         let adapter: String = adapters.take(1).map(|name| format!(", nearest adapter {name}")).collect();
-        format!("CPUs {}{adapter}", seat.cpus)
+        format!("CPUs {}{adapter}", affinity.cpus)
     }
 }

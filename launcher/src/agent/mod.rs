@@ -1,25 +1,25 @@
 //! The agent of a node: it starts ranks, serves them, and sees that nothing of theirs outlives the job.
 
-mod door;
+mod blocked;
 mod hardware;
+mod listener;
 mod rank;
 pub(crate) mod service;
 mod start;
 mod vfork;
-mod vigil;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use ferrule_bootstrap::pmi::Door;
+use ferrule_bootstrap::pmi::Ticket;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
 
-use self::door::Doorway;
+use self::listener::Doorway;
 use self::rank::Rank;
 use self::service::{Service, refusal};
 use self::start::Starter;
@@ -41,7 +41,7 @@ const KILL_ATTEMPTS: u32 = 100;
 enum Source {
     Head,
     Signals,
-    Door,
+    Ticket,
     Connection(RankId),
     Output(RankId, Stream),
 }
@@ -108,7 +108,7 @@ impl Agent {
         let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         // SAFETY: this only takes the lowest free descriptor from there on, for good, so that the number which ranks
         // get their socket under is not given to anything else.
-        unsafe { libc::fcntl(signals.as_raw_fd(), libc::F_DUPFD_CLOEXEC, Door::DESCRIPTOR) };
+        unsafe { libc::fcntl(signals.as_raw_fd(), libc::F_DUPFD_CLOEXEC, Ticket::DESCRIPTOR) };
 
         let doorway = Doorway::open()?;
         let mut events = Channel::new(events);
@@ -134,7 +134,7 @@ impl Agent {
                 match source {
                     Source::Head => self.hear_head(),
                     Source::Signals => self.hear_signals(),
-                    Source::Door => knocked = true,
+                    Source::Ticket => knocked = true,
                     Source::Connection(id) => self.hear_rank(id),
                     Source::Output(id, stream) => {
                         self.service.events.extend(self.ranks.get_mut(&id).and_then(|rank| rank.read(id, stream)))
@@ -180,11 +180,11 @@ impl Agent {
             }
         }
         poll.readable(&self.signals, Source::Signals);
-        self.doorway.watch(&mut poll, Source::Door);
+        self.doorway.watch(&mut poll, Source::Ticket);
         let timers = [
             self.pulse.map(|(_, due)| due),
             self.ending.as_ref().map(|ending| ending.at),
-            self.service.vigil.deadline(),
+            self.service.blocked.deadline(),
         ];
         poll.wait(earliest(self.ranks.values().map(|rank| rank.missed).chain(timers)))
     }
@@ -238,7 +238,7 @@ impl Agent {
                 None => {}
             },
             Order::Confirm(round) => {
-                self.service.events.extend(self.service.vigil.expire(Instant::now()));
+                self.service.events.extend(self.service.blocked.expire(Instant::now()));
                 self.service.events.push(Event::Confirmed(round));
             }
             Order::Signal(number) => self.ranks.values().for_each(|rank| rank.signal(known(number))),
@@ -254,20 +254,20 @@ impl Agent {
             return Ok(());
         }
         let (ranks, placement) = (launch.ranks.len(), &launch.placement);
-        let seats = self.service.hardware.seats(placement, ranks, ranks < launch.size as usize);
-        let seats = seats.map_err(|reason| NotStarted { reason, status: 1 })?;
+        let affinities = self.service.hardware.affinities(placement, ranks, ranks < launch.size as usize);
+        let affinities = affinities.map_err(|reason| NotStarted { reason, status: 1 })?;
         // A program that is missing is found out before any rank starts.
         let programs = launch.ranks.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
         let images = programs.map(|program| Ok((program, self.starter.image(&launch.programs[program as usize])?)));
         let images: BTreeMap<_, _> = images.collect::<Result<_, _>>()?;
         for (index, &(rank, program)) in launch.ranks.iter().enumerate() {
-            let (id, seat) = (RankId { job: launch.job, rank }, seats.get(index));
-            if let Some(seat) = seat {
-                self.service.seat(id, seat);
-                let report = || Event::Seated { rank: id, seat: self.service.hardware.describe(seat, index) };
+            let (id, affinity) = (RankId { job: launch.job, rank }, affinities.get(index));
+            if let Some(affinity) = affinity {
+                self.service.affinity(id, affinity);
+                let report = || Event::Bound { rank: id, affinity: self.service.hardware.describe(affinity, index) };
                 self.service.events.extend(placement.report.then(report));
             }
-            let mask = seat.filter(|seat| !seat.is_imaginary).and_then(|seat| seat.cpus.to_mask());
+            let mask = affinity.filter(|affinity| !affinity.is_imaginary).and_then(|affinity| affinity.cpus.to_mask());
             self.ranks.insert(id, self.starter.start(&images[&program], launch, index, mask)?);
         }
         Ok(())
@@ -347,7 +347,7 @@ impl Agent {
             *due = now + *period;
             self.service.events.push(Event::Alive);
         }
-        self.service.events.extend(self.service.vigil.expire(now));
+        self.service.events.extend(self.service.blocked.expire(now));
         for (&id, rank) in &mut self.ranks {
             if rank.missed.take_if(|at| *at <= now).is_some() {
                 self.service.events.push(Event::Failed { rank: id, fault: Fault::Vanished });

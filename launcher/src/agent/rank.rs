@@ -15,13 +15,13 @@ pub(super) struct Rank {
     /// The process that the agent started, which leads a group. An adopted rank has none.
     pub(super) process: Option<Pid>,
     pub(super) exited: bool,
-    /// Opens the door to this rank.
+    /// Admits this rank at the PMI listener.
     pub(super) key: Option<u128>,
-    /// `PMI_FD` at first, then the connection that the MPI program made through the door.
+    /// `PMI_FD` at first, then the connection that the MPI program made through the PMI listener.
     pub(super) connection: Option<Channel>,
     /// `PMI_FD`, while it is not the connection. Closing it would surprise a wrapper.
     spare: Option<Channel>,
-    /// The process that came through the door.
+    /// The process that came through the PMI listener.
     tenant: Option<Pid>,
     refused: VecDeque<Channel>,
     /// When to report that the MPI program has gone, unless its wrapper's exit says more by then.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, address_key, escape, unescape};
 use ferrule_bootstrap::report::News;
 
-use super::hardware::{Hardware, Seat};
-use super::vigil::Vigil;
+use super::blocked::BlockedRanks;
+use super::hardware::{Affinity, Hardware};
 use crate::Result;
 use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 
@@ -14,7 +14,7 @@ use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 pub(crate) struct Service {
     jobs: HashMap<u32, Job>,
     pub(super) hardware: Hardware,
-    pub(super) vigil: Vigil,
+    pub(super) blocked: BlockedRanks,
     pub(crate) replies: Vec<(RankId, Message)>,
     pub(crate) events: Vec<Event>,
 }
@@ -63,9 +63,9 @@ impl Service {
         self.jobs.insert(launch.job, job);
     }
 
-    pub(super) fn seat(&mut self, id: RankId, seat: &Seat) {
+    pub(super) fn affinity(&mut self, id: RankId, affinity: &Affinity) {
         if let Some(member) = self.jobs.get_mut(&id.job).and_then(|job| job.members.get_mut(&id.rank)) {
-            member.cpus = seat.is_imaginary.then(|| seat.cpus.to_string());
+            member.cpus = affinity.is_imaginary.then(|| affinity.cpus.to_string());
         }
     }
 
@@ -164,7 +164,7 @@ impl Service {
             "unpublish_name" => return ask(member, "unpublish_result", Request::Unpublish { service: service()? }),
             "report" => {
                 let news = News::from_hex(field("news")?).ok_or("its report is damaged")?;
-                self.events.extend(self.vigil.hear(from, news));
+                self.events.extend(self.blocked.hear(from, news));
                 return Ok(());
             }
             "finalize" => {

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use ferrule_bootstrap::pmi::Door;
+use ferrule_bootstrap::pmi::Ticket;
 use nix::errno::Errno;
 use nix::sched::CpuSet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -40,7 +40,7 @@ const HOST_BOUND: [&str; 9] = [
 pub(super) struct Starter {
     /// Whether the head is on another host.
     remote: bool,
-    door: u64,
+    ticket: u64,
     /// The limits on open files that ranks inherit. The agent has several for each rank, so it raises its own.
     open_files: (u64, u64),
     no_input: File,
@@ -55,11 +55,11 @@ pub(super) struct Image {
 }
 
 impl Starter {
-    pub(super) fn new(remote: bool, door: u64) -> io::Result<Self> {
+    pub(super) fn new(remote: bool, ticket: u64) -> io::Result<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // Where this is refused, a job too large for the old limit says so when it starts.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-        Ok(Self { remote, door, open_files: (soft, hard), no_input: File::open("/dev/null")? })
+        Ok(Self { remote, ticket, open_files: (soft, hard), no_input: File::open("/dev/null")? })
     }
 
     pub(super) fn image(&self, program: &Program) -> Result<Image, NotStarted> {
@@ -107,10 +107,10 @@ impl Starter {
     fn try_start(&self, image: &Image, launch: &Launch, index: usize, cpus: Option<CpuSet>) -> io::Result<Rank> {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
-        let (door, number) = (Door { name: self.door, key: u128::from_ne_bytes(key) }, launch.ranks[index].0);
+        let (ticket, number) = (Ticket { name: self.ticket, key: u128::from_ne_bytes(key) }, launch.ranks[index].0);
         let variables = [
-            format!("{}={door}", Door::VARIABLE),
-            format!("PMI_FD={}", Door::DESCRIPTOR),
+            format!("{}={ticket}", Ticket::VARIABLE),
+            format!("PMI_FD={}", Ticket::DESCRIPTOR),
             format!("PMI_RANK={number}"),
             format!("PMI_SIZE={}", launch.size),
             format!("PMI_SPAWNED={}", launch.job.min(1)),
@@ -121,9 +121,9 @@ impl Starter {
         let (ours, theirs) = UnixStream::pair()?;
         let reads_input = (launch.job, number) == (0, 0);
         let (input, out, err) = ((reads_input && self.remote).then(io::pipe).transpose()?, io::pipe()?, io::pipe()?);
-        // `Agent::new` keeps the door's number occupied, so nothing here has it.
+        // `Agent::new` keeps the ticket's descriptor number occupied, so nothing here has it.
         let mut descriptors =
-            vec![(theirs.as_raw_fd(), Door::DESCRIPTOR), (out.1.as_raw_fd(), 1), (err.1.as_raw_fd(), 2)];
+            vec![(theirs.as_raw_fd(), Ticket::DESCRIPTOR), (out.1.as_raw_fd(), 1), (err.1.as_raw_fd(), 2)];
         descriptors.extend(input.as_ref().map(|(reader, _)| (reader.as_raw_fd(), 0)));
         descriptors.extend((!reads_input).then(|| (self.no_input.as_raw_fd(), 0)));
         let child = Child {
@@ -137,7 +137,7 @@ impl Starter {
         };
 
         let mut rank = Rank::new(Some(child.start()?), Channel::new(ours));
-        rank.key = Some(door.key);
+        rank.key = Some(ticket.key);
         rank.input = input.map(|(_, writer)| Channel::new(writer));
         rank.output = [out, err].map(|(reader, _)| Some(Channel::new(reader)));
         Ok(rank)

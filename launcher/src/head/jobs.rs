@@ -84,7 +84,9 @@ impl Head {
         match event {
             Event::Alive | Event::Left => {}
             Event::Output { from, stream, bytes } => self.terminal.add(from, stream, &bytes),
-            Event::Seated { rank, seat } => self.terminal.say(&format!("{rank} on {}: {seat}", self.nodes[node].name)),
+            Event::Bound { rank, affinity } => {
+                self.terminal.say(&format!("{rank} on {}: {affinity}", self.nodes[node].name))
+            }
             Event::Blocked { rank, report } => {
                 self.watch.update(rank, report.filter(|_| self.live.contains_key(&rank)), Instant::now());
             }

@@ -3,11 +3,11 @@
 mod console;
 mod jobs;
 mod node;
-mod picture;
 mod plan;
 mod remote;
 mod terminal;
 mod verdict;
+mod wait_for;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -20,10 +20,10 @@ use nix::unistd::getppid;
 
 use self::jobs::Job;
 use self::node::{Heard, Node};
-use self::picture::Picture;
 use self::plan::{Plan, Planner};
 use self::terminal::Terminal;
 use self::verdict::{Verdict, signal_status};
+use self::wait_for::WaitForGraph;
 use self::watch::Watch;
 use crate::channel::{CHUNK, Poll, earliest};
 use crate::options::{OnDeadlock, Options};
@@ -210,7 +210,7 @@ impl Head {
                     self.order_all(&Order::Signal(libc::SIGSTOP));
                     raise(Signal::SIGSTOP).expect("a process may stop itself");
                 }
-                Signal::SIGUSR1 => self.terminal.say(&format!("the ranks now:{}", self.picture())),
+                Signal::SIGUSR1 => self.terminal.say(&format!("the ranks now:{}", self.graph())),
                 signal @ (Signal::SIGCONT | Signal::SIGUSR2) => {
                     self.order_all(&Order::Signal(signal as i32));
                 }
@@ -279,7 +279,7 @@ impl Head {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
                 let seconds = self.options.timeout.unwrap_or_default().as_secs_f64();
-                let message = format!("the time limit of {seconds} s is up:{}", self.picture());
+                let message = format!("the time limit of {seconds} s is up:{}", self.graph());
                 self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, message));
                 self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE);
             }
@@ -297,12 +297,12 @@ impl Head {
         }
     }
 
-    fn picture(&self) -> String {
-        Picture::new(&self.watch.reports).draw(self.live.keys().copied())
+    fn graph(&self) -> String {
+        WaitForGraph::new(&self.watch.reports).draw(self.live.keys().copied())
     }
 
     fn deadlocked(&mut self) {
-        let report = || format!("deadlock: every rank is waiting, and no message is on its way:{}", self.picture());
+        let report = || format!("deadlock: every rank is waiting, and no message is on its way:{}", self.graph());
         match self.options.on_deadlock {
             OnDeadlock::Report => {
                 self.terminal

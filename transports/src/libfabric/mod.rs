@@ -303,9 +303,9 @@ impl Adapter for Endpoint {
         Ok((Channel(self.routes.insert(Route::default()) as u32), self.name.clone()))
     }
 
-    fn join(&mut self, channel: Channel, offer: &[u8]) -> std::result::Result<(), String> {
+    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String> {
         // The provider reads as much as its own addresses have, or up to the end of a string.
-        let mut name = offer.to_vec();
+        let mut name = end_address.to_vec();
         name.resize(name.len().max(self.name.len()) + 1, 0);
         let address = &mut self.routes[channel.0 as usize].address;
         // SAFETY: one address is read, and one written.

@@ -104,7 +104,7 @@ pub trait Adapter: Send + std::fmt::Display {
     fn open(&mut self) -> std::io::Result<(Channel, Vec<u8>)>;
 
     /// Points our end at the peer's. From then on it receives.
-    fn join(&mut self, channel: Channel, offer: &[u8]) -> std::result::Result<(), String>;
+    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String>;
 
     /// Stops a channel, as far as the device can. What it has already received still comes out of polls.
     fn halt(&mut self, channel: Channel);

@@ -120,9 +120,9 @@ notes! {
     /// Each side's first note. The other's packets must show the `ticket`, and name their `sender` so.
     1 Hello { process: ProcessId, ticket: u32, sender: u32, ports: Vec<PortInfo> }
     /// The leader has made its end of a path.
-    2 Connect { path: u32, leaders_rail: u8, followers_rail: u8, offer: &'a [u8] }
+    2 Connect { path: u32, leaders_rail: u8, followers_rail: u8, end_address: &'a [u8] }
     /// The follower has joined it, and this is the follower's end.
-    3 Accept { path: u32, offer: &'a [u8] }
+    3 Accept { path: u32, end_address: &'a [u8] }
     /// The leader's probe has arrived, so the path works.
     4 Ready { path: u32 }
     /// The sender has halted its end of a path, or never made one. Each side says this once.

@@ -109,7 +109,7 @@ impl<A: Adapter> Rdma<A> {
         true
     }
 
-    /// Makes our end of a path, and gives the offer for the other. The user hears of what has run out.
+    /// Makes our end of a path, and gives its address for the other. The user hears of what has run out.
     fn open_path(&mut self, peer: Peer, number: u32, rail: u8, remote_rail: u8) -> Result<Vec<u8>, String> {
         let (place, meanwhile) = (usize::from(rail), "Until then, some pairs of ranks talk over TCP, which is slower.");
         if let Err(error) = self.rails[place].start() {
@@ -131,18 +131,18 @@ impl<A: Adapter> Rdma<A> {
         } else {
             Err(format!("this rank has its {} queue pairs. Allow more with FERRULE_RDMA_CONNECTIONS.", self.channels))
         };
-        let (channel, offer) =
+        let (channel, end_address) =
             opened.inspect_err(|why| self.warn(Detour::QueuePairs, format!("{why}\n{meanwhile}")))?;
         self.channels += 1;
         self.rails[place].assign(channel, peer);
         self.links[peer].paths.push(Path::new(number, Lane { rail, channel }, remote_rail));
-        Ok(offer)
+        Ok(end_address)
     }
 
     /// Points our end of a path at the peer's, or ends the path. Gives it if it is still coming up.
-    fn join(&mut self, peer: Peer, number: u32, offer: &[u8]) -> Option<&mut Path> {
+    fn join(&mut self, peer: Peer, number: u32, end_address: &[u8]) -> Option<&mut Path> {
         let lane = self.links[peer].path(number).filter(|path| path.stage == Stage::Connecting)?.lane;
-        if let Err(why) = self.rails[usize::from(lane.rail)].adapter.join(lane.channel, offer) {
+        if let Err(why) = self.rails[usize::from(lane.rail)].adapter.join(lane.channel, end_address) {
             self.break_path(peer, lane, Reason::Failure, &why);
             return None;
         }
@@ -155,12 +155,12 @@ impl<A: Adapter> Rdma<A> {
             _ => self.open_path(peer, path, rail, remote_rail).map_err(|why| (Reason::Shortage, why)),
         };
         match opened {
-            Ok(offer) if self.join(peer, path, theirs).is_some() => {
+            Ok(end_address) if self.join(peer, path, theirs).is_some() => {
                 // The leader may send as soon as its probe is back.
                 if self.links[peer].backed_by.is_none() {
                     self.back(peer, Some(rail), self.links[peer].inbound.window);
                 }
-                self.tell(peer, &Note::Accept { path, offer: &offer });
+                self.tell(peer, &Note::Accept { path, end_address: &end_address });
                 self.unsettle(peer);
             }
             Ok(_) => {}
@@ -168,8 +168,8 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
-    pub(super) fn on_accept(&mut self, peer: Peer, path: u32, offer: &[u8]) {
-        if let Some(path) = self.join(peer, path, offer) {
+    pub(super) fn on_accept(&mut self, peer: Peer, path: u32, end_address: &[u8]) {
+        if let Some(path) = self.join(peer, path, end_address) {
             let now = Instant::now();
             path.stage = Stage::Probing { since: now, is_posted: false };
             self.links[peer].plan.iter_mut().for_each(|plan| _ = plan.outage.get_or_insert((now, now)));
@@ -315,7 +315,9 @@ impl<A: Adapter> Rdma<A> {
         let path = plan.next_number;
         plan.next_number += 1;
         match self.open_path(peer, path, leaders_rail, followers_rail) {
-            Ok(offer) => self.tell(peer, &Note::Connect { path, leaders_rail, followers_rail, offer: &offer }),
+            Ok(end_address) => {
+                self.tell(peer, &Note::Connect { path, leaders_rail, followers_rail, end_address: &end_address })
+            }
             Err(why) => self.links[peer].plan.as_mut().expect("this side leads").setback = (Reason::Shortage, why),
         }
         true

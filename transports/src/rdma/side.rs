@@ -66,11 +66,11 @@ impl<A: Adapter> Rdma<A> {
             (State::Closed, _) => {}
             (_, Note::Hello { process, ticket, sender, ports }) => self.on_hello(peer, process, ticket, sender, ports),
             (State::Idle | State::Greeted, _) => return None,
-            (_, Note::Connect { path, leaders_rail, followers_rail, offer }) => {
+            (_, Note::Connect { path, leaders_rail, followers_rail, end_address }) => {
                 let exist = usize::from(followers_rail) < self.rails.len() && usize::from(leaders_rail) < MAX_RAILS;
-                exist.then(|| self.on_connect(peer, path, followers_rail, leaders_rail, offer))?;
+                exist.then(|| self.on_connect(peer, path, followers_rail, leaders_rail, end_address))?;
             }
-            (_, Note::Accept { path, offer }) => self.on_accept(peer, path, offer),
+            (_, Note::Accept { path, end_address }) => self.on_accept(peer, path, end_address),
             (_, Note::Ready { path }) => self.on_ready(peer, path),
             (_, Note::Break { path, reason, why }) => self.on_break(peer, path, reason, &text(why)),
             (_, Note::Widen { paths }) => _ = self.on_widen(peer, paths.into()),

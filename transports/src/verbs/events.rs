@@ -2,25 +2,11 @@
 
 use std::mem::zeroed;
 
-use rdma_sys::ibv_event_type::*;
-use rdma_sys::{ibv_async_event_element_t, ibv_event_type};
+use ferrule_verbs_sys::*;
 
 use super::Device;
 use crate::rdma::adapter::{Channel, Event};
 use crate::{Error, Result};
-
-/// `ibv_async_event`, with its type as a number, since a newer library has types that these headers lack.
-#[repr(C)]
-pub(super) struct AsyncEvent {
-    element: ibv_async_event_element_t,
-    kind: u32,
-}
-
-impl AsyncEvent {
-    fn is(&self, kinds: &[ibv_event_type]) -> bool {
-        kinds.iter().any(|&kind| kind as u32 == self.kind)
-    }
-}
 
 impl Device {
     /// The next event that the protocol must act on.
@@ -32,11 +18,12 @@ impl Device {
             // SAFETY: the context is open and does not block. What an event names lives until it is acknowledged, and its
             // type says which member of the union that is.
             let (event, port, channel) = unsafe {
-                let mut event: AsyncEvent = zeroed();
+                let mut event: ibv_async_event = zeroed();
                 if (self.verbs.ibv_get_async_event)(self.port.context.raw, &mut event) != 0 {
                     return Ok(None);
                 }
-                let is_of_pair = event.is(&[IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR]);
+                let is_of_pair =
+                    [IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR].contains(&event.event_type);
                 let channel = is_of_pair.then(|| Channel((*event.element.qp).qp_context.addr() as u32));
                 (self.verbs.ibv_ack_async_event)(&mut event);
                 let port = event.element.port_num;
@@ -48,13 +35,15 @@ impl Device {
             let changes = [IBV_EVENT_PORT_ACTIVE, IBV_EVENT_LID_CHANGE, IBV_EVENT_GID_CHANGE, IBV_EVENT_PKEY_CHANGE];
             if let Some(channel) = channel {
                 return Ok(Some(Event::Failed(channel)));
-            } else if event.is(&[IBV_EVENT_DEVICE_FATAL]) || is_ours && event.is(&[IBV_EVENT_PORT_ERR]) {
+            } else if [IBV_EVENT_DEVICE_FATAL].contains(&event.event_type)
+                || is_ours && [IBV_EVENT_PORT_ERR].contains(&event.event_type)
+            {
                 return Ok(Some(Event::PortDown));
-            } else if is_ours && event.is(&changes) && self.port.survey(self.verbs).is_ok() {
+            } else if is_ours && changes.contains(&event.event_type) && self.port.survey(self.verbs).is_ok() {
                 return Ok(Some(Event::PortUp));
-            } else if event.is(&[IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]) {
+            } else if [IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR].contains(&event.event_type) {
                 // Packets that their senders count as delivered are lost with such a queue.
-                let queue = if event.is(&[IBV_EVENT_CQ_ERR]) { "completion" } else { "receive" };
+                let queue = if [IBV_EVENT_CQ_ERR].contains(&event.event_type) { "completion" } else { "receive" };
                 let why = format!("the {queue} queue of {self} has failed");
                 return Err(Error::Unusable { why, remedy: "See `dmesg`, or set FERRULE_TRANSPORTS=shm,tcp.".into() });
             }

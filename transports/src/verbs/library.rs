@@ -1,14 +1,13 @@
 //! libibverbs, loaded at run time so that one build also runs where it is not installed.
 //!
-//! `rdma-sys` gives the types, and the calls on the data path, which go through the device's own table of functions.
+//! `ferrule-verbs-sys` gives the types, and the calls on the data path, which go through the device's own table of functions.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::LazyLock;
 
+use ferrule_verbs_sys::*;
 use nix::sys::utsname::uname;
-use rdma_sys::*;
 
-use super::events::AsyncEvent;
 use crate::library::functions;
 
 functions! {
@@ -23,8 +22,8 @@ functions! {
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     ibv_query_gid(*mut ibv_context, u8, c_int, *mut [u64; 2]) -> c_int;
     ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
-    ibv_get_async_event(*mut ibv_context, *mut AsyncEvent) -> c_int;
-    ibv_ack_async_event(*mut AsyncEvent);
+    ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    ibv_ack_async_event(*mut ibv_async_event);
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;

@@ -17,17 +17,17 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rdma_sys::{
+use ferrule_verbs_sys::{
     ibv_access_flags as Flags, ibv_comp_channel, ibv_cq, ibv_mr, ibv_pd, ibv_poll_cq, ibv_post_srq_recv, ibv_recv_wr,
     ibv_req_notify_cq, ibv_srq, ibv_srq_init_attr, ibv_wc, ibv_wc_status,
 };
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use slab::Slab;
 
 use self::library::{Library, Owned, library};
 pub use self::options::Options;
 use self::port::Port;
-use self::queue_pair::{Offer, QueuePair, Receipt, entry};
+use self::queue_pair::{PairAddress, QueuePair, Receipt, entry};
 use crate::rdma::adapter::{
     Adapter, Channel, Completion, Event, Limits, Memory, Piece, PortInfo, Target, Work, cannot_register,
 };
@@ -215,18 +215,18 @@ impl Adapter for Device {
     fn open(&mut self) -> io::Result<(Channel, Vec<u8>)> {
         self.serial = self.serial.wrapping_add(1);
         let pair = QueuePair::new(self, self.limits.inline)?;
-        let offer = pair.offer();
-        Ok((Channel(self.pairs.insert(pair) as u32), offer))
+        let end_address = pair.end_address();
+        Ok((Channel(self.pairs.insert(pair) as u32), end_address))
     }
 
-    fn join(&mut self, channel: Channel, offer: &[u8]) -> std::result::Result<(), String> {
-        let offer = Offer::decode(offer).ok_or("its address makes no sense")?;
-        if self.unreachable.get(&offer.gid).is_some_and(|since| since.elapsed() < UNREACHABLE_FOR) {
-            return Err(format!("{self} has no route to {}", offer.gid.to_canonical()));
+    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String> {
+        let end_address = PairAddress::decode(end_address).ok_or("its address makes no sense")?;
+        if self.unreachable.get(&end_address.gid).is_some_and(|since| since.elapsed() < UNREACHABLE_FOR) {
+            return Err(format!("{self} has no route to {}", end_address.gid.to_canonical()));
         }
-        let joined = self.pairs[channel.0 as usize].join(self.verbs, &self.port, &offer);
+        let joined = self.pairs[channel.0 as usize].join(self.verbs, &self.port, &end_address);
         if joined.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
-            self.unreachable.insert(offer.gid, Instant::now());
+            self.unreachable.insert(end_address.gid, Instant::now());
         }
         joined.map_err(|error| format!("cannot connect from {self}: {error}"))
     }

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::mem::zeroed;
 use std::net::Ipv6Addr;
 
-use rdma_sys::{ibv_context, ibv_device, ibv_device_attr, ibv_port_attr, ibv_port_state, ibv_transport_type};
+use ferrule_verbs_sys::{ibv_context, ibv_device, ibv_device_attr, ibv_port_attr, ibv_port_state, ibv_transport_type};
 
 use super::library::{Library, Owned};
 use super::options::{Options, choose_pkey, roce_traffic_class};

@@ -5,9 +5,9 @@ use std::io;
 use std::mem::zeroed;
 use std::net::Ipv6Addr;
 
-use rdma_sys::{
+use ferrule_verbs_sys::{
     ibv_access_flags, ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_init_attr, ibv_qp_state,
-    ibv_qp_type, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode, rdma_t,
+    ibv_qp_type, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode,
 };
 
 use super::library::{Library, Owned};
@@ -52,7 +52,7 @@ impl Receipt {
 }
 
 /// What one end tells the other.
-pub(super) struct Offer {
+pub(super) struct PairAddress {
     pub(super) gid: Ipv6Addr,
     number: u32,
     sequence: u32,
@@ -62,7 +62,7 @@ pub(super) struct Offer {
     reads: u8,
 }
 
-impl Offer {
+impl PairAddress {
     fn encode(&self) -> Vec<u8> {
         let small = [self.mtu, self.reads];
         let (number, sequence) = (self.number.to_le_bytes(), self.sequence.to_le_bytes());
@@ -82,7 +82,7 @@ impl Offer {
 
 pub(super) struct QueuePair {
     qp: Owned<ibv_qp>,
-    ours: Offer,
+    ours: PairAddress,
     /// The bytes that it takes inline. Some drivers accept a wish for more, and then read the buffer later.
     pub(super) inline: usize,
     pub(super) serial: u16,
@@ -111,7 +111,7 @@ impl QueuePair {
             let qp = Owned::new((verbs.ibv_create_qp)(device.pd.raw, &mut wish), verbs.ibv_destroy_qp)?;
             (qp, inline.min(wish.cap.max_inline_data as usize))
         };
-        let ours = Offer {
+        let ours = PairAddress {
             gid: port.gid,
             // SAFETY: the queue pair is live.
             number: unsafe { (*qp.raw).qp_num },
@@ -132,11 +132,11 @@ impl QueuePair {
         Ok(pair)
     }
 
-    pub(super) fn offer(&self) -> Vec<u8> {
+    pub(super) fn end_address(&self) -> Vec<u8> {
         self.ours.encode()
     }
 
-    pub(super) fn join(&self, verbs: &Library, port: &Port, theirs: &Offer) -> io::Result<()> {
+    pub(super) fn join(&self, verbs: &Library, port: &Port, theirs: &PairAddress) -> io::Result<()> {
         let ours = &self.ours;
         let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         let mask = mask | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
@@ -223,7 +223,7 @@ impl QueuePair {
             request.send_flags = (u32::from(is_inline) * ibv_send_flags::IBV_SEND_INLINE.0)
                 | (u32::from(is_signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
             if let Some(remote) = remote {
-                request.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key as u32 };
+                (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.key as u32);
             }
             checked(ibv_post_send(self.qp.raw, &mut request, &mut std::ptr::null_mut()))?;
         }

@@ -1,4 +1,6 @@
 //! `#[derive(Data)]`, which `ferrule-mpi` re-exports and documents.
+//!
+//! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
 use proc_macro::TokenStream;
 use quote::quote;

@@ -3,62 +3,35 @@
 //! An exported function is as thin as can be. It hands each raw argument to `decode`, whose result type is whatever
 //! the implementation asks for, and on failure says whose error handler is to hear of it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
-use std::{fs, io};
+use std::collections::BTreeMap;
 
 use crate::{Abi, Direction, Form, Kind, Parameter, Procedure, Table, Value, list};
 
-/// The functions in `procedures/`, each with its module.
-pub struct Implementations(HashMap<String, String>);
-
-impl Implementations {
-    /// Finds the functions that the files in `directory` offer to the rest of the crate.
-    pub fn find(directory: &Path) -> io::Result<Self> {
-        let mut modules = HashMap::new();
-        for entry in fs::read_dir(directory)? {
-            let path = entry?.path();
-            let module = path.file_stem().unwrap_or_default().to_string_lossy();
-            for signature in fs::read_to_string(&path)?.lines().filter_map(|line| line.strip_prefix("pub(crate) fn ")) {
-                modules.extend(signature.split(['(', '<']).next().map(|name| (name.to_owned(), module.to_string())));
-            }
-        }
-        Ok(Self(modules))
-    }
-
-    pub(super) fn path(&self, procedure: &Procedure) -> Option<String> {
-        let name = &procedure.implementation;
-        self.0.get(name).map(|module| format!("crate::procedures::{module}::{name}"))
-    }
-}
-
-/// The exported functions.
-pub fn entries(table: &Table, implementations: &Implementations) -> String {
-    // A module for each file of implementations, so that they compile side by side and only when they change.
+/// The exported functions. Each calls its implementation by name, so one that has none does not compile.
+pub fn entries(table: &Table) -> String {
+    // A module for each initial, so that they compile side by side and only when they change.
     let mut modules = BTreeMap::<&str, String>::new();
     for procedure in &table.procedures {
-        let module = implementations.0.get(&procedure.implementation).map_or("missing", String::as_str);
-        let text = modules.entry(module).or_default();
+        let text = modules.entry(&procedure.implementation[..1]).or_default();
         for (large, name) in procedure.sizes() {
-            entry(text, procedure, large, &name, implementations.path(procedure));
+            entry(text, procedure, large, &name);
         }
     }
     modules.iter().map(|(name, text)| format!("mod {name} {{\nuse super::*;\n{text}}}\n")).collect()
 }
 
-fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str, path: Option<String>) {
+fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str) {
     let parameters = list(procedure.parameters_of(large).map(|it| format!("{}: {}", it.name, raw_type(it, large))));
-    let site = site(procedure);
-    let (returns, body) = match (procedure.returns, path) {
-        (Some(kind), Some(path)) => {
+    let (site, path) = (site(procedure), format!("crate::procedures::{}", procedure.implementation));
+    let (returns, body) = match procedure.returns {
+        Some(kind) => {
             let returns = if let Kind::Handle(_) = kind { "isize" } else { element_type(kind, large) };
             (returns, format!("{path}({})", list(procedure.parameters.iter().map(|parameter| parameter.name))))
         }
-        (_, Some(path)) => {
+        None => {
             let arguments = if procedure.is("bare") { String::new() } else { arguments(procedure, large) };
             ("i32", format!("enter({name:?}, || {path}({arguments}), || {site})"))
         }
-        (_, None) => ("i32", format!("unsupported({name:?}, {site})")),
     };
     let body = if procedure.is("shortcut") && matches!(procedure.form, None | Some(Form::Blocking)) {
         // No tail call: a deadlock report finds the call's name by the exported function's frame.

@@ -7,22 +7,17 @@ mod entries;
 mod header;
 mod link;
 
-pub use entries::{Implementations, constants, entries};
+pub use entries::{constants, entries};
 pub use header::prototype;
 pub(crate) use header::type_name;
 
 use crate::{Abi, File, Table};
 
 /// The headers, and what the linker needs beside the archive.
-pub fn files(table: &Table, implementations: &Implementations) -> Vec<File> {
-    let mut missing = String::new();
-    for procedure in table.procedures.iter().filter(|procedure| implementations.path(procedure).is_none()) {
-        emit!(missing, "{}", procedure.name);
-    }
+pub fn files(table: &Table) -> Vec<File> {
     let mut files = vec![
         ("include/mpi.h".into(), header::header(table, Abi::Mpich)),
         ("include/abi/mpi.h".into(), header::header(table, Abi::Standard)),
-        ("share/ferrule/missing.txt".into(), missing),
     ];
     files.extend(link::files(table, Abi::Mpich, "libmpi"));
     files.extend(link::files(table, Abi::Standard, "libmpi_abi"));

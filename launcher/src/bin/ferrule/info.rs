@@ -6,11 +6,6 @@ use ferrule_core::{Settings, probe_transport};
 
 use crate::{Result, prefix, print, settings};
 
-pub(crate) fn missing() -> Result<ExitCode> {
-    let path = prefix()?.join("share/ferrule/missing.txt");
-    print(&std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?)
-}
-
 pub(crate) fn describe() -> Result<ExitCode> {
     let settings = settings()?;
     let mut report = format!("Ferrule {}, MPI 5.0\n", env!("CARGO_PKG_VERSION"));

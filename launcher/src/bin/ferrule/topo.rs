@@ -29,14 +29,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let machine = Machine::discover(true)?.usable();
     let mut report = tree(&machine);
     if let Some(ranks) = arguments.ranks {
-        let seats = policy.place(&machine, ranks.into())?;
+        let affinities = policy.place(&machine, ranks.into())?;
         report += "\n";
-        for (rank, cpus) in seats.iter().enumerate() {
+        for (rank, cpus) in affinities.iter().enumerate() {
             report += &format!("rank {rank}: CPUs {cpus}");
             report.extend(machine.nearest_adapters(cpus, rank).first().map(|name| format!(", nearest adapter {name}")));
             report += "\n";
         }
-        report += &paths(&machine, &seats)?;
+        report += &paths(&machine, &affinities)?;
     }
     print(&report)
 }
@@ -68,7 +68,7 @@ fn tree(machine: &Machine) -> String {
     text
 }
 
-fn paths(machine: &Machine, seats: &[Cpus]) -> Result<String> {
+fn paths(machine: &Machine, affinities: &[Cpus]) -> Result<String> {
     let settings = settings()?;
     let allowed = &settings.transports;
     let preferred = ferrule_core::Settings::default().transports.into_iter().filter(|kind| allowed.contains(kind));
@@ -80,8 +80,8 @@ fn paths(machine: &Machine, seats: &[Cpus]) -> Result<String> {
 
     // Ranks with the same CPUs have the same paths.
     let mut groups: BTreeMap<&Cpus, usize> = BTreeMap::new();
-    seats.iter().for_each(|cpus| *groups.entry(cpus).or_default() += 1);
-    if seats.len() > MAX_MATRIX {
+    affinities.iter().for_each(|cpus| *groups.entry(cpus).or_default() += 1);
+    if affinities.len() > MAX_MATRIX {
         let mut pairs = BTreeMap::new();
         for (a, m) in &groups {
             for (b, n) in groups.range::<&Cpus, _>(..=a) {
@@ -90,13 +90,13 @@ fn paths(machine: &Machine, seats: &[Cpus]) -> Result<String> {
         }
         let pairs = pairs.into_iter().rev().filter(|&(_, count)| count > 0);
         text.extend(pairs.map(|(level, count)| format!("{count:>8} pairs share a {level}\n")));
-    } else if seats.len() > 1 {
+    } else if affinities.len() > 1 {
         text += "\nThe nearest hardware that each pair shares:\n    ";
-        text.extend((0..seats.len()).map(|rank| format!("{rank:>9}")));
-        for (rank, a) in seats.iter().enumerate() {
+        text.extend((0..affinities.len()).map(|rank| format!("{rank:>9}")));
+        for (rank, a) in affinities.iter().enumerate() {
             text += &format!("\n{rank:>4}");
             let cell = |(other, b)| if other == rank { "-".into() } else { machine.path(a, b).to_string() };
-            text.extend(seats.iter().enumerate().map(|pair| format!("{:>9}", cell(pair))));
+            text.extend(affinities.iter().enumerate().map(|pair| format!("{:>9}", cell(pair))));
         }
         text += "\n";
     }

@@ -12,18 +12,18 @@ use super::Message;
 
 /// The name of a node's socket, and the secret that lets one rank in.
 #[derive(Clone, Copy, Debug)]
-pub struct Door {
+pub struct Ticket {
     /// Names the socket, which anyone on the node can see.
     pub name: u64,
     /// Known to the rank and its launcher alone.
     pub key: u128,
 }
 
-impl Door {
-    /// The variable that holds a door.
+impl Ticket {
+    /// The variable that holds a ticket.
     pub const VARIABLE: &str = "PMI_FERRULE_DOOR";
 
-    /// The `PMI_FD` that goes with a door: above those that shells use, and unlike those that other launchers give.
+    /// The `PMI_FD` that goes with a ticket: above those that shells use, and unlike those that other launchers give.
     pub const DESCRIPTOR: i32 = 61;
 
     /// Opens the socket `name`. It is in the abstract namespace, so nothing is left behind.
@@ -36,7 +36,7 @@ impl Door {
         message.number("key").filter(|_| message.command() == "knock")
     }
 
-    /// This process's door, unless another launcher has come between it and `mpiexec`.
+    /// This process's ticket, unless another launcher has come between it and `mpiexec`.
     pub(crate) fn from_environment() -> Option<Self> {
         let ours = env::var("PMI_FD").ok()?.parse() == Ok(Self::DESCRIPTOR) && env::var_os("PMIX_RANK").is_none();
         let text = env::var(Self::VARIABLE).ok().filter(|_| ours)?;
@@ -52,7 +52,7 @@ impl Door {
     }
 }
 
-impl fmt::Display for Door {
+impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.name, self.key)
     }

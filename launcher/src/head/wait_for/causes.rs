@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ferrule_bootstrap::report::{Call, Communicator, Hope, Kind};
 
 use super::words::ranks;
-use super::{Picture, name};
+use super::{WaitForGraph, name};
 use crate::wire::RankId;
 
 const FINALIZE: &str = "MPI_Finalize";
@@ -15,33 +15,33 @@ const MAX_MISMATCHES: usize = 3;
 const MAX_CYCLE: usize = 8;
 
 /// The ranks in the collectives on one communicator, by call.
-struct Meeting<'a> {
+struct Collectives<'a> {
     comm: &'a Communicator,
     calls: BTreeMap<&'a str, BTreeSet<RankId>>,
 }
 
-impl Picture<'_> {
+impl WaitForGraph<'_> {
     /// A rank whose data has yet to arrive is not blamed, nor any rank if some message of unknown origin `is_in_flight`.
     pub(super) fn causes(&self, is_in_flight: bool) -> Vec<String> {
         let is_held_up =
             |id: &RankId| is_in_flight || self.reports.get(id).is_some_and(|it| it.hope == Some(Hope::Transfer));
         let is_finalizing = |call: &Call| name(call) == FINALIZE;
         let finalizing: BTreeSet<_> = self.calls().filter(|(_, call)| is_finalizing(call)).map(|(id, _)| id).collect();
-        let mut meetings = BTreeMap::new();
+        let mut by_comm = BTreeMap::new();
         let mut waits: BTreeMap<RankId, Vec<(RankId, Kind)>> = BTreeMap::new();
         for (id, call) in self.calls().filter(|(_, call)| !is_finalizing(call)) {
             for need in &call.needs {
                 waits.entry(id).or_default().extend(need.peer.and_then(|peer| Some((self.rank(peer)?, need.kind))));
                 if need.kind == Kind::Collective {
-                    let meeting =
-                        meetings.entry(need.comm.id).or_insert(Meeting { comm: &need.comm, calls: BTreeMap::new() });
-                    meeting.calls.entry(name(call)).or_default().insert(id);
+                    let collectives =
+                        by_comm.entry(need.comm.id).or_insert(Collectives { comm: &need.comm, calls: BTreeMap::new() });
+                    collectives.calls.entry(name(call)).or_default().insert(id);
                 }
             }
         }
 
         let mut mismatches = Vec::new();
-        for Meeting { comm, calls } in meetings.values() {
+        for Collectives { comm, calls } in by_comm.values() {
             let present: BTreeSet<_> = calls.values().flatten().copied().collect();
             let absent: Vec<_> = self.members(comm).filter(|id| !present.contains(id)).collect();
             for &id in &present {

@@ -11,12 +11,12 @@ use crate::wire::{Event, RankId};
 const SILENCE: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct BlockedRanks {
     /// The last report of each waiting rank, and when it stops counting unless it has already.
     waiting: BTreeMap<RankId, (Report, Option<Instant>)>,
 }
 
-impl Vigil {
+impl BlockedRanks {
     pub(super) fn hear(&mut self, rank: RankId, news: News) -> Option<Event> {
         let expiry = Instant::now() + SILENCE;
         let report = match news {

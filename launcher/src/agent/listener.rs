@@ -1,17 +1,17 @@
-//! The socket through which ranks connect. A stranger, or a connection without a rank's key, is dropped.
+//! The socket through which ranks connect. Another user's connection, or a connection without a rank's key, is dropped.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixListener;
 
-use ferrule_bootstrap::pmi::{Door, Message};
+use ferrule_bootstrap::pmi::{Message, Ticket};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
 
 use crate::channel::{Channel, Poll};
 
 /// The longest first line that is worth waiting for.
-const MAX_KNOCK: usize = 256;
+const LONGEST_GREETING: usize = 256;
 
 pub(super) struct Doorway {
     pub(super) name: u64,
@@ -30,7 +30,7 @@ pub(super) struct Visitor {
 impl Doorway {
     pub(super) fn open() -> io::Result<Self> {
         let name = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let listener = Door::listen(name)?;
+        let listener = Ticket::listen(name)?;
         listener.set_nonblocking(true)?;
         Ok(Self { name, listener, waiting: BTreeMap::new(), arrivals: 0 })
     }
@@ -46,12 +46,12 @@ impl Doorway {
         let mut sort = |waiting: &mut BTreeMap<_, _>, arrival, (process, mut connection): (Pid, Channel)| {
             connection.receive();
             let knock = connection.next(|bytes| match Message::parse(bytes) {
-                Ok(None) if bytes.len() > MAX_KNOCK => Err(String::new()),
+                Ok(None) if bytes.len() > LONGEST_GREETING => Err(String::new()),
                 knock => knock,
             });
             match knock {
                 Ok(Some(knock)) => {
-                    visitors.extend(Door::key_in(&knock).map(|key| Visitor { key, process, connection }))
+                    visitors.extend(Ticket::key_in(&knock).map(|key| Visitor { key, process, connection }))
                 }
                 Ok(None) if !connection.has_ended() => drop(waiting.insert(arrival, (process, connection))),
                 _ => {}

@@ -1,12 +1,13 @@
-//! The ring and the sleep protocol under the model checker. Only the memory beneath them is a stand-in.
+//! The ring and the sleep protocol.
 
 use loom::cell::UnsafeCell;
 use loom::sync::{Arc, Mutex};
 use loom::thread;
 
-use super::atomics::{AtomicU32, AtomicU64, Ordering};
-use super::attention::Attention;
-use super::ring::{CELL, Cells, Consumer, Producer, WORD};
+use super::model;
+use crate::shm::atomics::{AtomicU32, AtomicU64, Ordering};
+use crate::shm::attention::Attention;
+use crate::shm::ring::{CELL, Cells, Consumer, Producer, WORD};
 
 const COUNT: usize = 8;
 const TWO_CELLS: usize = 2 * CELL - WORD;
@@ -88,12 +89,6 @@ impl Cells for Arc<Memory> {
         }
         read(&bytes[WORD..WORD + len])
     }
-}
-
-fn model(body: impl Fn() + Sync + Send + 'static) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(2);
-    builder.check(body);
 }
 
 /// Whether cells were given back, if there was a frame.

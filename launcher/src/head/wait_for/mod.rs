@@ -1,4 +1,4 @@
-//! The picture of who waits in which call for whom. Like ranks are folded together, so that it fits on a screen.
+//! The wait-for graph: who waits in which call for whom. Like ranks are folded together, so that it fits on a screen.
 
 mod causes;
 mod words;
@@ -16,7 +16,7 @@ const MAX_GROUPS: usize = 10;
 /// Up to this many ranks, only those that wait for the very same are folded.
 const SPELLED_OUT: usize = 4;
 
-pub(super) struct Picture<'a> {
+pub(super) struct WaitForGraph<'a> {
     reports: &'a BTreeMap<RankId, Report>,
     /// The launcher's number for each job's id.
     jobs: HashMap<u64, u32>,
@@ -25,7 +25,7 @@ pub(super) struct Picture<'a> {
 /// Blocked calls that read alike.
 type Group<'a> = Vec<(RankId, &'a Call)>;
 
-impl<'a> Picture<'a> {
+impl<'a> WaitForGraph<'a> {
     pub(super) fn new(reports: &'a BTreeMap<RankId, Report>) -> Self {
         Self { reports, jobs: reports.iter().map(|(id, report)| (report.job, id.job)).collect() }
     }
@@ -180,7 +180,7 @@ mod tests {
             (RankId { job: 0, rank }, Report { job: 7, calls: vec![call], ..rest.clone() })
         };
         let reports: BTreeMap<_, _> = (0..size).map(report).collect();
-        Picture::new(&reports).draw(reports.keys().copied())
+        WaitForGraph::new(&reports).draw(reports.keys().copied())
     }
 
     #[test]
@@ -194,8 +194,8 @@ mod tests {
     fn a_message_on_its_way_makes_no_cycle() {
         let quiet = Report::default;
         for rest in [Report { messages: 1, ..quiet() }, Report { hope: Some(Hope::Transfer), ..quiet() }] {
-            let picture = ring_with(2, &rest);
-            assert!(picture.contains("still on its way") && !picture.contains("Cycle"), "{picture}");
+            let graph = ring_with(2, &rest);
+            assert!(graph.contains("still on its way") && !graph.contains("Cycle"), "{graph}");
         }
     }
 

@@ -1,0 +1,102 @@
+//! The biased lock under the model checker.
+//!
+//! The checker knows no `membarrier`. What that call promises is that the light fence acts as a full one, so here both are.
+
+#[expect(dead_code, reason = "the runtime uses the rest")]
+#[path = "../src/runtime/lock.rs"]
+mod lock;
+
+mod fences {
+    use std::cell::Cell;
+
+    pub(crate) use loom::hint::spin_loop;
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicUsize};
+    use loom::sync::atomic::{Ordering, fence};
+    pub(crate) use loom::sync::{Mutex, MutexGuard};
+    pub(crate) use loom::thread::yield_now;
+
+    pub(crate) const VISITOR_LOOKS: usize = 2;
+
+    // All the checker's threads run on the test's own.
+    std::thread_local!(pub(crate) static HAS_LIGHT_FENCE: Cell<bool> = const { Cell::new(true) });
+
+    pub(crate) fn this_thread() -> usize {
+        loom::thread_local!(static PLACE: Box<u8> = Box::new(0));
+        PLACE.with(|place| std::ptr::from_ref(&**place).addr())
+    }
+
+    pub(crate) fn enable_heavy_fence() -> bool {
+        true
+    }
+
+    pub(crate) fn heavy_fence() -> bool {
+        fence(Ordering::SeqCst);
+        true
+    }
+
+    pub(crate) fn light_fence() {
+        if HAS_LIGHT_FENCE.get() {
+            fence(Ordering::SeqCst);
+        }
+    }
+}
+
+use loom::cell::Cell;
+use loom::sync::Arc;
+use loom::thread;
+
+use self::lock::{BiasedLock, Guard, Shared};
+
+/// The checker fails the test on any race for it.
+struct Count(Cell<usize>);
+
+impl Shared for Count {
+    fn before_unlock(&mut self) {}
+}
+
+fn increment(count: &Count) {
+    count.0.set(count.0.get() + 1);
+}
+
+type Entrance = fn(&BiasedLock<Count>) -> Option<Guard<'_, Count>>;
+
+/// The owner comes in twice while other threads try once each. Afterwards the lock `is_biased` or not.
+fn contend(others: &'static [Entrance], is_biased: bool) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(move || {
+        let lock = Arc::new(BiasedLock::new(Count(Cell::new(0))));
+        let start = |&enter: &Entrance| {
+            let lock = lock.clone();
+            thread::spawn(move || enter(&lock).map(|count| increment(&count)))
+        };
+        let others: Vec<_> = others.iter().map(start).collect();
+        let quickly = lock.lock_as_owner().map(|count| increment(&count));
+        increment(&lock.lock());
+        let others = others.into_iter().filter_map(|other| other.join().unwrap());
+        let entries = 1 + others.chain(quickly).count();
+        assert_eq!((lock.lock().0.get(), lock.is_biased()), (entries, is_biased));
+    });
+}
+
+#[test]
+fn a_visitor_and_the_owner_are_never_inside_together_and_the_bias_comes_back() {
+    contend(&[BiasedLock::try_visit], true);
+}
+
+#[test]
+fn a_second_thread_ends_the_bias_for_good() {
+    contend(&[|lock| Some(lock.lock())], false);
+}
+
+#[test]
+fn a_visitor_does_not_bring_back_a_bias_that_has_ended() {
+    contend(&[BiasedLock::try_visit, |lock| Some(lock.lock())], false);
+}
+
+#[test]
+#[should_panic = "Causality violation"]
+fn without_the_fence_both_get_in() {
+    fences::HAS_LIGHT_FENCE.set(false);
+    contend(&[BiasedLock::try_visit], true);
+}
