@@ -16,6 +16,7 @@ LIBRARY_LDFLAGS := -shared -Wl,--gc-sections,--as-needed,--no-undefined,-z,relro
 .PHONY: libraries linked-libraries generated-files
 
 libraries: crates
+	@echo 'Making the libraries, headers and modules in $(STAGE)'
 	$(CARGO_TARGET_DIR)/$(PROFILE)/ferrule-table $(GENERATED)
 	+@$(MAKE) --no-print-directory -f bindings/bindings.mk -j $$(nproc) linked-libraries \
 	    PROFILE='$(PROFILE)' STAGE='$(STAGE)' CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)'

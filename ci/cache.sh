@@ -12,6 +12,7 @@ once() {
         set -e
         flock 9
         [[ -e $directory/.complete ]] && exit
+        echo "Fetching $directory" >&2
         rm -rf "$directory"
         mkdir "$directory"
         cd "$directory"
@@ -22,19 +23,11 @@ once() {
 
 # unpack PACKAGE...: unpacks Debian packages here. Installing them would change the machine's default MPI.
 unpack() {
-    echo "Downloading $* to $PWD"
     apt-get -qq -o APT::Sandbox::User=root download "$@"
     for package in *.deb; do
         dpkg -x "$package" .
         rm "$package"
     done
-}
-
-# Debian's MPICH, with its launcher and NetPIPE.
-debian_mpich=$cache/debian-mpich
-need_debian_mpich() {
-    once "$debian_mpich" unpack mpich libmpich-dev libmpich12 libucx0 netpipe-mpich2 \
-        "$(apt-cache depends mpich | grep -om1 'libslurm[0-9a-z]*')"
 }
 
 # need_conda NAME PACKAGE...: makes $cache/NAME/env, an environment with packages from conda-forge.

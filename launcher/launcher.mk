@@ -9,6 +9,7 @@ ALIASES := $(foreach part,.so cxx.so fort.so,$(addprefix $(STAGE)/lib/ferrule/,l
 
 .PHONY: commands
 commands: crates $(WRAPPERS) $(PKGCONFIG) $(ALIASES)
+	@echo 'Making the commands in $(STAGE)/bin'
 	install -C $(addprefix $(CARGO_TARGET_DIR)/$(PROFILE)/,mpiexec ferrule) $(STAGE)/bin/
 	@ln -sf mpiexec $(STAGE)/bin/mpirun
 

@@ -47,7 +47,9 @@ fn no_module_imports_from_a_layer_above_it() {
 #[test]
 fn only_the_opening_and_the_settings_name_a_transport() {
     let names = Regex::new(r"(?i)(\b|_)(shm|tcp|verbs|libfabric)(\b|_)").unwrap();
-    let mut naming: Vec<_> = files_in(SOURCE.as_ref()).into_iter().filter(|(_, text)| names.is_match(text)).collect();
+    // The kernel has a `SHM` of its own.
+    let has_name = |(_, text): &(_, String)| names.is_match(&text.replace("libc::SHM_", ""));
+    let mut naming: Vec<_> = files_in(SOURCE.as_ref()).into_iter().filter(has_name).collect();
     naming.sort();
     let paths: Vec<_> = naming.iter().map(|(path, _)| path.to_str().unwrap()).collect();
     assert_eq!(paths, ["runtime/open.rs", "settings/table.rs", "settings/types.rs"]);

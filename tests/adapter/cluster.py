@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -89,6 +90,8 @@ def workshop() -> Iterator[Path]:
     for words in "link set lo up", "link add stub type veth", "address add 192.0.2.1/24 dev stub", "link set stub up":
         subprocess.run(["ip", *words.split()], check=True)
     with tempfile.TemporaryDirectory(prefix="model-adapter-") as directory:
+        if built := os.environ.get("MODEL_IB_BUILT"):
+            shutil.copytree(built, directory, dirs_exist_ok=True)
         subprocess.run(["make", "-sj2", "-C", HERE / "model", f"OUT={directory}"], check=True)
         yield Path(directory)
 

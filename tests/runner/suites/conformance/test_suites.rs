@@ -1,0 +1,56 @@
+//! The test suites of mpi4py and of MPICH.
+//!
+//! `TESTS` has further arguments for their own drivers: `-i test_win` for mpi4py's, or `-j2 pt2pt/bsend1` for MPICH's.
+
+use super::super::adapter::{on_model, share_the_model};
+use super::prelude::*;
+
+fn further_arguments() -> String {
+    std::env::var("TESTS").unwrap_or_default()
+}
+
+/// Builds mpi4py for the standard ABI. It has no path to the library, so it serves every build of Ferrule.
+fn build_for_the_standard_abi(home: &Quoted) {
+    if !home.join("abi/.complete").exists() {
+        write_script("mpicc", format!("exec cc -I{0}/include/abi \"$@\" -O0 -g0 -L{0}/lib -lmpi_abi", prefix()));
+        let options = "--quiet --no-cache-dir --no-build-isolation --upgrade";
+        run(format!("MPICC={}/mpicc {home}/bin/pip install {options} --target {home}/abi {home}/source", here()));
+        run(format!("touch {home}/abi/.complete"));
+    }
+}
+
+/// PyPI's wheel on `libmpi.so.12`, and a build from source on `libmpi_abi.so.1`.
+pub(super) fn mpi4py() -> Suite {
+    const RELEASE: &str = "mpi4py-4.1.2";
+    let mut suite =
+        Suite::new("mpi4py", Tier::Conformance).prepare(|| patiently(|| build_for_the_standard_abi(&fetch(RELEASE))));
+    for build in ["wheel", "abi"] {
+        for ranks in 1..=3 {
+            suite.test(format!("{build}_on_{ranks}"), move || {
+                let home = fetch(RELEASE);
+                let transports = std::env::var("FERRULE_TRANSPORTS").unwrap_or("shm,tcp".into());
+                let variables = format!(
+                    "PYTHONPATH={home}/{build} LD_LIBRARY_PATH={}/lib FERRULE_TRANSPORTS={transports}",
+                    prefix()
+                );
+                let chosen = if further_arguments().starts_with("-i") { further_arguments() } else { String::new() };
+                let driver = format!("{home}/bin/python {home}/source/test/main.py --no-builddir {chosen}");
+                patiently(|| run(format!("{variables} mpiexec --timeout 1800 --on-deadlock abort -n {ranks} {driver}")))
+                    .has("^Ran [1-9]")
+            });
+        }
+    }
+    suite
+}
+
+/// `tests/conformance/mpich` reads the suite's lists. Its counts for each directory are shown.
+pub(super) fn mpich() -> Suite {
+    let mut suite = Suite::new("mpich", Tier::Conformance).load(Load::Whole);
+    let driver = || format!("{} {} {}", source("conformance/mpich"), prefix(), further_arguments());
+    suite.test("here", move || print!("{}", patiently(|| run(driver())).stdout));
+    suite.test("on_the_model_adapter", move || {
+        share_the_model();
+        print!("{}", patiently(|| run(on_model(&driver()))).stdout);
+    });
+    suite
+}

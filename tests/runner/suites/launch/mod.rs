@@ -1,0 +1,31 @@
+//! Starting jobs, watching them and ending them.
+
+mod checks;
+mod deadlocks;
+mod hosts;
+mod namespaces;
+mod other_launchers;
+mod outages;
+mod placement;
+mod ssh;
+mod surroundings;
+
+use super::prelude::{self, Quoted, Suite, source};
+
+/// Stands in for ssh: every host is this machine.
+pub(super) fn local_rsh() -> Quoted {
+    source("launch/local-rsh")
+}
+
+pub(super) fn suites() -> [Suite; 8] {
+    [
+        placement::suite(),
+        checks::suite(),
+        surroundings::suite(),
+        deadlocks::suite(),
+        other_launchers::suite(),
+        ssh::suite(),
+        namespaces::suite(),
+        outages::suite(),
+    ]
+}

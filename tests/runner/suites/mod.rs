@@ -1,0 +1,37 @@
+//! The suites that test an installation.
+
+mod adapter;
+mod bindings;
+mod cluster;
+mod conformance;
+mod examples;
+mod faults;
+mod install;
+mod launch;
+mod nfs;
+mod packages;
+mod programs;
+mod settings;
+
+/// What a suite is written with.
+mod prelude {
+    pub(super) use nix::sys::signal::Signal;
+
+    pub(super) use crate::command::*;
+    pub(super) use crate::files::*;
+    pub(super) use crate::guests::Guests;
+    pub(super) use crate::suite::{Place, Suite, Tier};
+    pub(super) use crate::turns::Load;
+}
+
+/// All of them, in the order in which they run.
+pub(crate) fn all() -> Vec<crate::suite::Suite> {
+    let mut all = vec![programs::suite(), bindings::suite(), examples::suite(), install::suite(), settings::suite()];
+    all.extend(launch::suites());
+    all.extend(faults::suites());
+    all.push(adapter::suite());
+    all.extend(cluster::suites());
+    all.extend([nfs::suite(), packages::suite()]);
+    all.extend(conformance::suites());
+    all
+}
