@@ -40,7 +40,8 @@ pub(crate) fn adopt<T>(open: impl FnOnce() -> T) -> T {
     opened
 }
 
-/// A directory has two links, and one more for each directory in it. Looking it up each time would cost ten times as much.
+/// A directory has two links, and one more for each directory in it. Looking it up each time would cost ten times as
+/// much.
 fn count() -> Option<u64> {
     static TASKS: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/task").ok());
     TASKS.as_ref()?.metadata().ok()?.nlink().checked_sub(2)

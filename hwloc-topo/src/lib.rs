@@ -1,7 +1,8 @@
 //! The shape of a machine, and where ranks go on it.
 //!
-//! A [`Machine`] is plain data, found through hwloc or, without it, in sysfs. A [`Policy`] places ranks on it. Placement,
-//! the nearest adapter and the path between two ranks are pure functions, so any machine can be tested on any other.
+//! A [`Machine`] is plain data, found through hwloc or, without it, in sysfs. A [`Policy`] places ranks on it.
+//! Placement, the nearest adapter and the path between two ranks are pure functions, so any machine can be tested on
+//! any other.
 //!
 //! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 

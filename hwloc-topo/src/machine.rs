@@ -144,7 +144,8 @@ impl Machine {
         shared.min_by_key(|object| (object.cpus.len(), Reverse(object.level))).map_or(Level::Machine, |it| it.level)
     }
 
-    /// The adapters for a rank on `cpus`, nearest first. Equally near ones take turns by the rank's `index` on its node.
+    /// The adapters for a rank on `cpus`, nearest first. Equally near ones take turns by the rank's `index` on its
+    /// node.
     pub fn nearest_adapters(&self, cpus: &Cpus, index: usize) -> Vec<&str> {
         let distance = |adapter: &&Adapter| {
             (Reverse(adapter.cpus.within(cpus).len()), self.path(&adapter.cpus, cpus) == Level::Machine)

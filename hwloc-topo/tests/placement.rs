@@ -2,7 +2,8 @@
 
 use ferrule_hwloc_topo::{Level, Machine, Policy};
 
-/// Two packages of four cores, numbered as Linux numbers SMT threads, with two adapters on the first and one on the second.
+/// Two packages of four cores, numbered as Linux numbers SMT threads, with two adapters on the first and one on the
+/// second.
 fn server() -> Machine {
     let mut text = "Machine 0-15\nAdapter 0-3,8-11 a0\nAdapter 0-3,8-11 a1\nAdapter 4-7,12-15 b0\n".to_owned();
     for package in ["0-3,8-11", "4-7,12-15"] {

@@ -78,7 +78,8 @@ pub(crate) struct Environment {
     /// The variables of `mpiexec` that are passed on, if not all.
     only: Option<Vec<OsString>>,
     pub(crate) set: Vec<(OsString, OsString)>,
-    /// They are passed on, so that all hosts have the same, and so that they reach programs with a library of their own.
+    /// They are passed on, so that all hosts have the same, and so that they reach programs with a library of their
+    /// own.
     site: SiteDefaults,
 }
 

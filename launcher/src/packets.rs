@@ -1,9 +1,9 @@
 //! An agent's events, on a stream that others may write to as well.
 //!
 //! The standard output of a remote agent is also that of whatever the login scripts have left running, which may print
-//! at any time. So the agent writes packets that are too short for the kernel to split, and the head takes whatever lies
-//! between them for text. A packet is a mark, the length of its payload, the payload, and a newline, without which srun
-//! would hold it back.
+//! at any time. So the agent writes packets that are too short for the kernel to split, and the head takes whatever
+//! lies between them for text. A packet is a mark, the length of its payload, the payload, and a newline, without which
+//! srun would hold it back.
 
 /// No text has these bytes. A payload may, since it is skipped by its length.
 const MARK: &[u8] = b"\0\xf5ferrule\xff";

@@ -1,7 +1,7 @@
 //! Running commands, and looking at what they print.
 //!
-//! A command is a line of words, quoted as for a shell, which may start with `NAME=VALUE`. No shell sees it. The line and
-//! its output go to the test's log.
+//! A command is a line of words, quoted as for a shell, which may start with `NAME=VALUE`. No shell sees it. The line
+//! and its output go to the test's log.
 
 use std::cell::{Cell, RefCell};
 use std::io::{Read, Write};

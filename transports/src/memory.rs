@@ -11,7 +11,7 @@ pub struct Span {
 
 // SAFETY: `Span::new` makes the creator answer for access from any thread.
 unsafe impl Send for Span {}
-// SAFETY: as above.
+// SAFETY: `Span::new` makes the creator answer for access from any thread.
 unsafe impl Sync for Span {}
 
 impl Span {

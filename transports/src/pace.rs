@@ -26,8 +26,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Whether the work is due, in which case the next period starts. A caller that `is_busy` has something better to do
-    /// than to read clocks, and does so more rarely.
+    /// Whether the work is due, in which case the next period starts. A caller that `is_busy` has something better to
+    /// do than to read clocks, and does so more rarely.
     #[inline(always)]
     pub fn is_due(&mut self, is_busy: bool) -> bool {
         self.calls = self.calls.wrapping_add(1);

@@ -205,8 +205,9 @@ pub trait Transport: Send {
         sent
     }
 
-    /// Watches one peer, for about as long as so many `looks` at shared memory take, and lends its next frame. The frame
-    /// stays the next if `take` gives nothing. A transport may always give nothing, and leave everything to a poll.
+    /// Watches one peer, for about as long as so many `looks` at shared memory take, and lends its next frame. The
+    /// frame stays the next if `take` gives nothing. A transport may always give nothing, and leave everything to a
+    /// poll.
     #[inline(always)]
     fn receive_from<R>(&mut self, from: Peer, looks: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
         let _ = (from, looks, take);

@@ -20,7 +20,7 @@ pub(crate) fn is_standard() -> bool {
 /// It is the answer.
 #[inline(always)]
 pub(crate) unsafe fn assume(standard: bool) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller has asked `is_standard`, whose answer never changes.
     unsafe { std::hint::assert_unchecked(is_standard() == standard) }
 }
 

@@ -76,13 +76,13 @@ impl Attribute {
             (1, _) => (new, flag) = (old, 1),
             (_, Dialect::C) => {
                 type Signature = unsafe extern "C" fn(isize, i32, isize, isize, &mut isize, &mut i32) -> i32;
-                // SAFETY: the program gave this function to copy attributes.
+                // SAFETY: the program gave this function to copy attributes (rule 3 of the crate).
                 code =
                     unsafe { copy.cast::<Signature>()(object.0 as isize, key, extra_state, old, &mut new, &mut flag) };
             }
             _ => {
                 type Signature = unsafe extern "C" fn(&i32, &i32, &isize, &isize, &mut isize, &mut i32, &mut i32);
-                // SAFETY: likewise, in Fortran.
+                // SAFETY: the program gave this Fortran subroutine to copy attributes (rule 3 of the crate).
                 unsafe {
                     copy.cast::<Signature>()(&object.0, &key, &extra_state, &old, &mut new, &mut flag, &mut code)
                 };
@@ -101,12 +101,12 @@ impl Attribute {
             (0, _) => {}
             (_, Dialect::C) => {
                 type Signature = unsafe extern "C" fn(isize, i32, isize, isize) -> i32;
-                // SAFETY: the program gave this function to delete attributes.
+                // SAFETY: the program gave this function to delete attributes (rule 3 of the crate).
                 code = unsafe { delete.cast::<Signature>()(object.0 as isize, key, value, extra_state) };
             }
             _ => {
                 type Signature = unsafe extern "C" fn(&i32, &i32, &mut isize, &mut isize, &mut i32);
-                // SAFETY: likewise, in Fortran.
+                // SAFETY: the program gave this Fortran subroutine to delete attributes (rule 3 of the crate).
                 unsafe { delete.cast::<Signature>()(&object.0, &key, &mut value, &mut extra_state, &mut code) };
             }
         }

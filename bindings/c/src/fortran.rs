@@ -88,7 +88,7 @@ unsafe extern "C-unwind" fn ferrule_fortran_op_create(
     op: *mut RawHandle,
 ) -> i32 {
     let body = || {
-        // SAFETY: the Fortran library passes its program's arguments.
+        // SAFETY: the Fortran library passes its program's arguments (rule 1 of the crate).
         let (only, op): (Option<&Datatype>, Variable<Operation>) =
             unsafe { (decode(only, "mold")?, decode(op, "op")?) };
         let convention = Convention::Arrays { adapter, only: only.and_then(Datatype::named) };

@@ -63,7 +63,7 @@ impl RawHandle {
     #[inline]
     pub(crate) unsafe fn at(variable: *mut Self) -> Self {
         const { assert!(cfg!(target_endian = "little"), "a handle's low bits are taken to come first") };
-        // SAFETY: the caller's promise.
+        // SAFETY: the variable is the program's argument (rule 1 of the crate).
         unsafe { variable.as_ref() }.copied().unwrap_or(Self(-1))
     }
 }
@@ -248,8 +248,8 @@ impl<T: Object> Slab<T> {
     /// The object, if it is in the slab now.
     #[inline(always)]
     pub(crate) fn get(&self, handle: RawHandle) -> Option<Handle<T>> {
-        // SAFETY: an entry leaves its slot before its memory goes, and a correct program frees no object that
-        // another thread is passing to a call.
+        // SAFETY: an entry leaves its slot before its memory goes, and a correct program frees no object that another
+        // thread is passing to a call (rule 4 of the crate).
         unsafe { self.slot(handle)?.load(Acquire).as_ref() }.filter(|entry| entry.raw == handle)
     }
 
@@ -267,7 +267,7 @@ impl<T: Object> Slab<T> {
         let entry = Entry { raw: handle, value, owned: AtomicUsize::new(1), notes: Mutex::default() };
         let entry = Arc::into_raw(Arc::new(entry));
         self.slot(handle).expect("the page exists").store(entry.cast_mut(), Release);
-        // SAFETY: the program's reference keeps it alive.
+        // SAFETY: the program's reference keeps it alive (rule 4 of the crate).
         unsafe { &*entry }
     }
 

@@ -118,7 +118,7 @@ impl Site {
                 type Signature = unsafe extern "C-unwind" fn(*mut isize, *mut i32, ...);
                 // A variable as wide as any handle, whose first bytes are the `int` that some are.
                 let mut object = object.0 as isize;
-                // SAFETY: the program gave this function as an error handler.
+                // SAFETY: the program gave this function as an error handler (rule 3 of the crate).
                 unsafe { function.cast::<Signature>()(&raw mut object, &raw mut code, std::ptr::null::<c_void>()) };
             }
         }

@@ -3,7 +3,7 @@
 //! One that gives `None` has done nothing, and the procedure runs as usual. So none of them has an error to report, and
 //! a negative rank or tag needs no look: it is out of the core's range.
 //!
-//! Each is unsafe as decoding is: it takes the program's word that its pointers are good.
+//! Each is unsafe as decoding is, and relies on rules 1 and 2 of the crate.
 
 use ferrule_core::{Builtin, Comm, Datatype, Predefined, Rank, Request, Span, Tag};
 
@@ -34,7 +34,7 @@ fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
 #[inline(always)]
 unsafe fn run(address: *mut u8, len: usize) -> Option<Span> {
     if is_ordinary_address(address) {
-        // SAFETY: the program's word.
+        // SAFETY: the program has so many bytes there (rule 2 of the crate).
         return Some(unsafe { Span::new(address, len) });
     }
     unlikely();
@@ -71,9 +71,9 @@ macro_rules! messages {
             comm: RawHandle,
             $($request: *mut RawHandle)?
         ) -> Option<()> {
-            // SAFETY: the program's word.
+            // SAFETY: these are the program's address, count and datatype (rule 2 of the crate).
             let data = unsafe { run(buf, length(count, datatype)?) }?;
-            // SAFETY: as above.
+            // SAFETY: the program's variable takes a request (rule 1 of the crate).
             $(let $request = unsafe { Variable::<Request>::at($request) }?;)?
             let started = Comm::slab().get(comm)?.$method(data, rank(peer), tag(raw_tag));
             $(let started = started.map(|started| $request.set_request(started));)?
@@ -99,7 +99,7 @@ pub(crate) unsafe fn recv(
     comm: RawHandle,
     status: *mut RawStatus,
 ) -> Option<()> {
-    // SAFETY: the program's word.
+    // SAFETY: these are the program's data and its status (rules 1 and 2 of the crate).
     let (data, status) = unsafe { (run(buf, length(count, datatype)?)?, StatusOutput::new(status)?) };
     Comm::slab().get(comm)?.try_recv(data, rank(source), tag(raw_tag)).map(|found| status.set(found))
 }
@@ -115,7 +115,7 @@ pub(crate) unsafe fn allreduce(
 ) -> Option<()> {
     let ((element, op), count) = (predefined(datatype, op)?, u32::try_from(count.into()).ok()?);
     let comm = Comm::slab().get(comm).filter(|_| is_ordinary_address(send) && is_ordinary_address(recv))?;
-    // SAFETY: the program's word.
+    // SAFETY: the program has `count` elements at each address (rule 2 of the crate).
     unsafe { comm.try_allreduce(send, recv, count, element, op) }
 }
 
@@ -135,7 +135,7 @@ macro_rules! transfers {
             win: RawHandle,
         ) -> Option<()> {
             let len = length(origin_count, origin_datatype).filter(|&len| length(target_count, target_datatype) == Some(len))?;
-            // SAFETY: the program's word.
+            // SAFETY: these are the program's address, count and datatype (rule 2 of the crate).
             Win::slab().get(win)?.$method(unsafe { run(origin, len) }?, rank(target), displacement as isize)
         }
     )+};
@@ -158,7 +158,7 @@ pub(crate) unsafe fn fetch_and_op(
 ) -> Option<()> {
     let (element, op) = predefined(datatype, op)?;
     let win = Win::slab().get(win).filter(|_| is_ordinary_address(origin) && is_ordinary_address(result))?;
-    // SAFETY: the program's word.
+    // SAFETY: the program has one element at each address (rule 2 of the crate).
     unsafe { win.try_fetch_and_op(origin, result, element, op, rank(target), displacement as isize) }
 }
 

@@ -1,6 +1,4 @@
 //! Blocking collectives. Every rank calls each, in the same order.
-//!
-//! SAFETY, for all of this file: the data is borrowed for the call, and the collective is complete when that returns.
 
 use ferrule_core::{Blocks, Collective, Reduction, Result, Root, ensure};
 
@@ -26,14 +24,14 @@ pub(crate) unsafe fn reduction<T: Data>(mine: &[T], recv: Buffer, op: &Op<T>) ->
         mine.len(),
         recv.count()
     );
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller holds the borrow of `mine` (rule 2 of `data`).
     Ok(Reduction { send: Some(unsafe { mine.lend() }), recv, op: op.op.clone() })
 }
 
 /// The buffers of a blocking call, which must not outlive it.
 #[inline]
 pub(crate) fn lend<T: Data>(send: &[T], recv: &mut [T]) -> (Buffer, Buffer) {
-    // SAFETY: see the top of the file.
+    // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
     unsafe { (send.lend(), recv.lend_mut()) }
 }
 
@@ -67,7 +65,7 @@ impl Communicator<'_> {
 
     /// Gives every rank the root's `data`.
     pub fn broadcast(&self, data: &mut (impl ElementsMut + ?Sized), root: usize) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
         self.comm.run(&broadcast(unsafe { data.lend_mut() }, root))
     }
 
@@ -143,7 +141,7 @@ impl Communicator<'_> {
         result: &mut [T],
         op: &Op<T>,
     ) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
         self.comm.run(&kind(unsafe { reduction(mine, result.lend_mut(), op) }?))
     }
 

@@ -1,4 +1,10 @@
 //! What can be sent.
+//!
+//! # Rules
+//!
+//! 1. A [`Data`] type's datatype names only bytes of the value, and any bytes there are a value.
+//! 2. The core keeps no borrow. So whoever lends it values holds their borrow, a mutable one if they are written, until
+//!    every operation on them is complete, and does not touch them meanwhile.
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
@@ -32,7 +38,7 @@ pub unsafe trait Data: Copy + Send + Sync + 'static {
 
 macro_rules! numbers {
     ($($number:ty: $named:ident),+) => {$(
-        // SAFETY: any bytes are a number.
+        // SAFETY: any bytes are a number (rule 1).
         unsafe impl Data for $number {
             #[inline(always)]
             fn datatype() -> &'static Datatype {
@@ -46,7 +52,7 @@ macro_rules! numbers {
 numbers!(i8: Int8T, i16: Int16T, i32: Int32T, i64: Int64T, i128: Integer16, isize: Long, f32: Float, f64: Double);
 numbers!(u8: Uint8T, u16: Uint16T, u32: Uint32T, u64: Uint64T, usize: UnsignedLong);
 
-// SAFETY: an array is its elements, with nothing between them.
+// SAFETY: an array is its elements, with nothing between them (rule 1).
 unsafe impl<T: Data, const N: usize> Data for [T; N] {
     fn datatype() -> &'static Datatype {
         cached::<Self>(|| {
@@ -92,7 +98,7 @@ pub(crate) type Buffer = ferrule_core::Buffer<'static>;
 /// They are borrowed, mutably if they are written, until every operation on the buffer is complete.
 #[inline(always)]
 pub(crate) unsafe fn buffer<T: Data>(start: *const T, count: usize) -> Buffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller holds the values' borrow (rule 2).
     unsafe { Buffer::new(start.cast_mut().cast(), count, T::datatype()) }.expect("the values are in memory")
 }
 
@@ -134,7 +140,7 @@ macro_rules! rows {
         impl<T: Data, $($parameters)*> sealed::Lend for $row {
             #[inline(always)]
             unsafe fn lend(&self) -> Buffer {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller holds the row's borrow (rule 2).
                 unsafe { buffer(self.as_ptr(), self.len()) }
             }
         }
@@ -143,7 +149,7 @@ macro_rules! rows {
             #[inline(always)]
             unsafe fn lend_mut(&mut self) -> Buffer {
                 let count = self.len();
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller holds the row's mutable borrow (rule 2).
                 unsafe { buffer(self.as_mut_ptr(), count) }
             }
         }
@@ -153,6 +159,6 @@ macro_rules! rows {
 rows!([] [T], [const N: usize] [T; N], [] Vec<T>);
 
 pub(crate) fn zeroed<T: Data>() -> T {
-    // SAFETY: any bytes are a value.
+    // SAFETY: any bytes are a value (rule 1).
     unsafe { std::mem::zeroed() }
 }

@@ -69,12 +69,12 @@ impl File<'_> {
     }
 
     fn write(&self, data: &(impl Elements + ?Sized), position: Position, collective: bool) -> Result<()> {
-        // SAFETY: the transfer is complete when the call returns.
+        // SAFETY: the transfer is complete when the call returns (rule 2 of `data`).
         self.file().transfer(Transfer { data: &unsafe { data.lend() }, position, writing: true, collective }).map(drop)
     }
 
     fn read<B: ElementsMut + ?Sized>(&self, data: &mut B, offset: u64, collective: bool) -> Result<usize> {
-        // SAFETY: the transfer is complete when the call returns.
+        // SAFETY: the transfer is complete when the call returns (rule 2 of `data`).
         let data: &Buffer = &unsafe { data.lend_mut() };
         let status = self.file().transfer(Transfer {
             data,

@@ -89,7 +89,7 @@ pub struct ViewMut<'a, T> {
 ///
 /// As for [`Lend::lend`], of a slice that has passed the layout's check.
 unsafe fn through<T>(datatype: &Datatype, start: *const T) -> Buffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: the layout was checked to stay within the values, whose borrow the caller holds (rule 2 of `data`).
     unsafe { Buffer::new(start.cast_mut().cast(), 1, datatype) }.expect("a layout is committed")
 }
 
@@ -105,21 +105,21 @@ impl<T: Data> ElementsMut for ViewMut<'_, T> {}
 
 impl<T: Data> Lend for View<'_, T> {
     unsafe fn lend(&self) -> Buffer {
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout was checked to stay within the values, whose borrow the caller holds (rule 2 of `data`).
         unsafe { through(self.datatype, self.values.as_ptr()) }
     }
 }
 
 impl<T: Data> Lend for ViewMut<'_, T> {
     unsafe fn lend(&self) -> Buffer {
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout was checked to stay within the values, whose borrow the caller holds (rule 2 of `data`).
         unsafe { through(self.datatype, self.values.as_ptr()) }
     }
 }
 
 impl<T: Data> LendMut for ViewMut<'_, T> {
     unsafe fn lend_mut(&mut self) -> Buffer {
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout was checked to stay within the values, whose borrow the caller holds (rule 2 of `data`).
         unsafe { through(self.datatype, self.values.as_mut_ptr()) }
     }
 }

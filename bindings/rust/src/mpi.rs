@@ -45,7 +45,7 @@ impl Mpi {
 
     /// Hands over the memory that [`Mode::Buffered`](crate::Mode::Buffered) sends use: as many bytes as its length.
     pub fn attach_buffer(&self, mut buffer: Vec<u8>) -> Result<()> {
-        // SAFETY: the vector is kept, untouched, until it has been detached.
+        // SAFETY: the vector is kept, untouched, until it has been detached (rule 2 of `data`).
         let span = unsafe { Span::new(buffer.as_mut_ptr(), buffer.len()) };
         self.runtime().attach_buffer(self.runtime().attachment(), BsendBuffer::Lent(span))?;
         self.bsend.set(Some(buffer));

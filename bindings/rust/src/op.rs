@@ -44,8 +44,8 @@ impl<T: Data> Op<T> {
     }
 
     /// The operation that a closure computes. It need not commute: the lower rank's value comes first. If it panics,
-    /// the job ends, since the other ranks depend on its result. So does a panic in its drop, if a nonblocking reduction
-    /// was its last owner.
+    /// the job ends, since the other ranks depend on its result. So does a panic in its drop, if a nonblocking
+    /// reduction was its last owner.
     ///
     /// ```
     /// # use ferrule_mpi::{Data, Op};

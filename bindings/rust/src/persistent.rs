@@ -25,7 +25,8 @@ impl<'mpi> Communicator<'mpi> {
         mut data: Vec<T>,
         make: impl FnOnce(&Buffer) -> Result<Request>,
     ) -> Result<Persistent<'mpi, T>> {
-        // SAFETY: the vector never moves its values, is lent out only between operations, and outlives the request.
+        // SAFETY: the vector never moves its values, is lent out only between operations, and outlives the request
+        // (rule 2 of `data`).
         let request = make(&unsafe { data.lend_mut() })?;
         Ok(Persistent { runtime: self.comm.runtime().clone(), request, data, is_active: false, mpi: PhantomData })
     }

@@ -94,7 +94,7 @@ impl Communicator<'_> {
         to: impl Into<Option<usize>>,
         tag: u32,
     ) -> Result<()> {
-        // SAFETY: the send is complete when the call returns.
+        // SAFETY: the send is complete when the call returns (rule 2 of `data`).
         self.comm.send(&unsafe { data.lend() }, to.into().map(rank), Tag(tag), mode)
     }
 
@@ -106,7 +106,7 @@ impl Communicator<'_> {
         from: impl Into<Source>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Status> {
-        // SAFETY: the receive is complete when the call returns.
+        // SAFETY: the receive is complete when the call returns (rule 2 of `data`).
         Status::after::<B::Item>(self.comm.recv(&unsafe { data.lend_mut() }, source(from), tag.into().map(Tag))?)
     }
 
@@ -120,7 +120,7 @@ impl Communicator<'_> {
             self.comm.matched_probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits");
         let (runtime, mut data) =
             (self.comm.runtime(), vec![zeroed(); status.bytes.div_ceil(T::datatype().size().max(1))]);
-        // SAFETY: the receive is waited for at once.
+        // SAFETY: the receive is waited for at once (rule 2 of `data`).
         let request = runtime.receive_message(message, &unsafe { data.lend_mut() })?;
         Status::after::<T>(runtime.wait(request)?).map(|status| (data, status))
     }
@@ -134,7 +134,7 @@ impl Communicator<'_> {
         from: impl Into<Source>,
         tag: u32,
     ) -> Result<Status> {
-        // SAFETY: both halves are complete when the call returns.
+        // SAFETY: both halves are complete when the call returns (rule 2 of `data`).
         let (send, receive) = unsafe { (send.lend(), receive.lend_mut()) };
         let outbound = Outbound { buffer: Some(&send), to: to.into().map(rank), tag: Tag(tag) };
         Status::after::<B::Item>(self.comm.sendrecv(outbound, &receive, source(from), Some(Tag(tag)))?)

@@ -97,7 +97,8 @@ impl<'scope> Scope<'scope, '_> {
         start: impl FnOnce(Buffer) -> Result<core::Request>,
     ) -> Result<Receiving<'scope, B>> {
         let mut data = NonNull::from(data);
-        // SAFETY: the data is borrowed until the scope has waited, and is not used before the operation is complete.
+        // SAFETY: the data is borrowed until the scope has waited, and is not used before the operation is complete
+        // (rule 2 of `data`).
         let request = self.keep(start(unsafe { data.as_mut().lend_mut() }))?;
         Ok(Receiving { request, data, borrow: PhantomData })
     }
@@ -122,7 +123,7 @@ impl<'scope> Scope<'scope, '_> {
         to: impl Into<Option<usize>>,
         tag: u32,
     ) -> Result<Request<'scope>> {
-        // SAFETY: the data is borrowed until the scope has waited.
+        // SAFETY: the data is borrowed until the scope has waited (rule 2 of `data`).
         self.keep(self.comm.isend(&unsafe { data.lend() }, to.into().map(rank), Tag(tag), mode))
     }
 
@@ -158,7 +159,7 @@ impl<'scope> Scope<'scope, '_> {
         result: &'scope mut [T],
         op: &Op<T>,
     ) -> Result<Receiving<'scope, [T]>> {
-        // SAFETY: `mine` is borrowed until the scope has waited.
+        // SAFETY: `mine` is borrowed until the scope has waited (rule 2 of `data`).
         self.fill(result, |result| self.start(Collective::Allreduce(unsafe { reduction(mine, result, op) }?)))
     }
 
@@ -232,7 +233,7 @@ impl<'scope, B: ElementsMut + ?Sized> Receiving<'scope, B> {
     #[inline]
     pub fn wait(mut self) -> Result<(&'scope mut B, Status)> {
         let status = Status::after::<B::Item>(self.request.conclude()?)?;
-        // SAFETY: the operation is complete, and this handle had the only borrow.
+        // SAFETY: the operation is complete, and this handle had the only borrow (rule 2 of `data`).
         Ok((unsafe { self.data.as_mut() }, status))
     }
 

@@ -144,7 +144,7 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
 
     /// Writes `data`.
     pub fn put(&self, data: &'epoch (impl Elements<Item = T> + ?Sized), target: usize, index: usize) -> Result<()> {
-        // SAFETY: the data is borrowed until the epoch is closed.
+        // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let data = &unsafe { data.lend() };
         self.window.access(Operation::Put(data), Self::at(data, target, index))
     }
@@ -156,7 +156,7 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
         target: usize,
         index: usize,
     ) -> Result<()> {
-        // SAFETY: the data is borrowed until the epoch is closed.
+        // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let data = &unsafe { data.lend_mut() };
         self.window.access(Operation::Get(data), Self::at(data, target, index))
     }
@@ -169,7 +169,7 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
         target: usize,
         index: usize,
     ) -> Result<()> {
-        // SAFETY: the data is borrowed until the epoch is closed.
+        // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let origin = &unsafe { data.lend() };
         self.window.access(Operation::Accumulate { origin, op: &op.op, result: None }, Self::at(origin, target, index))
     }

@@ -1,4 +1,10 @@
 //! `libpmix`, loaded at run time, behind a safe face. The layouts are those of the PMIx standard's ABI.
+//!
+//! # Rules
+//!
+//! 1. Each function is called with the signature that the PMIx standard gives it.
+//! 2. The library copies what it keeps of its arguments. What it returns comes from `malloc`, and is the caller's to
+//!    free.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::path::PathBuf;
@@ -100,7 +106,7 @@ impl Library {
         })?;
         let mut me = Process { namespace: [0; 256], rank: 0 };
         let library = Self { handle: Box::leak(Box::new(handle)), me };
-        // SAFETY: the signature is the standard's, and `me` is writable.
+        // SAFETY: the signature is the standard's, and `me` is writable (rule 1).
         unsafe { call!(library, PMIx_Init(&mut me => *mut Process, null() => *const Info, 0 => usize)) }
             .map_err(|error| Error::Broken(format!("cannot reach the launcher that set PMIX_RANK: {error}")))?;
         Ok(Self { me, ..library })
@@ -116,7 +122,8 @@ impl Library {
 
     pub(super) fn get(&self, rank: u32, key: &CStr) -> Result<Datum> {
         let (process, mut value) = (Process { rank, ..self.me }, null_mut());
-        // SAFETY: the signature is the standard's. On success the value is ours, allocated with `malloc`.
+        // SAFETY: the signature is the standard's. On success the value is ours, allocated with `malloc` (rules 1 and
+        // 2).
         unsafe {
             call!(self, PMIx_Get(&process => *const Process, key.as_ptr() => *const c_char, null() => *const Info,
                 0 => usize, &mut value => *mut *mut Value))?;
@@ -130,7 +137,7 @@ impl Library {
     pub(super) fn exchange(&self, key: &CStr, bytes: &[u8]) -> Result<()> {
         let value = Value { kind: BYTE_OBJECT, data: [bytes.as_ptr() as usize, bytes.len(), 0] };
         let collect = Info { key: padded("pmix.collect")?, flags: 0, value: Value { kind: BOOL, data: [TRUE, 0, 0] } };
-        // SAFETY: the signatures are the standard's, and the library copies what it keeps.
+        // SAFETY: the signatures are the standard's, and the library copies what it keeps (rules 1 and 2).
         unsafe {
             call!(self, PMIx_Put(GLOBAL_SCOPE => u8, key.as_ptr() => *const c_char, &value => *const Value))?;
             call!(self, PMIx_Commit())?;
@@ -141,13 +148,13 @@ impl Library {
     pub(super) fn publish(&self, service: &str, port: &CStr) -> Result<()> {
         let value = Value { kind: STRING, data: [port.as_ptr() as usize, 0, 0] };
         let info = Info { key: padded(service)?, flags: 0, value };
-        // SAFETY: the signature is the standard's, and the library copies what it keeps.
+        // SAFETY: the signature is the standard's, and the library copies what it keeps (rules 1 and 2).
         unsafe { call!(self, PMIx_Publish(&info => *const Info, 1 => usize)) }
     }
 
     pub(super) fn lookup(&self, service: &str) -> Result<Datum> {
         let mut found = Published { owner: self.me, key: padded(service)?, value: Value { kind: 0, data: [0; 3] } };
-        // SAFETY: the signature is the standard's. On success the value's contents are ours.
+        // SAFETY: the signature is the standard's. On success the value's contents are ours (rules 1 and 2).
         unsafe {
             call!(self, PMIx_Lookup(&mut found => *mut Published, 1 => usize, null() => *const Info, 0 => usize))?;
             take(&found.value)
@@ -157,7 +164,7 @@ impl Library {
     pub(super) fn unpublish(&self, service: &str) -> Result<()> {
         let key = padded(service)?;
         let keys = [key.as_ptr(), null()];
-        // SAFETY: the signature is the standard's, and the list ends with null.
+        // SAFETY: the signature is the standard's, and the list ends with null (rule 1).
         unsafe { call!(self, PMIx_Unpublish(keys.as_ptr() => *const *const u8, null() => *const Info, 0 => usize)) }
     }
 
@@ -175,7 +182,8 @@ impl Library {
         };
         let apps: Vec<_> = programs.iter().zip(&lists).map(app).collect();
         let mut namespace = [0u8; 256];
-        // SAFETY: the signature is the standard's, and everything that `apps` points to outlives the call.
+        // SAFETY: the signature is the standard's, and everything that `apps` points to outlives the call (rules 1 and
+        // 2).
         unsafe {
             call!(self, PMIx_Spawn(null() => *const Info, 0 => usize, apps.as_ptr() => *const App,
                 apps.len() => usize, namespace.as_mut_ptr() => *mut u8))
@@ -183,12 +191,12 @@ impl Library {
     }
 
     pub(super) fn finalize(&self) -> Result<()> {
-        // SAFETY: the signature is the standard's.
+        // SAFETY: the signature is the standard's (rule 1).
         unsafe { call!(self, PMIx_Finalize(null() => *const Info, 0 => usize)) }
     }
 
     pub(super) fn abort(&self, status: c_int) -> Result<()> {
-        // SAFETY: the signature is the standard's. No list of processes means the whole job.
+        // SAFETY: the signature is the standard's. No list of processes means the whole job (rule 1).
         unsafe {
             call!(self, PMIx_Abort(status => c_int, c"MPI_Abort".as_ptr() => *const c_char,
                 null() => *const Process, 0 => usize))
@@ -199,7 +207,7 @@ impl Library {
         if status == 0 {
             return Ok(());
         }
-        // SAFETY: the signature is the standard's, and the result is a static string.
+        // SAFETY: the signature is the standard's, and the result is a static string (rule 1).
         let reason = unsafe {
             let describe = self.handle.get::<unsafe extern "C" fn(c_int) -> *const c_char>(b"PMIx_Error_string");
             describe.map_or(c"unknown error", |describe| CStr::from_ptr(describe(status)))
@@ -217,7 +225,7 @@ const TRUE: usize = usize::from_le(1);
 /// The library must have filled `value` and handed over its contents.
 unsafe fn take(value: &Value) -> Result<Datum> {
     let address = value.data[0] as *mut u8;
-    // SAFETY: the kind says which member of the union is set; strings and byte objects come from `malloc`.
+    // SAFETY: the kind says which member of the union is set; strings and byte objects come from `malloc` (rule 2).
     unsafe {
         let bytes = match value.kind {
             UINT32 => return Ok(Datum::Number(value.data.as_ptr().cast::<u32>().read())),

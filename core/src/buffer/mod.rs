@@ -10,8 +10,9 @@
 //! 2. Whoever makes a buffer from a pointer gives it only to operations that the memory allows. While an operation
 //!    writes the data, nothing else touches it, and while one reads it, nothing writes it. That is MPI's own rule for
 //!    programs. Code outside this crate has no safe way to make a buffer that has data.
-//! 3. The engine keeps a buffer beyond the call that gives it one, so it takes only a `Buffer<'static>`. A caller with a
-//!    shorter borrow uses [`Buffer::assume_static`], and leaves the data alone until it has seen the request complete.
+//! 3. The engine keeps a buffer beyond the call that gives it one, so it takes only a `Buffer<'static>`. A caller with
+//!    a shorter borrow uses [`Buffer::assume_static`], and leaves the data alone until it has seen the request
+//!    complete.
 //! 4. The library polls each of its own futures to the end. So a future that awaits a request has seen it complete
 //!    before the future's borrows end.
 

@@ -93,8 +93,8 @@ impl<'a> Reduction<'a> {
 
 /// A collective operation with its arguments.
 ///
-/// An `Option` that is `None` stands for `MPI_IN_PLACE`. An argument that does not count at the calling rank is ignored:
-/// pass [`Buffer::empty`], or empty [`Blocks`] of the kind that the root has.
+/// An `Option` that is `None` stands for `MPI_IN_PLACE`. An argument that does not count at the calling rank is
+/// ignored: pass [`Buffer::empty`], or empty [`Blocks`] of the kind that the root has.
 #[derive(Clone)]
 #[expect(missing_docs, reason = "the fields are the standard's arguments")]
 pub enum Collective<'a> {

@@ -1,8 +1,8 @@
 //! Collective operations.
 //!
-//! Each algorithm is written once, as an `async` method of a [`Team`]. It waits for a step in a node's [`segment`] as it
-//! does for a message, so blocking, nonblocking and persistent calls share it. [`select`] chooses among the algorithms.
-//! This file gives each call its tag, its team and its segment.
+//! Each algorithm is written once, as an `async` method of a [`Team`]. It waits for a step in a node's [`segment`] as
+//! it does for a message, so blocking, nonblocking and persistent calls share it. [`select`] chooses among the
+//! algorithms. This file gives each call its tag, its team and its segment.
 //!
 //! Each collective's file states what its algorithms cost for p ranks and n bytes. There α is the latency of a message,
 //! β the time to move a byte, and γ the time to combine one.
@@ -237,7 +237,8 @@ impl Collectives {
         self.perform(comm, Call::new(comm, rounds.tag)?, collective, segment).await
     }
 
-    /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck there.
+    /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
+    /// there.
     pub(crate) fn last_barrier(&self, comm: &Participants) -> Result<()> {
         comm.runtime().block_on(self.perform(comm, Call::new(comm, LAST)?, &Collective::Barrier, None))
     }

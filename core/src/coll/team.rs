@@ -3,8 +3,8 @@
 //! All of a call's messages have one tag. Both ends of each pair send and receive in the same order, so that is enough,
 //! also when one algorithm follows another or runs on a subset.
 //!
-//! In a reduction every message must have just the length expected. A rank that sees one that has not *gives up*: it goes
-//! on through its algorithm, but sends only [`poison`], from which the ranks that depend on it learn the same. It
+//! In a reduction every message must have just the length expected. A rank that sees one that has not *gives up*: it
+//! goes on through its algorithm, but sends only [`poison`], from which the ranks that depend on it learn the same. It
 //! no longer waits to receive, since a rank with another count may have chosen another algorithm.
 
 use std::marker::PhantomData;
@@ -29,7 +29,7 @@ use crate::status::Completion;
 /// A message of a length that a reduction is most unlikely to expect. An empty one would pass for an empty piece.
 #[cold]
 pub(super) fn poison() -> Buffer<'static> {
-    // SAFETY: it is only ever sent.
+    // SAFETY: it is only ever sent (rule 2 of buffers).
     unsafe { Buffer::read_only(&[0; 31]) }
 }
 
@@ -279,7 +279,7 @@ impl<'a> Team<'a> {
 
     pub(crate) fn isend<'b>(self, to: usize, buffer: &Buffer<'b>) -> Transfer<'b> {
         let (to, mut engine, poison) = (self.address(to), self.runtime().lock(), self.call.has_given_up().then(poison));
-        // SAFETY: the transfer keeps the borrow, and is finished.
+        // SAFETY: the transfer keeps the borrow, and is finished (rule 3 of buffers).
         let buffer = poison.as_ref().unwrap_or(unsafe { buffer.assume_static() });
         let request = engine.send(None, to, buffer, SendMode::Standard).map_err(|error| self.call.fail(error));
         if request == Ok(None) {
@@ -297,7 +297,7 @@ impl<'a> Team<'a> {
             engine.receive(request, self.pattern(from), &Buffer::empty());
             return Transfer::OVER;
         }
-        // SAFETY: the transfer keeps the borrow, and is finished.
+        // SAFETY: the transfer keeps the borrow, and is finished (rule 3 of buffers).
         engine.receive(request, self.pattern(from), unsafe { buffer.assume_static() });
         Transfer { request: Some(request), room: Some(buffer.len()), ..Transfer::OVER }
     }
@@ -325,7 +325,7 @@ impl<'a> Team<'a> {
     /// A whole receive, if the call may block and a short message comes in a moment.
     #[inline(always)]
     fn try_recv(self, from: usize, buffer: &Buffer<'_>) -> Option<usize> {
-        // SAFETY: the receive is over when this returns.
+        // SAFETY: the receive is over when this returns (rule 3 of buffers).
         let room =
             unsafe { buffer.assume_static() }.span().filter(|_| self.call.is_blocking && !self.call.has_given_up())?;
         let status = self.runtime().receive_directly(self.peer(from), self.pattern(from), room)?;

@@ -53,7 +53,8 @@ impl<'a> Combiner<'a> {
         if let Some(kernel) = self.kernel {
             let is_alike = |operand: &Buffer<'_>| operand.run() == Some(operand.base()) && operand.len() == out.len();
             assert!([low, high, out].into_iter().all(is_alike));
-            // SAFETY: the three buffers are runs of one length, and by rule 2 of buffers are the same or do not overlap.
+            // SAFETY: the three buffers are runs of one length, and by rule 2 of buffers are the same or do not
+            // overlap.
             return unsafe { kernel.run(low.base(), high.base(), out.base(), out.len() / kernel.size()) };
         }
         if out.base() == low.base() {
@@ -138,7 +139,8 @@ impl<'a> Climber<'a> {
     pub(super) async fn halve(&mut self, halves_from: usize) -> Vec<(usize, Range<usize>, Range<usize>)> {
         let (mut rounds, mut share) = (Vec::new(), 0..self.out.count());
         for bit in super::barrier::doublings(self.tree.leaves) {
-            // Equal halves would pass for the whole vector of a rank with half the count, if that is too short to halve.
+            // Equal halves would pass for the whole vector of a rank with half the count, if that is too short to
+            // halve.
             let is_ambiguous = share.len() * self.out.datatype().size() / 2 < halves_from;
             let shift = if is_ambiguous { (share.len() / 16).clamp(1, 16) } else { 0 };
             let middle = share.end.min(share.start.midpoint(share.end) + shift);

@@ -36,7 +36,8 @@ impl Comm {
         self.0.collectives.run(self.participants(), collective)
     }
 
-    /// The first step of [`Comm::run`] for an allreduce of a few predefined elements. It does the whole call or nothing.
+    /// The first step of [`Comm::run`] for an allreduce of a few predefined elements. It does the whole call or
+    /// nothing.
     ///
     /// # Safety
     ///

@@ -2,6 +2,12 @@
 //!
 //! The length of a run is looked at once, outside the loop, and picks a loop of fixed-size moves. A length between two
 //! powers of two takes two moves that overlap.
+//!
+//! # Rules
+//!
+//! 1. A kernel's caller makes sure that each run is valid on both sides, and that the two sides do not overlap.
+//! 2. A walk of a type's layout gives only runs of its elements, and the maker of the copier makes sure that those, and
+//!    the packed bytes, are valid.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -44,14 +50,14 @@ macro_rules! with_kernel {
 /// Like the other kernels, needs `len` bytes readable at `from` and writable at `to`, apart. Here `len` is `N`.
 #[inline(always)]
 unsafe fn exact<const N: usize>(from: *const u8, to: *mut u8, _len: usize) {
-    // SAFETY: the caller vouches for N bytes on both sides; they may be padding, hence `MaybeUninit`.
+    // SAFETY: the caller vouches for N bytes on both sides; they may be padding, hence `MaybeUninit` (rule 1).
     unsafe { to.cast::<MaybeUninit<[u8; N]>>().write(from.cast::<MaybeUninit<[u8; N]>>().read()) }
 }
 
 /// For `len` from `N` to `2 * N`.
 #[inline(always)]
 unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: both moves lie within `len` bytes.
+    // SAFETY: both moves lie within `len` bytes (rule 1).
     unsafe {
         exact::<N>(from, to, N);
         exact::<N>(from.add(len - N), to.add(len - N), N);
@@ -60,14 +66,14 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 
 #[inline(always)]
 unsafe fn any(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for `len` bytes on both sides.
+    // SAFETY: the caller vouches for `len` bytes on both sides (rule 1).
     unsafe { ptr::copy_nonoverlapping(from, to, len) }
 }
 
 /// Copies `count` runs of `len` bytes, each side a pointer and its stride. All of them must be valid.
 unsafe fn strided(from: (*mut u8, isize), to: (*mut u8, isize), len: usize, count: usize) {
     let ((mut from, from_stride), (mut to, to_stride)) = (from, to);
-    // SAFETY: the caller vouches for every run.
+    // SAFETY: the caller vouches for every run (rule 1).
     unsafe {
         with_kernel!(len, |copy| for _ in 0..count {
             copy(from, to);
@@ -96,7 +102,7 @@ impl<const PACK: bool> Copier<PACK> {
     fn field(&self, at: isize, count: usize, stride: isize, within: Range<usize>, size: usize) {
         let packed = (self.packed.wrapping_add(within.start), size as isize);
         let (from, to) = Self::direct((self.base.wrapping_offset(at), stride), packed);
-        // SAFETY: these are runs of the walk, which `new` vouches for.
+        // SAFETY: these are runs of the walk, which `new` vouches for (rule 2).
         unsafe { strided(from, to, within.len(), count) }
     }
 }
@@ -105,7 +111,7 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
     #[inline]
     fn run(&mut self, at: isize, len: usize) {
         let (from, to) = Self::direct(self.base.wrapping_offset(at), self.packed);
-        // SAFETY: a run of the walk, which `new` vouches for; each kernel gets a length that it takes.
+        // SAFETY: a run of the walk, which `new` vouches for; each kernel gets a length that it takes (rule 2).
         unsafe {
             match len {
                 4..8 => ends::<4>(from, to, len),
@@ -147,7 +153,7 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
             return;
         };
         let (base, mut packed) = (self.base.wrapping_offset(at), self.packed);
-        // SAFETY: runs of the walk, which `new` vouches for.
+        // SAFETY: runs of the walk, which `new` vouches for (rule 2).
         unsafe {
             with_kernel!(width, |copy| for &offset in offsets {
                 let (from, to) = Self::direct(base.wrapping_offset(offset), packed);

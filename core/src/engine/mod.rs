@@ -3,7 +3,8 @@
 //! It is all of a process's communication state, and the runtime keeps it behind one lock. It never blocks and never
 //! calls the program. It has two halves, because a transport is borrowed while it delivers:
 //!
-//! - [`Protocol`] does no I/O, and is what the transports deliver to. What it wants sent or registered waits in a queue.
+//! - [`Protocol`] does no I/O, and is what the transports deliver to. What it wants sent or registered waits in a
+//!   queue.
 //! - [`Engine`] has the protocol and the transports. [`Engine::flush`] works through those queues.
 //!
 //! A message starts in [`send`], may wait in an [`outbox`], comes in through [`frames`], and ends in [`receive`].

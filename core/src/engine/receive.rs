@@ -108,8 +108,8 @@ impl Engine {
     /// whole, and comes within some `looks`.
     ///
     /// With no receive posted and no message unexpected, that frame is the one that matching would choose. Watching for
-    /// it touches one cache line in shared memory, or one completion queue. Any other frame stays for the next poll, and
-    /// polls still fall due, so other peers are never left for long.
+    /// it touches one cache line in shared memory, or one completion queue. Any other frame stays for the next poll,
+    /// and polls still fall due, so other peers are never left for long.
     #[inline(always)]
     pub(crate) fn receive_directly(&mut self, from: Peer, pattern: Envelope, room: Span, looks: u32) -> Option<Status> {
         let protocol = &mut self.protocol;

@@ -13,8 +13,8 @@
 //!
 //! A message that has the link to itself is tuned for latency. The link would idle while the RTS goes out and the read
 //! comes back, so the end of the message follows the RTS unasked, as its *lead*. Confirming a cached registration takes
-//! a system call, which each side makes while the transfer is already under way. The sender's *verdict* then follows the
-//! lead. If a registration turns out to be stale, the receiver asks for the whole message with a CTS.
+//! a system call, which each side makes while the transfer is already under way. The sender's *verdict* then follows
+//! the lead. If a registration turns out to be stale, the receiver asks for the whole message with a CTS.
 
 use std::ops::Range;
 

@@ -26,7 +26,8 @@ pub enum Representation {
 }
 
 impl Representation {
-    /// The layout that `datatype` has in a file, made of bytes. Displacements in elements scale, and those in bytes do not.
+    /// The layout that `datatype` has in a file, made of bytes. Displacements in elements scale, and those in bytes do
+    /// not.
     pub(super) fn in_file(&self, datatype: &Datatype) -> Result<Datatype> {
         let mut contents = datatype.contents().clone();
         let len = match (self, &mut contents) {

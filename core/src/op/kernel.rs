@@ -1,4 +1,10 @@
 //! The loops of the predefined operations, over packed elements.
+//!
+//! # Rules
+//!
+//! 1. Each loop is given three pointers with `count` elements at each, in any alignment. The result's is either one of
+//!    the operands' or overlaps neither.
+//! 2. A loop is chosen only for the element that it was written for.
 
 use std::cmp::Ordering;
 use std::mem::MaybeUninit;
@@ -114,7 +120,7 @@ impl Kernel {
     /// operand or apart from it.
     #[inline]
     pub unsafe fn run(self, left: *const u8, right: *const u8, out: *mut u8, count: usize) {
-        // SAFETY: the function has this contract.
+        // SAFETY: the function was chosen for this element, and the caller answers for the pointers (rule 2).
         unsafe { (self.function)(left, right, out, count, self.element) }
     }
 }
@@ -175,7 +181,7 @@ operations! {
 #[inline(always)]
 unsafe fn one_by_one<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut T, count: usize) {
     for i in 0..count {
-        // SAFETY: the caller vouches for `count` elements at each pointer.
+        // SAFETY: the caller vouches for `count` elements at each pointer (rule 1).
         unsafe { out.add(i).write_unaligned(C::combine(left.add(i).read_unaligned(), right.add(i).read_unaligned())) }
     }
 }
@@ -187,7 +193,7 @@ unsafe fn in_blocks<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut
     let lanes = BLOCK / size_of::<T>();
     for first in (0..blocks).map(|block| block * lanes) {
         let mut block = MaybeUninit::<[u8; BLOCK]>::uninit();
-        // SAFETY: the caller vouches for `blocks` whole blocks at each pointer.
+        // SAFETY: the caller vouches for `blocks` whole blocks at each pointer (rule 1).
         unsafe {
             one_by_one::<T, C>(left.add(first), right.add(first), block.as_mut_ptr().cast(), lanes);
             out.add(first).cast::<MaybeUninit<[u8; BLOCK]>>().write(block);
@@ -198,13 +204,13 @@ unsafe fn in_blocks<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn in_blocks_avx2<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut T, blocks: usize) {
-    // SAFETY: the same contract.
+    // SAFETY: the pointers and the count are passed on unchanged (rule 1).
     unsafe { in_blocks::<T, C>(left, right, out, blocks) }
 }
 
 unsafe fn each<T, C: Combine<T>>(left: *const u8, right: *const u8, out: *mut u8, count: usize, _: Element) {
     let (left, right, out) = (left.cast::<T>(), right.cast::<T>(), out.cast::<T>());
-    // SAFETY: the same contract.
+    // SAFETY: the pointers and the count are passed on unchanged (rule 1).
     unsafe { if count == 1 { one_by_one::<T, C>(left, right, out, 1) } else { many::<T, C>(left, right, out, count) } }
 }
 
@@ -212,7 +218,7 @@ unsafe fn each<T, C: Combine<T>>(left: *const u8, right: *const u8, out: *mut u8
 #[inline(never)]
 unsafe fn many<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut T, count: usize) {
     let mut done = 0;
-    // SAFETY: the blocks and the rest add up to `count` elements, and AVX2 runs only where it is detected.
+    // SAFETY: the blocks and the rest add up to `count` elements, and AVX2 runs only where it is detected (rule 1).
     unsafe {
         // No vector unit has lanes of 16 bytes.
         if const { align_of::<T>() < 16 } && count >= BLOCK / size_of::<T>() {
@@ -230,12 +236,12 @@ unsafe fn many<T, C: Combine<T>>(left: *const T, right: *const T, out: *mut T, c
 
 /// For an operation that treats an element as a row of `T`.
 unsafe fn componentwise<T, C: Combine<T>>(left: *const u8, right: *const u8, out: *mut u8, count: usize, of: Element) {
-    // SAFETY: the same bytes, counted in another unit.
+    // SAFETY: the same bytes, counted in another unit (rule 1).
     unsafe { each::<T, C>(left, right, out, count * (usize::from(of.size) / size_of::<T>()), of) }
 }
 
 unsafe fn choose<const LEFT: bool>(left: *const u8, right: *const u8, out: *mut u8, count: usize, of: Element) {
-    // SAFETY: the caller vouches for `count` elements at each pointer.
+    // SAFETY: the caller vouches for `count` elements at each pointer (rule 1).
     unsafe { ptr::copy(if LEFT { left } else { right }, out, count * usize::from(of.size)) }
 }
 
@@ -249,7 +255,7 @@ unsafe fn locate<T: PartialOrd, const MAX: bool>(
 ) {
     let (size, value) = (usize::from(of.size), size_of::<T>());
     for at in (0..count).map(|i| i * size) {
-        // SAFETY: the caller vouches for `count` pairs at each pointer, each a `T` and then the index.
+        // SAFETY: the caller vouches for `count` pairs at each pointer, each a `T` and then the index (rules 1 and 2).
         unsafe {
             let (left, right, out) = (left.add(at), right.add(at), out.add(at));
             let left_wins = match compare::<T>(left, right) {
@@ -265,11 +271,11 @@ unsafe fn locate<T: PartialOrd, const MAX: bool>(
 
 #[inline(always)]
 unsafe fn compare<T: PartialOrd>(left: *const u8, right: *const u8) -> Option<Ordering> {
-    // SAFETY: the caller vouches for a `T` at each pointer.
+    // SAFETY: the caller vouches for a `T` at each pointer (rule 2).
     unsafe { left.cast::<T>().read_unaligned().partial_cmp(&right.cast::<T>().read_unaligned()) }
 }
 
 unsafe fn is_less(left: *const u8, right: *const u8, number: Number, size: usize) -> bool {
-    // SAFETY: the caller vouches for such a number at each pointer.
+    // SAFETY: the caller vouches for such a number at each pointer (rule 2).
     unsafe { with_type!(number, size, |T| compare::<T>(left, right)) == Some(Ordering::Less) }
 }

@@ -131,7 +131,7 @@ impl Comm {
     pub fn send(&self, buffer: &Buffer<'_>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<()> {
         let Some(to) = self.destination(to, tag)? else { return Ok(()) };
         let mut engine = self.runtime().lock();
-        // SAFETY: the request, if there is one, is waited for below.
+        // SAFETY: the request, if there is one, is waited for below (rule 3 of buffers).
         let request = engine.send(None, to, unsafe { buffer.assume_static() }, self.send_mode(mode)?)?;
         engine.poll_if_due();
         drop(engine);
@@ -159,7 +159,7 @@ impl Comm {
     /// Receives.
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer<'_>, source: Source, tag: Option<Tag>) -> Result<Completion> {
-        // SAFETY: the request is waited for at once.
+        // SAFETY: the request is waited for at once (rule 3 of buffers).
         self.runtime().wait(self.irecv(unsafe { buffer.assume_static() }, source, tag)?)
     }
 
@@ -194,7 +194,7 @@ impl Comm {
             None => {
                 let copy = copy.insert(Scratch::bytes(buffer.len())?).buffer();
                 buffer.copy_to(copy);
-                // SAFETY: both callers keep the copy until the send has completed.
+                // SAFETY: both callers keep the copy until the send has completed (rule 3 of buffers).
                 unsafe { copy.assume_static() }
             }
         };
@@ -216,7 +216,7 @@ impl Comm {
         source: Source,
         tag: Option<Tag>,
     ) -> Result<Completion> {
-        // SAFETY: both requests are waited for below.
+        // SAFETY: both requests are waited for below (rule 3 of buffers).
         let (outbound, buffer) = unsafe { (send.buffer.map(|it| it.assume_static()), buffer.assume_static()) };
         let send = Outbound { buffer: outbound, to: send.to, tag: send.tag };
         let (sending, receiving, _copy) = self.exchange(send, buffer, source, tag)?;

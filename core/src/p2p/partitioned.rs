@@ -84,7 +84,8 @@ impl Comm {
             let (mut engine, mut words) = (self.runtime().lock(), Box::<Greeting>::default());
             let (request, lane) = (engine.create_request()?, self.context().lane(Lane::Partitioned));
             let room = Buffer::of_words(&mut words[..]);
-            // SAFETY: the words are read after the receive is awaited, and are leaked if it never is (rule 3 of buffers).
+            // SAFETY: the words are read after the receive is awaited, and are leaked if it never is (rule 3 of
+            // buffers).
             engine.receive(request, Envelope::new(lane, status.source, tag), unsafe { room.assume_static() });
             drop(room);
             greeting = Some((request, words));

@@ -92,8 +92,8 @@ fn kernel(op: Builtin, datatype: &Datatype) -> Kernel {
     kernel.expect("the operation was checked")
 }
 
-/// The bytes of an accumulate that one message carries, and so that its target stages at a time. No basic element is cut,
-/// so each is still updated atomically.
+/// The bytes of an accumulate that one message carries, and so that its target stages at a time. No basic element is
+/// cut, so each is still updated atomically.
 pub(super) fn piece_len(datatype: &Datatype) -> usize {
     const LONGEST: usize = 256 << 10;
     let unit = Some(datatype.size()).filter(|size| (1..=LONGEST).contains(size));

@@ -30,8 +30,8 @@ struct Backing {
 }
 
 impl Backing {
-    /// Takes the node's shared memory if there is room in it. Otherwise a shared window gets a file of its own, any other
-    /// gets private memory, and both are served by messages.
+    /// Takes the node's shared memory if there is room in it. Otherwise a shared window gets a file of its own, any
+    /// other gets private memory, and both are served by messages.
     async fn find(comm: &Comm, all: Team<'_>, flavor: Flavor, len: usize, hints: &Info) -> Result<Self> {
         let (runtime, me, neighbours) = (comm.runtime(), comm.rank(), comm.neighbours());
         let mut backing = Self { shared: None, private: None, sharers: vec![me], is_direct: false };

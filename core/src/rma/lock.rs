@@ -2,12 +2,13 @@
 //!
 //! A lock that nobody waits for costs one atomic instruction. Under contention, these rules hold:
 //!
-//! 1. The oldest waiting request posts a claim, and younger requests that conflict with it stay back. So neither kind of
-//!    lock starves the other. The next claim is posted only when its rank next looks, so ranks that share a core need
-//!    not take strict turns.
+//! 1. The oldest waiting request posts a claim, and younger requests that conflict with it stay back. So neither kind
+//!    of lock starves the other. The next claim is posted only when its rank next looks, so ranks that share a core
+//!    need not take strict turns.
 //! 2. A rank may hold a shared lock while it waits for another rank that needs one too, as with `MPI_Win_lock_all` and
 //!    then a barrier. An exclusive claim between the two would stop all three. So a claim holds shared requests back
-//!    only in periods, with pauses between them. Both double in length, so that one period comes to outlast the holders.
+//!    only in periods, with pauses between them. Both double in length, so that one period comes to outlast the
+//!    holders.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;

@@ -111,8 +111,8 @@ impl SharedParts {
     }
 }
 
-/// Shared memory for processes of one host that have none to use: those of several jobs, with its transport not allowed, or
-/// whose job's is full.
+/// Shared memory for processes of one host that have none to use: those of several jobs, with its transport not
+/// allowed, or whose job's is full.
 pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<NodeMemory>> {
     let runtime = team.runtime();
     let places = team.allgather_words([hashed_tag(host_name()).0]).await?;

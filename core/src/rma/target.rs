@@ -83,7 +83,8 @@ impl Server {
                 std::ptr::with_exposed_provenance_mut(spot.offset)
             }
         };
-        // SAFETY: it has been checked to lie in the window (rule 2), and the program's epochs order the access (rule 3).
+        // SAFETY: it has been checked to lie in the window (rule 2), and the program's epochs order the access (rule
+        // 3).
         unsafe { Buffer::new(base, spot.count, &datatype) }
     }
 

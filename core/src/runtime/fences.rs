@@ -9,7 +9,8 @@ use std::sync::atomic::{Ordering, compiler_fence};
 pub(super) use std::sync::{Mutex, MutexGuard};
 pub(super) use std::thread::yield_now;
 
-/// How often a visitor looks whether the owner has left: a few microseconds, in which one that is running ends its call.
+/// How often a visitor looks whether the owner has left: a few microseconds, in which one that is running ends its
+/// call.
 pub(super) const VISITOR_LOOKS: usize = 256;
 
 /// A number that no other live thread has, and that is not 0.

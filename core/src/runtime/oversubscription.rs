@@ -4,7 +4,8 @@
 //! once means that the core is its own, and spinning is free. A short one means other waiting ranks, to whom it is best
 //! to yield straight away. A whole time slice means a busy process, against which only sleeping keeps its turn.
 //!
-//! In some virtual machines a yield is slow even if nobody else runs, so the kernel's count of switches audits the guess.
+//! In some virtual machines a yield is slow even if nobody else runs, so the kernel's count of switches audits the
+//! guess.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};

@@ -116,8 +116,8 @@ impl Runtime {
             ready.any.store(false, Ordering::Relaxed);
             std::mem::take(&mut *tasks)
         };
-        // A task may run or drop the program's closures. A panic there would unwind out of a wait for some other request,
-        // and leave that one using memory which the unwinding frees.
+        // A task may run or drop the program's closures. A panic there would unwind out of a wait for some other
+        // request, and leave that one using memory which the unwinding frees.
         let run_all = || tasks.into_iter().fold(false, |finished, task| self.run(task) | finished);
         catch_unwind(AssertUnwindSafe(run_all)).unwrap_or_else(|_| self.abort(Self::PANICKED))
     }

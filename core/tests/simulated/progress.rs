@@ -42,7 +42,7 @@ fn a_buffered_send_arrives() {
         },
         |world, ()| {
             let mut data = vec![0; LEN];
-            world.recv(&words(&mut data), Source::Any, None).unwrap();
+            assert_eq!(world.recv(&words(&mut data), Source::Any, None).unwrap().error, None);
             assert!(data == pattern(1, LEN));
         },
         |world, ()| assert!(world.runtime().detach_buffer(world.attachment()).is_some()),

@@ -33,7 +33,8 @@ const MAX_BACKLOG: usize = 1 << 20;
 /// How long a wrapper has to pass on the status of an MPI program that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(200);
 
-/// SIGKILL is repeated this often, for processes that were being forked, and then given up for those stuck in the kernel.
+/// SIGKILL is repeated this often, for processes that were being forked, and then given up for those stuck in the
+/// kernel.
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 const KILL_ATTEMPTS: u32 = 100;
 

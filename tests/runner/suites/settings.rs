@@ -41,7 +41,8 @@ pub(super) fn suite() -> Suite {
         run(JOB).has("Allreduce .*: rabenseifner");
         run(format!("FERRULE_ALLREDUCE_ALGORITHM=segment {JOB}")).has("Allreduce .*: segment");
         run("ferrule info").has("^  FERRULE_LOG=algorithm");
-        // The library reads the file under any launcher, and mpiexec passes it on to programs with a library of their own.
+        // The library reads the file under any launcher, and mpiexec passes it on to programs with a library of their
+        // own.
         run("./decisions").has("Allreduce .* on 1 ranks");
         run("mpiexec -n 1 printenv FERRULE_LOG").has("^algorithm$")
     });

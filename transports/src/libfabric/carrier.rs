@@ -1,7 +1,7 @@
 //! Waiting for the network before a provider over sockets is opened.
 //!
-//! Such a provider offers only the interfaces that the kernel calls running, which can take a second after a link has come
-//! up. Without one it falls back on the loopback interface, where no other host will ever reach it.
+//! Such a provider offers only the interfaces that the kernel calls running, which can take a second after a link has
+//! come up. Without one it falls back on the loopback interface, where no other host will ever reach it.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,12 @@
 //! Other fabrics through libfabric, with one reliable datagram endpoint on each rail.
+//!
+//! # Rules
+//!
+//! 1. Each object of the library's is open until its owner is dropped. The order of fields and of locals closes it
+//!    before the objects that it was made from.
+//! 2. One thread at a time uses an endpoint, which is what the domain's threading model asks.
+//! 3. A work's context, and the memory that it names, belong to the provider from its posting until its completion.
+//!    Every context that the provider gives back is one of the endpoint's own.
 
 mod carrier;
 mod environment;
@@ -128,7 +136,7 @@ pub struct Endpoint {
     timer: TimerFd,
 }
 
-// SAFETY: the domain's threading model lets any thread use its objects, one at a time.
+// SAFETY: the domain's threading model lets any thread use its objects, one at a time (rule 2).
 unsafe impl Send for Endpoint {}
 
 /// The object that `open` writes through its argument.
@@ -161,7 +169,7 @@ impl Endpoint {
         tuning: Tuning,
     ) -> std::result::Result<Self, isize> {
         // SAFETY: the description is the library's, which only reads it. Each object is made from live ones, which the
-        // order of locals and of fields drops after it.
+        // order of locals and of fields drops after it (rule 1).
         unsafe {
             let (raw, wanted) = (std::ptr::from_ref(info).cast_mut(), &*info.domain_attr);
             let limits = Limits {
@@ -220,7 +228,7 @@ impl Endpoint {
 
     fn context(&mut self, place: usize, channel: Option<Channel>, id: u32) -> *mut c_void {
         assert!(place < self.contexts.capacity());
-        // SAFETY: the place is inside the allocation, and the work that last had it is complete.
+        // SAFETY: the place is inside the allocation, and the work that last had it is complete (rule 3).
         unsafe {
             let context = self.contexts.as_mut_ptr().add(place);
             context.write(Context { channel, id, ..Context::default() });
@@ -234,7 +242,7 @@ impl Endpoint {
     ///
     /// The context is one of ours, and the provider is done with it.
     unsafe fn complete(&mut self, context: *const Context, outcome: std::result::Result<usize, isize>) -> Completion {
-        // SAFETY: the caller's promise.
+        // SAFETY: the provider has given the context back (rule 3).
         let (&Context { channel, id, .. }, place) =
             unsafe { (&*context, context.offset_from_unsigned(self.contexts.as_ptr())) };
         let Some(channel) = channel else {
@@ -254,7 +262,7 @@ impl Endpoint {
         // Where we choose the key, it is one that a stranger cannot guess.
         let key = getrandom::u64().map_err(|_| FI_EIO as isize)? & self.key_mask;
         let (domain, start) = (&self.domain, span.start().cast());
-        // SAFETY: the span is valid until it is deregistered, and regions are dropped before their domain.
+        // SAFETY: the span is valid until it is deregistered, and regions are dropped before their domain (rule 1).
         unsafe {
             let region = create(
                 |out| call!(domain.0 => mr: reg(domain.fid(), start, span.len(), access.into(), 0, key, 0, out, null_mut())),
@@ -271,7 +279,7 @@ impl Endpoint {
     fn read_error(&mut self) -> Option<Completion> {
         // A newer library than these headers may write a longer entry.
         let mut entries = [fi_cq_err_entry::default(); 2];
-        // SAFETY: there is room for the entry, and its context is null or one of ours.
+        // SAFETY: there is room for the entry, and its context is null or one of ours (rule 3).
         unsafe {
             call!(self.cq.0 => ops: readerr(self.cq.0, entries.as_mut_ptr(), 0));
             let context = entries[0].op_context;
@@ -346,7 +354,7 @@ impl Adapter for Endpoint {
         let region = region.unwrap_or(Err(FI_ENOKEY as isize)).map_err(|code| {
             cannot_register(format_args!("register {} KiB", span.len().div_ceil(1024)), self.library.explain(code))
         })?;
-        // SAFETY: the region is open.
+        // SAFETY: the region is open (rule 1).
         let (descriptor, key) = unsafe { ((*region.0).mem_desc.expose_provenance() as u64, (*region.0).key) };
         let address = if self.mr_mode & FI_MR_VIRT_ADDR != 0 { span.start().addr() as u64 } else { 0 };
         let handle = self.regions().insert(region);
@@ -359,7 +367,7 @@ impl Adapter for Endpoint {
 
     fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool> {
         let (context, endpoint, span) = (self.context(buffer as usize, None, buffer), self.endpoint.0, piece.span);
-        // SAFETY: the buffer is registered, and it and the context outlive the endpoint.
+        // SAFETY: the buffer is registered, and it and the context outlive the endpoint (rule 3).
         match unsafe {
             call!(endpoint => msg: recv(endpoint, span.start().cast(), span.len(), descriptor(piece), u64::MAX, context))
         } {
@@ -386,7 +394,7 @@ impl Adapter for Endpoint {
             fi_msg_rma { msg_iov, desc, iov_count, addr, context, rma_iov: null(), rma_iov_count: 1, data: 0 };
         let [done, arrived, delivered] =
             [0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE].map(|level| (FI_COMPLETION | level).into());
-        // SAFETY: the pieces stay registered, and the context unused, until the work completes.
+        // SAFETY: the pieces stay registered, and the context unused, until the work completes (rule 3).
         let code = unsafe {
             match work {
                 Work::Send(_) => call!(endpoint => msg: sendmsg(endpoint, &message, arrived)),
@@ -417,7 +425,7 @@ impl Adapter for Endpoint {
         match unsafe { call!(self.cq.0 => ops: read(self.cq.0, batch.as_mut_ptr().cast(), BATCH)) } {
             AGAIN | 0 => return Ok(false),
             count @ 1.. => completions.extend(batch[..count as usize].iter().map(|entry| {
-                // SAFETY: the context is one of ours, and the provider is done with it.
+                // SAFETY: the context is one of ours, and the provider is done with it (rule 3).
                 unsafe { self.complete(entry.op_context.cast(), Ok(entry.len)) }
             })),
             code if code == -(FI_EAVAIL as isize) => completions.extend(self.read_error()),
@@ -433,13 +441,13 @@ impl Adapter for Endpoint {
     fn arm(&mut self, waiting: bool) -> bool {
         let longest = SLEEPS[usize::from(!waiting && self.descriptor.is_some())];
         let timed = self.timer.set(Expiration::OneShot(longest.into()), TimerSetTimeFlags::empty()).is_ok();
-        // SAFETY: the queue is open, and has a descriptor.
+        // SAFETY: the queue is open, and has a descriptor (rule 1).
         let may_wait = || unsafe { call!(self.fabric.0 => ops: trywait(self.fabric.0, &mut self.cq.fid(), 1)) };
         timed && (self.descriptor.is_none() || may_wait() as isize != AGAIN)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        // SAFETY: the descriptor is open for as long as the queue.
+        // SAFETY: the descriptor is open for as long as the queue (rule 1).
         let queue = self.descriptor.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
         [self.timer.as_fd()].into_iter().chain(queue).collect()
     }

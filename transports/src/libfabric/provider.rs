@@ -1,4 +1,9 @@
 //! Finding the providers that can serve, and choosing among their domains.
+//!
+//! # Rules
+//!
+//! 1. A description that the library has made has all its parts, and each of its names is null or a string.
+//! 2. A list of descriptions has one owner, and is live until that is dropped.
 
 use std::ffi::CStr;
 use std::path::Path;
@@ -48,7 +53,7 @@ pub(super) struct Infos {
 impl Infos {
     /// The descriptions that fit the hints, once `complete` has added to what every query says.
     fn query(library: &'static Library, complete: impl FnOnce(&mut fi_info)) -> Self {
-        // SAFETY: duplicating nothing gives a zeroed description with all its parts.
+        // SAFETY: duplicating nothing gives a zeroed description with all its parts (rule 1).
         unsafe {
             let (hints, mut found) =
                 (Self { first: (library.fi_dupinfo)(null()), library }, Self { first: null_mut(), library });
@@ -73,7 +78,7 @@ impl Infos {
                 set_defaults(&[("FI_OFI_RXM_USE_SRX", "1")]);
             }
         });
-        // SAFETY: the hints have all their parts.
+        // SAFETY: the hints have all their parts (rule 1).
         let found = Self::query(library, |wish| unsafe {
             wish.caps |= FI_REMOTE_COMM;
             (*wish.ep_attr).type_ = FI_EP_RDM;
@@ -83,7 +88,7 @@ impl Infos {
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
         });
         for info in found.iter() {
-            // SAFETY: each description has its own domain part, to which nothing else refers yet.
+            // SAFETY: each description has its own domain part, to which nothing else refers yet (rules 1 and 2).
             unsafe { (*info.domain_attr).av_type = av_type(&names(info).0, (*info.domain_attr).av_type) };
         }
         found
@@ -91,7 +96,7 @@ impl Infos {
 
     /// A provider's connected endpoints, which are what RxM builds on.
     fn connected(library: &'static Library, provider: &CStr) -> Self {
-        // SAFETY: the hints have all their parts, and the library frees the name with them.
+        // SAFETY: the hints have all their parts, and the library frees the name with them (rule 1).
         Self::query(library, |wish| unsafe {
             wish.mode |= FI_RX_CQ_DATA;
             (*wish.ep_attr).type_ = FI_EP_MSG;
@@ -100,12 +105,12 @@ impl Infos {
     }
 
     fn all_share_receive_queues(&self) -> bool {
-        // SAFETY: a description from the library has all its parts.
+        // SAFETY: a description from the library has all its parts (rule 1).
         self.iter().all(|info| unsafe { (*info.domain_attr).max_ep_srx_ctx } > 0)
     }
 
     fn iter(&self) -> impl Iterator<Item = &fi_info> {
-        // SAFETY: the list is live for as long as `self`.
+        // SAFETY: the list is live for as long as `self` (rule 2).
         std::iter::successors(unsafe { self.first.as_ref() }, |info| unsafe { info.next.as_ref() })
     }
 
@@ -128,14 +133,14 @@ impl Infos {
 
 impl Drop for Infos {
     fn drop(&mut self) {
-        // SAFETY: the library made the list, and takes null too.
+        // SAFETY: the library made the list, and takes null too (rule 2).
         unsafe { (self.library.fi_freeinfo)(self.first) }
     }
 }
 
 /// The provider and the domain.
 pub(super) fn names(info: &fi_info) -> (String, String) {
-    // SAFETY: a description from the library has both parts, and each name is null or a string.
+    // SAFETY: a description from the library has both parts, and each name is null or a string (rule 1).
     let [provider, domain] = unsafe {
         [(*info.fabric_attr).prov_name, (*info.domain_attr).name]
             .map(|name| if name.is_null() { String::new() } else { CStr::from_ptr(name).to_string_lossy().into() })
@@ -282,7 +287,7 @@ mod tests {
     fn the_type_of_address_vector_is_always_named() {
         assert_eq!((av_type("opx", FI_AV_UNSPEC), av_type("opx", FI_AV_TABLE)), (FI_AV_MAP, FI_AV_TABLE));
         let found = Infos::find(library(2).unwrap());
-        // SAFETY: a description from the library has all its parts.
+        // SAFETY: a description from the library has all its parts (rule 1).
         let types: Vec<_> = found.iter().map(|info| unsafe { (*info.domain_attr).av_type }).collect();
         assert!(!types.is_empty() && !types.contains(&FI_AV_UNSPEC), "{types:?}");
     }
@@ -294,7 +299,8 @@ mod tests {
         drop(Infos::find(library));
         let found = Infos::connected(library, c"tcp");
         assert!(found.all_share_receive_queues());
-        // SAFETY: a description from the library has all its parts, and nothing else refers to this list.
+        // SAFETY: a description from the library has all its parts, and nothing else refers to this list (rules 1 and
+        // 2).
         unsafe { (*found.iter().last().unwrap().domain_attr).max_ep_srx_ctx = 0 };
         assert!(!found.all_share_receive_queues());
     }

@@ -136,8 +136,8 @@ pub trait Adapter: Send + std::fmt::Display {
         Ok(None)
     }
 
-    /// After true, a descriptor turns readable at the next completion or event. `waiting` says that work is under way or
-    /// was refused.
+    /// After true, a descriptor turns readable at the next completion or event. `waiting` says that work is under way
+    /// or was refused.
     fn arm(&mut self, waiting: bool) -> bool;
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;

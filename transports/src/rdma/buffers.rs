@@ -16,12 +16,13 @@ const GROWTH: usize = 64;
 /// Memory for `count` buffers. The mapping must outlive the adapters that register it.
 pub(super) fn map_buffers(count: usize) -> Result<(MmapRaw, Span)> {
     let mapping = MmapRaw::from(MmapMut::map_anon(count * BUFFER).map_err(Error::system("allocate RDMA buffers"))?);
-    // SAFETY: the caller keeps the mapping, and gives each buffer one user at a time.
+    // SAFETY: the caller keeps the mapping, and gives each buffer one user at a time (rule 1 of RDMA).
     let whole = unsafe { Span::new(mapping.as_mut_ptr(), mapping.len()) };
     Ok((mapping, whole))
 }
 
-/// A buffer with one owner, who gives it back with [`Buffers::recycle`]. It has no destructor, and so stays in registers.
+/// A buffer with one owner, who gives it back with [`Buffers::recycle`]. It has no destructor, and so stays in
+/// registers.
 pub(super) struct Buffer {
     span: Span,
     home: Home,
@@ -38,7 +39,7 @@ impl Buffer {
     #[inline(always)]
     pub(super) fn bytes(&mut self, len: usize) -> &mut [u8] {
         // SAFETY: the buffer has one owner, who lends it to the device only while not using it. Its memory is
-        // initialised, and lasts until it is recycled.
+        // initialised, and lasts until it is recycled (rule 1 of RDMA).
         unsafe { std::slice::from_raw_parts_mut(self.span.part(0, len).start(), len) }
     }
 }
@@ -73,7 +74,7 @@ impl Buffers {
     #[cold]
     fn allocate(&mut self, len: usize) {
         let number = self.heap.insert(vec![0; len]);
-        // SAFETY: the bytes do not move, and are freed only once their buffer is recycled.
+        // SAFETY: the bytes do not move, and are freed only once their buffer is recycled (rule 1 of RDMA).
         self.small.push((unsafe { Span::new(self.heap[number].as_mut_ptr(), len) }, number as u32));
     }
 

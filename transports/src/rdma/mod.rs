@@ -1,12 +1,20 @@
 //! The protocol that verbs and libfabric share.
 //!
 //! A rank has a few *rails*, each one port of an adapter. It has a *link* to each peer that it talks to, and a link has
-//! *paths*: connections between a rail at each end. Frames travel as numbered packets over one of the link's paths, into
-//! a pool of receive buffers that serves every peer of that rail. Credit bounds what one sender has in the pool, and
-//! the pool grows with the credit given out. Reads and writes use all of a link's paths.
+//! *paths*: connections between a rail at each end. Frames travel as numbered packets over one of the link's paths,
+//! into a pool of receive buffers that serves every peer of that rail. Credit bounds what one sender has in the pool,
+//! and the pool grows with the credit given out. Reads and writes use all of a link's paths.
 //!
 //! Everything that is sent is kept until the peer's adapter has acknowledged it, so any of it can be sent again by
 //! another path, or over the TCP side channel.
+//!
+//! # Rules
+//!
+//! 1. A buffer of the transport's own has one user at a time: the device from its posting to its completion, and
+//!    otherwise the code that has taken it off a list.
+//! 2. The caller lends a body, or the local side of a get or a put, until every share of it is settled and its token
+//!    completes.
+//! 3. Registered memory is valid until it is deregistered.
 
 pub(crate) mod adapter;
 mod buffers;

@@ -37,7 +37,7 @@ impl OneSided {
     pub(super) fn land(&mut self) {
         if let Some(buffer) = self.buffer.as_mut().filter(|_| !self.is_write) {
             let len = self.local.len();
-            // SAFETY: the destination is lent until its share is settled, and is no buffer of ours.
+            // SAFETY: the destination is lent until its share is settled, and is no buffer of ours (rule 2 of RDMA).
             unsafe { self.local.start().copy_from_nonoverlapping(buffer.bytes(len).as_ptr(), len) };
         }
     }
@@ -46,7 +46,7 @@ impl OneSided {
 /// The bytes of a span that is lent for reading.
 #[inline(always)]
 fn bytes_of(span: &Span) -> &[u8] {
-    // SAFETY: a span is readable for as long as its transfer or its registration lasts.
+    // SAFETY: a span is readable for as long as its transfer or its registration lasts (rules 2 and 3 of RDMA).
     unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
 }
 
@@ -209,7 +209,7 @@ impl<A: Adapter> Rdma<A> {
     /// Does a peer's write. `None` if it may not.
     pub(super) fn serve_write(&mut self, peer: Peer, id: u32, region: u32, address: u64, data: &[u8]) -> Option<()> {
         let span = self.regions.resolve(region, address, data.len(), Access::Window)?;
-        // SAFETY: the owner has registered the memory for peers to write.
+        // SAFETY: the owner has registered the memory for peers to write (rule 3 of RDMA).
         unsafe { span.start().copy_from_nonoverlapping(data.as_ptr(), data.len()) };
         self.tell(peer, &Note::Answer { id, data: &[] });
         Some(())

@@ -143,7 +143,7 @@ impl<A: Adapter> Rail<A> {
     #[inline]
     pub(super) unsafe fn packet<'a>(&self, buffer: u32, len: u32) -> &'a [u8] {
         let span = self.receives[buffer as usize].span.part(0, len as usize);
-        // SAFETY: the device has written these bytes, and does not have the buffer until it is posted.
+        // SAFETY: the device has written these bytes, and does not have the buffer until it is posted (rule 1 of RDMA).
         unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
     }
 

@@ -29,7 +29,8 @@ impl<A: Adapter> Rdma<A> {
         while let Some(completion) = self.rails[place].completions.pop_front() {
             match completion {
                 Completion::Received { buffer, len } => {
-                    // SAFETY: the buffer is not on the list of those to post until the packet has been delivered.
+                    // SAFETY: the buffer is not on the list of those to post until the packet has been delivered (rule
+                    // 1 of RDMA).
                     self.receive(unsafe { self.rails[place].packet(buffer, len) }, None, sink);
                     self.rails[place].unposted.push(buffer);
                 }
@@ -86,7 +87,7 @@ impl<A: Adapter> Rdma<A> {
             }
         };
         let (rail, link) = (&mut self.rails[place], &mut self.links[from]);
-        // SAFETY: the buffer is not on the list of those to post until the frame has been taken.
+        // SAFETY: the buffer is not on the list of those to post until the frame has been taken (rule 1 of RDMA).
         let (header, frame) = Header::decode(unsafe { rail.packet(buffer, len) })?;
         let is_next = header.from() == from && link.inbound.is_plain_next(header) && !frame.is_empty();
         let taken = is_next.then(|| take(frame))??;

@@ -182,7 +182,7 @@ impl<A: Adapter> Rdma<A> {
                 self.links[peer].inbound.announced = self.stamp(peer, &mut packet);
                 let mut note = Note::Packet { packet: packet.buffer.bytes(HEADER + packet.len as usize) }.encode();
                 if let Some((body, ..)) = packet.body {
-                    // SAFETY: the body is lent until its share is settled.
+                    // SAFETY: the body is lent until its share is settled (rule 2 of RDMA).
                     note.extend(unsafe { std::slice::from_raw_parts(body.start(), body.len()) });
                 }
                 self.counts.detoured += note.len() as u64;
@@ -238,7 +238,8 @@ impl<A: Adapter> Rdma<A> {
             return self.post(lane, Work::Send(&[start, body]));
         }
         // This rail will not have the caller's memory, so the body is copied.
-        // SAFETY: a registered buffer has room for a whole packet, and the body is lent until its share is settled.
+        // SAFETY: a registered buffer has room for a whole packet, and the body is lent until its share is settled
+        // (rules 1 and 2 of RDMA).
         let span = unsafe {
             start.span.start().add(start.span.len()).copy_from_nonoverlapping(body.start(), body.len());
             Span::new(start.span.start(), start.span.len() + body.len())

@@ -212,7 +212,8 @@ impl<A: Adapter> Rdma<A> {
         let link = &mut self.links[peer];
         let has_path = link.ready_paths().next().is_some();
         let Some(plan) = &mut link.plan else {
-            // A provider answers the leader's probe only while it is polled, so the polls go on if the program computes.
+            // A provider answers the leader's probe only while it is polled, so the polls go on if the program
+            // computes.
             return self.limits.needs_polling && link.paths.iter().any(Path::is_coming_up);
         };
         plan.outage.take_if(|_| has_path);

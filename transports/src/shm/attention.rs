@@ -4,10 +4,10 @@
 //!
 //! A sleeper and its waker each store and then load, so without a full fence on both sides each can miss the other's
 //! store. A fence would slow every send, and having the kernel run one on the senders' cores would interrupt every rank
-//! that computes. Time takes its place. The receiver raises its flag, naps for about a millisecond with the flag up, and
-//! looks again before it sleeps deeply. A sender that saw the flag down had issued its store by then, and a store leaves
-//! a core within microseconds, so the second look finds it. Every later sender sees the flag. Processors promise only
-//! that a store shows in finite time, so even a deep sleep has a time-out.
+//! that computes. Time takes its place. The receiver raises its flag, naps for about a millisecond with the flag up,
+//! and looks again before it sleeps deeply. A sender that saw the flag down had issued its store by then, and a store
+//! leaves a core within microseconds, so the second look finds it. Every later sender sees the flag. Processors promise
+//! only that a store shows in finite time, so even a deep sleep has a time-out.
 
 use std::sync::atomic::compiler_fence;
 

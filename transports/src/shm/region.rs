@@ -30,7 +30,7 @@ pub struct SharedRegion {
 
 // SAFETY: it owns its mapping, and gives out only a raw pointer.
 unsafe impl Send for SharedRegion {}
-// SAFETY: as above.
+// SAFETY: it owns its mapping, and gives out only a raw pointer.
 unsafe impl Sync for SharedRegion {}
 
 /// A stretch of this process's addresses, with whatever has been mapped over it.

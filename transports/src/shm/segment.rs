@@ -6,6 +6,12 @@
 //! | node header | member 0 | member 1 | ... | chunks | table of free space | regions ...
 //! member: | header, watched bits | consumed counters | a ring from each member |
 //! ```
+//!
+//! # Rules
+//!
+//! 1. Every member computes the same `Layout`, whose parts are aligned, apart from each other and inside the mapping.
+//! 2. Headers, counters and the table are only ever used as atomics, and zeroes are their initial state.
+//! 3. A ring's cells are touched only as [the ring](super::ring) allows.
 
 use std::fs::File;
 use std::io;
@@ -95,7 +101,7 @@ impl Segment {
 
     /// What is free of the file after the fixed part.
     pub(super) fn space(&self) -> &Space {
-        // SAFETY: the mapping ends with the table, and zeroed memory is a valid one.
+        // SAFETY: the mapping ends with the table, and zeroed memory is a valid one (rules 1 and 2).
         unsafe { &*self.map.as_ptr().add(self.len() - SPACE_LEN).cast() }
     }
 
@@ -105,19 +111,19 @@ impl Segment {
     }
 
     fn node_header(&self) -> &NodeHeader {
-        // SAFETY: the mapping starts with the header, and zeroed memory is a valid atomic.
+        // SAFETY: the mapping starts with the header, and zeroed memory is a valid atomic (rules 1 and 2).
         unsafe { &*self.map.as_ptr().cast() }
     }
 
     pub(super) fn affinity(&self, member: usize) -> &AtomicU64 {
-        // SAFETY: a member's part starts with its header, which is all atomics.
+        // SAFETY: a member's part starts with its header, which is all atomics (rules 1 and 2).
         unsafe { &self.member(member).start.cast::<Header>().as_ref().affinity }
     }
 
     #[inline]
     pub(super) fn member(&self, index: usize) -> Member {
         assert!(index < self.layout.members);
-        // SAFETY: the assertion keeps the offset inside the mapping, which is not null.
+        // SAFETY: the assertion keeps the offset inside the mapping, which is not null (rule 1).
         let start = unsafe { NonNull::new_unchecked(self.map.as_mut_ptr().add(GRAIN + index * self.layout.stride)) };
         Member { start, watched_words: self.layout.members.div_ceil(64) as u32 }
     }
@@ -125,14 +131,14 @@ impl Segment {
     /// Like a [`Member`], it is only ever stored beside the segment.
     pub(super) fn pool(&self, me: usize) -> Pool {
         let Layout { members, stride, chunks, .. } = self.layout;
-        // SAFETY: the chunks follow the members' parts, inside the mapping.
+        // SAFETY: the chunks follow the members' parts, inside the mapping (rule 1).
         unsafe { Pool::new(self.member(0).start.add(members * stride), chunks, members, me) }
     }
 
     pub(super) fn ring(&self, from: usize, to: usize) -> SharedCells {
         let (layout, start) = (self.layout, self.member(to).start);
         assert!(from < layout.members);
-        // SAFETY: `Layout` keeps room for a counter and a ring from each member.
+        // SAFETY: `Layout` keeps room for a counter and a ring from each member (rule 1).
         unsafe {
             SharedCells {
                 start: start.add(layout.rings + from * layout.ring_stride),
@@ -155,19 +161,19 @@ pub(super) struct Member {
     watched_words: u32,
 }
 
-// SAFETY: it points at atomics.
+// SAFETY: it points at atomics (rule 2).
 unsafe impl Send for Member {}
 
 impl Member {
     #[inline]
     fn header(&self) -> &Header {
-        // SAFETY: the part starts with the header, which is all atomics.
+        // SAFETY: the part starts with the header, which is all atomics (rule 2).
         unsafe { self.start.cast().as_ref() }
     }
 
     #[inline]
     pub(super) fn attention(&self) -> Attention<'_> {
-        // SAFETY: `Layout` puts this many words after the header.
+        // SAFETY: `Layout` puts this many words after the header (rules 1 and 2).
         let watched = unsafe {
             slice::from_raw_parts(self.start.add(size_of::<Header>()).cast().as_ptr(), self.watched_words as usize)
         };
@@ -186,13 +192,13 @@ pub(super) struct SharedCells {
     mask: usize,
 }
 
-// SAFETY: the ring's protocol orders every access to the cells.
+// SAFETY: the ring's protocol orders every access to the cells (rule 3).
 unsafe impl Send for SharedCells {}
 
 impl SharedCells {
     #[inline(always)]
     fn cell(&self, position: u64) -> *mut u8 {
-        // SAFETY: the mask keeps it inside the ring.
+        // SAFETY: the mask keeps it inside the ring (rule 1).
         unsafe { self.start.as_ptr().add((position as usize & self.mask) * CELL) }
     }
 }
@@ -205,25 +211,25 @@ impl Cells for SharedCells {
 
     #[inline(always)]
     fn word(&self, position: u64) -> &AtomicU64 {
-        // SAFETY: cells are aligned, and the ring asks only for words that no frame in use covers.
+        // SAFETY: cells are aligned, and the ring asks only for words that no frame in use covers (rule 3).
         unsafe { &*self.cell(position).cast() }
     }
 
     #[inline(always)]
     fn consumed(&self) -> &AtomicU64 {
-        // SAFETY: it is an atomic in the segment.
+        // SAFETY: it is an atomic in the segment (rule 2).
         unsafe { self.consumed.as_ref() }
     }
 
     #[inline(always)]
     unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
-        // SAFETY: the caller has the bytes to itself.
+        // SAFETY: the caller has the bytes to itself (rule 3).
         fill(unsafe { slice::from_raw_parts_mut(self.cell(position).add(WORD), len) });
     }
 
     #[inline(always)]
     unsafe fn read<R>(&self, position: u64, len: usize, read: impl FnOnce(&[u8]) -> R) -> R {
-        // SAFETY: the producer leaves the bytes alone until they are given back.
+        // SAFETY: the producer leaves the bytes alone until they are given back (rule 3).
         read(unsafe { slice::from_raw_parts(self.cell(position).add(WORD), len) })
     }
 }

@@ -50,7 +50,8 @@ impl NodeHost {
         Ok(Self { members, file, doorbell: doorbell()?, secret })
     }
 
-    /// The segment handle, which the other members pass to [`NodeMemory::join`]. Whoever has it can read and write the node's messages.
+    /// The segment handle, which the other members pass to [`NodeMemory::join`]. Whoever has it can read and write the
+    /// node's messages.
     pub fn handle(&self) -> Vec<u8> {
         [&self.doorbell.name().to_le_bytes()[..], &self.secret].concat()
     }

@@ -1,8 +1,8 @@
 //! A simulated network, for testing protocols at any number of ranks.
 //!
-//! Each rank has a thread, but only one runs at a time, and they change over only inside a poll or a pause. A seed makes every
-//! choice: who runs, what is delivered, how short a slot is. So a run can be repeated exactly. A rank must never wait
-//! for another except by polling or through its [`Turns`].
+//! Each rank has a thread, but only one runs at a time, and they change over only inside a poll or a pause. A seed
+//! makes every choice: who runs, what is delivered, how short a slot is. So a run can be repeated exactly. A rank must
+//! never wait for another except by polling or through its [`Turns`].
 
 mod memory;
 mod world;

@@ -51,7 +51,8 @@ pub(super) fn with_descriptor<T>(open: impl Fn() -> io::Result<T>) -> io::Result
 }
 
 impl Budget {
-    /// `newest` is the last descriptor that was opened. The kernel gives the lowest free number, so all below are taken.
+    /// `newest` is the last descriptor that was opened. The kernel gives the lowest free number, so all below are
+    /// taken.
     pub(super) fn new(newest: BorrowedFd<'_>) -> Self {
         let taken = newest.as_raw_fd() as u64 + 1 + RESERVE as u64;
         let mut budget = Self { allowed: 0, taken: Some(taken), overdraft: 0, open: 0, reserve: Vec::new() };

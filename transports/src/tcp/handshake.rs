@@ -1,10 +1,9 @@
 //! Making connections.
 //!
 //! The caller tries the listener's interfaces one after another, without giving up on the earlier ones, and tries
-//! each again for as long as an [outage](super::outage) may last. The listener speaks first,
-//! with its banner. On the first connection that shows the right one, the caller says its
-//! [`Hello`], and the listener answers with a verdict. When two processes have said hello to each other at once, the call
-//! from the one with the lower name is kept.
+//! each again for as long as an [outage](super::outage) may last. The listener speaks first, with its banner. On the
+//! first connection that shows the right one, the caller says its [`Hello`], and the listener answers with a verdict.
+//! When two processes have said hello to each other at once, the call from the one with the lower name is kept.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};

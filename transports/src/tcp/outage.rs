@@ -22,8 +22,8 @@ pub(super) fn keepalive(link_timeout: Duration) -> TcpKeepalive {
     TcpKeepalive::new().with_time(3 * interval).with_interval(interval).with_retries(probes)
 }
 
-/// The watch on a connection that has something to send, which keep-alive probes leave alone. The kernel's own time limit
-/// would also end one whose reader merely computes for long.
+/// The watch on a connection that has something to send, which keep-alive probes leave alone. The kernel's own time
+/// limit would also end one whose reader merely computes for long.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Silence {
     #[default]
@@ -54,9 +54,9 @@ impl Silence {
 
 /// The attempts to connect to one of a peer's addresses.
 ///
-/// A host whose listener has a full backlog drops calls in silence, just as a dead link does. So a rank also holds a port
-/// on which it does not listen, its *closed port*. A caller that gets no answer dials that next. If it is refused, the host
-/// is there and the rank only computes, which it may do for any length of time.
+/// A host whose listener has a full backlog drops calls in silence, just as a dead link does. So a rank also holds a
+/// port on which it does not listen, its *closed port*. A caller that gets no answer dials that next. If it is refused,
+/// the host is there and the rank only computes, which it may do for any length of time.
 #[derive(Clone, Copy)]
 pub(super) struct Dialling {
     pub(super) address: SocketAddr,

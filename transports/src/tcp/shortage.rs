@@ -1,7 +1,7 @@
 //! Taking turns when there are more peers to talk to than descriptors.
 //!
-//! Calls that find no descriptor wait in a queue, and callers wait in the listener's backlog. For each of them the least
-//! recently used connection is parked. The two kinds take the freed descriptors in turn, so that neither starves.
+//! Calls that find no descriptor wait in a queue, and callers wait in the listener's backlog. For each of them the
+//! least recently used connection is parked. The two kinds take the freed descriptors in turn, so that neither starves.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

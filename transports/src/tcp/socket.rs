@@ -56,7 +56,8 @@ pub(super) fn accept(listener: &Socket) -> io::Result<Socket> {
 pub(super) fn dial(address: SocketAddr, link_timeout: Duration) -> io::Result<Socket> {
     let socket = open(address)?;
     socket.set_tcp_keepalive(&outage::keepalive(link_timeout))?;
-    // The attempt then ends after 3 to 7 seconds. Dialling again finds a link that is back sooner than the kernel would.
+    // The attempt then ends after 3 to 7 seconds. Dialling again finds a link that is back sooner than the kernel
+    // would.
     let repeats: libc::c_int = 1;
     // SAFETY: the option is an `int`, and one is passed.
     unsafe {

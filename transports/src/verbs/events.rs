@@ -15,8 +15,8 @@ impl Device {
             return Ok(Some(Event::Failed(channel)));
         }
         loop {
-            // SAFETY: the context is open and does not block. What an event names lives until it is acknowledged, and its
-            // type says which member of the union that is.
+            // SAFETY: the context is open and does not block. What an event names lives until it is acknowledged, and
+            // its type says which member of the union that is.
             let (event, port, channel) = unsafe {
                 let mut event: ibv_async_event = zeroed();
                 if (self.verbs.ibv_get_async_event)(self.port.context.raw, &mut event) != 0 {

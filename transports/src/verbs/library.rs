@@ -1,6 +1,7 @@
 //! libibverbs, loaded at run time so that one build also runs where it is not installed.
 //!
-//! `ferrule-verbs-sys` gives the types, and the calls on the data path, which go through the device's own table of functions.
+//! `ferrule-verbs-sys` gives the types, and the calls on the data path, which go through the device's own table of
+//! functions.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::LazyLock;
@@ -51,8 +52,8 @@ pub(super) fn library() -> crate::Result<&'static Library> {
 }
 
 impl Library {
-    /// Before Linux 5.12, copy-on-write after a `fork` takes registered pages from under the device. The library's remedy
-    /// leaves them out of the child, so it is used only there.
+    /// Before Linux 5.12, copy-on-write after a `fork` takes registered pages from under the device. The library's
+    /// remedy leaves them out of the child, so it is used only there.
     pub(super) fn protect_from_fork(&self) {
         let release = uname().map(|names| names.release().to_string_lossy().into_owned()).unwrap_or_default();
         if release.split('.').map_while(|number| number.parse::<u32>().ok()).lt([5, 12]) {
@@ -84,7 +85,7 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: see `new`.
+        // SAFETY: `new` was given the object's destructor, and what it was made from is still live (rule 1 of verbs).
         unsafe { (self.destroy)(self.raw) };
     }
 }

@@ -1,6 +1,14 @@
 //! InfiniBand and RoCE through libibverbs.
 //!
 //! Each path is one reliable connection. Those of a port share one receive queue and one completion queue.
+//!
+//! # Rules
+//!
+//! 1. Each object of the library's is live until its `Owned` is dropped. The order of fields and of locals drops it
+//!    before the objects that it was made from.
+//! 2. The library's attribute and request structures are plain data, for which zeroes are a value.
+//! 3. Memory that is given to the device stays registered, and untouched by the CPU, until its work completes or its
+//!    queue is destroyed.
 
 mod events;
 mod library;
@@ -121,7 +129,7 @@ impl Device {
         let room = completions - limits.receives;
         let failed = |error| cannot_register(format_args!("create queues on {}", port.device), error);
         verbs.protect_from_fork();
-        // SAFETY: each object is made from live ones, which the order of locals and of fields drops after it.
+        // SAFETY: each object is made from live ones, which the order of locals and of fields drops after it (rule 1).
         let mut device = unsafe {
             let context = port.context.raw;
             let pd = Owned::new((verbs.ibv_alloc_pd)(context), verbs.ibv_dealloc_pd).map_err(failed)?;
@@ -165,7 +173,7 @@ impl Device {
     /// Libraries before rdma-core 28 refuse the flag.
     fn takes_relaxed_ordering(&mut self) -> bool {
         let mut byte = 0;
-        // SAFETY: the byte outlives its registration.
+        // SAFETY: the byte outlives its registration (rule 3).
         let probe = self.register(unsafe { Span::new(&mut byte, 1) }, None);
         probe.map(|memory| self.deregister(memory)).is_ok()
     }
@@ -255,7 +263,8 @@ impl Adapter for Device {
             Some(Access::Both) => write | serve | relaxed,
             Some(Access::Window) => write | serve | Flags::IBV_ACCESS_REMOTE_WRITE.0,
         };
-        // SAFETY: the span is valid until it is deregistered, and regions are dropped before their domain.
+        // SAFETY: the span is valid until it is deregistered, and regions are dropped before their domain (rules 1 and
+        // 3).
         let (lkey, rkey, region) = unsafe {
             let region = (self.verbs.ibv_reg_mr)(self.pd.raw, span.start().cast(), span.len(), flags as c_int);
             let region = Owned::new(region, self.verbs.ibv_dereg_mr)
@@ -274,7 +283,7 @@ impl Adapter for Device {
     fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool> {
         let mut entry = entry(piece);
         let mut request = ibv_recv_wr { wr_id: buffer.into(), next: null_mut(), sg_list: &mut entry, num_sge: 1 };
-        // SAFETY: the buffer is registered for as long as the queue lives.
+        // SAFETY: the buffer is registered for as long as the queue lives (rule 3).
         let code = unsafe { ibv_post_srq_recv(self.srq.raw, &mut request, &mut null_mut()) };
         checked(code).map(|()| true).map_err(Error::system("post an RDMA receive buffer"))
     }
@@ -317,7 +326,7 @@ impl Adapter for Device {
     }
 
     fn arm(&mut self, _: bool) -> bool {
-        // SAFETY: the channel does not block, and its only queue is live.
+        // SAFETY: the channel does not block, and its only queue is live (rule 1).
         unsafe {
             while (self.verbs.ibv_get_cq_event)(self.notices.raw, &mut null_mut(), &mut null_mut()) == 0 {
                 (self.verbs.ibv_ack_cq_events)(self.cq.raw, 1);
@@ -327,7 +336,7 @@ impl Adapter for Device {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        // SAFETY: each descriptor is open for as long as the object that has it.
+        // SAFETY: each descriptor is open for as long as the object that has it (rule 1).
         unsafe { [(*self.notices.raw).fd, (*self.port.context.raw).async_fd].map(|it| BorrowedFd::borrow_raw(it)) }
             .into()
     }

@@ -42,8 +42,8 @@ impl Options<'_> {
     }
 }
 
-/// AMD's processors and Intel's Emerald Rapids take an adapter's writes at full speed only if they may reorder them. Some
-/// others lose by it.
+/// AMD's processors and Intel's Emerald Rapids take an adapter's writes at full speed only if they may reorder them.
+/// Some others lose by it.
 #[cfg(target_arch = "x86_64")]
 fn processor_needs_relaxed_ordering() -> bool {
     use std::arch::x86_64::__cpuid;

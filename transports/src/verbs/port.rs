@@ -75,7 +75,8 @@ impl Port {
 
     /// Each wanted port of a listed device, or what is wrong with it.
     unsafe fn of_device(verbs: &Library, device: *mut ibv_device, options: Options) -> Vec<Result<Self, String>> {
-        // SAFETY: the caller vouches for the device, and the attributes are plain numbers for the calls to fill.
+        // SAFETY: the caller vouches for the device, and the attributes are plain numbers for the calls to fill (rule 2
+        // of verbs).
         unsafe {
             let name = CStr::from_ptr((verbs.ibv_get_device_name)(device)).to_string_lossy().into_owned();
             let is_wanted = |number| place_among(options.named, &name, number).is_some();
@@ -118,7 +119,8 @@ impl Port {
 
     /// Reads the port's state and addresses, which the subnet manager may change at any time.
     pub(super) fn survey(&mut self, verbs: &Library) -> Result<(), String> {
-        // SAFETY: the context is open, and the attributes are plain numbers for the call to fill.
+        // SAFETY: the context is open, and the attributes are plain numbers for the call to fill (rules 1 and 2 of
+        // verbs).
         unsafe { (verbs.ibv_query_port)(self.context.raw, self.number, &mut self.attributes) };
         if self.attributes.state != ibv_port_state::IBV_PORT_ACTIVE {
             return Err("is down".into());
@@ -145,7 +147,7 @@ impl Port {
     fn pkeys(&self, verbs: &Library) -> Vec<u16> {
         let query = |index: u16| {
             let mut key = 0;
-            // SAFETY: the context is open.
+            // SAFETY: the context is open (rule 1 of verbs).
             unsafe { (verbs.ibv_query_pkey)(self.context.raw, self.number, index.into(), &mut key) };
             u16::from_be(key)
         };
@@ -158,7 +160,7 @@ impl Port {
         let indices = self.options.gid_index.map_or(0..entries, |index| index.into()..i32::from(index) + 1);
         let gids = indices.filter_map(|index| {
             let mut words = [0u64; 2];
-            // SAFETY: the context is open, and a GID is 16 bytes.
+            // SAFETY: the context is open, and a GID is 16 bytes (rule 1 of verbs).
             unsafe { (verbs.ibv_query_gid)(self.context.raw, self.number, index, &mut words) };
             let bytes: [u8; 16] = words.map(u64::to_ne_bytes).as_flattened().try_into().ok()?;
             (words[1] != 0).then_some((index as u8, Ipv6Addr::from(bytes)))

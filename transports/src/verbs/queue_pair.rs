@@ -100,7 +100,8 @@ impl QueuePair {
     pub(super) fn new(device: &Device, inline: usize) -> io::Result<Self> {
         let Device { verbs, port, .. } = device;
         let depth = DEPTH.min(port.limits.max_qp_wr as u32);
-        // SAFETY: the attributes are plain data, and the device drops its queue pairs before what they are made from.
+        // SAFETY: the attributes are plain data, and the device drops its queue pairs before what they are made from
+        // (rules 1 and 2 of verbs).
         let (qp, inline) = unsafe {
             let mut wish: ibv_qp_init_attr = zeroed();
             (wish.send_cq, wish.recv_cq, wish.srq) = (device.cq.raw, device.cq.raw, device.srq.raw);
@@ -113,7 +114,7 @@ impl QueuePair {
         };
         let ours = PairAddress {
             gid: port.gid,
-            // SAFETY: the queue pair is live.
+            // SAFETY: the queue pair is live (rule 1 of verbs).
             number: unsafe { (*qp.raw).qp_num },
             // Packets left over from an earlier pair of this number then do not fit.
             sequence: getrandom::u32()? & 0xff_ffff,
@@ -172,7 +173,7 @@ impl QueuePair {
         mask: Mask,
         set: impl FnOnce(&mut ibv_qp_attr),
     ) -> io::Result<()> {
-        // SAFETY: the attributes are plain data, and the queue pair is live.
+        // SAFETY: the attributes are plain data, and the queue pair is live (rules 1 and 2 of verbs).
         unsafe {
             let mut attributes: ibv_qp_attr = zeroed();
             attributes.qp_state = state;
@@ -215,7 +216,8 @@ impl QueuePair {
         let is_signalled = !may_wait || self.unsignalled + 1 == SIGNAL_EVERY || self.posted.len() + 1 == self.depth;
         let receipt = Receipt { channel, serial: self.serial, places: self.unsignalled + 1 };
         let mut entries = [entry(pieces[0]), entry(pieces[pieces.len() - 1])];
-        // SAFETY: the request is plain data. The pieces are registered, and stay so until the work completes.
+        // SAFETY: the request is plain data. The pieces are registered, and stay so until the work completes (rules 2
+        // and 3 of verbs).
         unsafe {
             let mut request: ibv_send_wr = zeroed();
             (request.wr_id, request.opcode) = (receipt.encode(), opcode);

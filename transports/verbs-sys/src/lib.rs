@@ -1,4 +1,5 @@
-//! The types and constants of libibverbs, from the installed header, and the calls of its data path. It links to nothing.
+//! The types and constants of libibverbs, from the installed header, and the calls of its data path. It links to
+//! nothing.
 //!
 //! This stands in for `rdma-sys`, which asks for a bindgen that panics on libclang 16 and later, and so on every Debian
 //! after 12 and Ubuntu after 22.04. A `[patch]` would mend that only in this workspace, and not in a user's.

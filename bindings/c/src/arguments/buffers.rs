@@ -127,7 +127,7 @@ impl Decode<RawData> for Data {
 impl Decode<RawData> for Buffer {
     #[inline(always)]
     unsafe fn decode(raw: RawData, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parts of an argument come from the program as the whole does (rule 1 of the crate).
         unsafe { Data::decode(raw, name) }?.checked()
     }
 }
@@ -179,7 +179,7 @@ impl<I: Integer> Decode<(*mut u8, *mut u8, *mut I, RawHandle, RawHandle)> for (O
         (send, recv, counts, datatype, op): (*mut u8, *mut u8, *mut I, RawHandle, RawHandle),
         name: Name,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parts of an argument come from the program as the whole does (rule 1 of the crate).
         let operands = unsafe { Operands::decode((send, recv, Count(0), datatype, op), name) }?;
         Ok((operands, Integers::new(counts, name.after(2))))
     }
@@ -237,7 +237,7 @@ impl Parts {
 impl Decode<RawData> for Parts {
     #[inline]
     unsafe fn decode(raw: RawData, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parts of an argument come from the program as the whole does (rule 1 of the crate).
         Ok(Self { data: unsafe { Data::decode(raw, name) }?, places: None, datatypes: None })
     }
 }
@@ -257,7 +257,7 @@ impl<I: Integer, J: Integer> Decode<(*mut u8, *mut I, *mut J, *mut RawHandle)> f
         (address, counts, displacements, datatypes): (*mut u8, *mut I, *mut J, *mut RawHandle),
         name: Name,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parts of an argument come from the program as the whole does (rule 1 of the crate).
         let parts = unsafe { Self::decode((address, counts, displacements, RawHandle(0)), name) }?;
         Ok(Self { datatypes: Some(datatypes), ..parts })
     }

@@ -88,14 +88,14 @@ impl<T: Kind> Variable<T> {
 
     #[inline]
     pub(crate) fn raw(self) -> RawHandle {
-        // SAFETY: it was decoded from an argument.
+        // SAFETY: it was decoded from an argument (rule 1 of the crate).
         unsafe { self.address.read() }
     }
 
     #[inline]
     pub(crate) fn set_raw(self, handle: impl Into<RawHandle>) {
         let handle = handle.into();
-        // SAFETY: it was decoded from an argument, which is as wide as its kind says.
+        // SAFETY: it was decoded from an argument, which is as wide as its kind says (rule 1 of the crate).
         unsafe {
             if T::width() == size_of::<RawHandle>() {
                 self.address.write(handle);

@@ -171,7 +171,7 @@ impl Integer for i64 {
 impl Output {
     #[inline]
     pub(crate) fn get(self) -> i64 {
-        // SAFETY: it was decoded from an argument.
+        // SAFETY: it was decoded from an argument (rule 1 of the crate).
         unsafe {
             match self {
                 Self::Narrow(address) => address.read().into(),
@@ -184,7 +184,7 @@ impl Output {
     #[inline]
     pub(crate) fn set(self, value: impl ToInteger) {
         let value = value.to_integer();
-        // SAFETY: it was decoded from an argument.
+        // SAFETY: it was decoded from an argument (rule 1 of the crate).
         unsafe {
             match self {
                 Self::Narrow(address) => address.write(value.try_into().unwrap_or(mpi::UNDEFINED.get())),
@@ -311,7 +311,7 @@ impl<I: Integer, N: Length> Decode<Array<I, N>> for Outputs {
 
 impl<I: Integer, N: Length, T: FromInteger> Decode<Array<I, N>> for Vec<T> {
     unsafe fn decode(raw: Array<I, N>, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the array is the program's argument (rule 1 of the crate).
         unsafe { Outputs::decode(raw, name) }?.read()
     }
 }
@@ -319,7 +319,7 @@ impl<I: Integer, N: Length, T: FromInteger> Decode<Array<I, N>> for Vec<T> {
 impl Decode<Array<[i32; 3], i32>> for &[[i32; 3]] {
     unsafe fn decode(raw: Array<[i32; 3], i32>, name: Name) -> Result<Self> {
         let (first, length) = raw.checked(name)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the program's array has this length (rule 1 of the crate).
         Ok(unsafe { std::slice::from_raw_parts(first, length) })
     }
 }

@@ -13,7 +13,7 @@
 //! | [`StatusOutput`], [`StatusVariable`] | A status that may be ignored; one that may not |
 //! | [`Raw<T>`] | The argument as it came |
 //!
-//! Decoding is the unsafe step: it takes the program's word that its pointers are good for the length of the call.
+//! Decoding is the unsafe step. It relies on rule 1 of the crate.
 
 mod buffers;
 mod handles;
@@ -48,7 +48,7 @@ pub(crate) trait Decode<R>: Sized {
 /// As for [`Decode::decode`].
 #[inline(always)]
 pub(crate) unsafe fn decode<R, T: Decode<R>>(raw: R, names: &'static str) -> Result<T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: an exported function passes its own argument (rule 1 of the crate).
     unsafe { T::decode(raw, names.into()) }
 }
 
@@ -154,7 +154,7 @@ impl Function {
     /// This is a function, and `F` is the type of a pointer to it.
     pub(crate) unsafe fn cast<F: Copy>(self) -> F {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller names the signature that the program's function has (rule 3 of the crate).
         unsafe { std::mem::transmute_copy(&self.0) }
     }
 }

@@ -40,7 +40,7 @@ impl StatusVariable {
     #[inline]
     fn fields<T>(self, access: impl FnOnce(&mut PublicFields, &mut PrivateFields) -> T) -> T {
         let (public, private) = if abi::is_standard() { (0, 3) } else { (2, 0) };
-        // SAFETY: it was decoded from an argument, and the two parts do not overlap.
+        // SAFETY: it was decoded from an argument, and the two parts do not overlap (rule 1 of the crate).
         unsafe { access(&mut *self.0.add(public).cast(), &mut *self.0.add(private).cast()) }
     }
 
@@ -149,7 +149,7 @@ impl Decode<*mut RawStatus> for StatusOutput {
 impl<N: Length> Decode<Array<RawStatus, N>> for StatusOutput {
     #[inline]
     unsafe fn decode(Array(first, length): Array<RawStatus, N>, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the array is the program's argument (rule 1 of the crate).
         if length.get() == 0 { Ok(Self(first)) } else { unsafe { Self::decode(first, name) } }
     }
 }

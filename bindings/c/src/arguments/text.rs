@@ -11,14 +11,14 @@ use crate::failure::Result;
 impl Decode<*mut c_char> for &[u8] {
     unsafe fn decode(raw: *mut c_char, name: Name) -> Result<Self> {
         let raw = name.non_null(raw)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the program's string ends with a zero (rule 1 of the crate).
         Ok(unsafe { CStr::from_ptr(raw) }.to_bytes())
     }
 }
 
 impl Decode<*mut c_char> for &str {
     unsafe fn decode(raw: *mut c_char, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the string is the program's argument (rule 1 of the crate).
         let bytes = unsafe { <&[u8]>::decode(raw, name) }?;
         Ok(str::from_utf8(bytes).map_err(|_| error!(Arg, "{name} is not UTF-8"))?)
     }
@@ -39,7 +39,7 @@ impl TextOutput {
         let Some(room) = room.checked_sub(1) else { return Ok(0) };
         let (target, text) = (self.1.non_null(self.0)?.cast::<u8>(), text.as_ref());
         let length = text.len().min(room);
-        // SAFETY: it was decoded from an argument, which has that much room.
+        // SAFETY: it was decoded from an argument, which has that much room (rule 1 of the crate).
         unsafe {
             target.copy_from(text.as_ptr(), length);
             target.add(length).write(0);

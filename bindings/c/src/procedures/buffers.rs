@@ -16,7 +16,7 @@ impl Decode<(*mut u8, Count)> for BsendBuffer {
         ensure!(size >= 0, Arg, "size is {size}, and may not be negative");
         name.refuse_sentinel(address)?;
         ensure!(size == 0 || !address.is_null(), Buffer, "{name} is a null pointer");
-        // SAFETY: the program lends the memory until it detaches it.
+        // SAFETY: the program lends the memory until it detaches it (rule 2 of the crate).
         Ok(Self::Lent(unsafe { Span::new(address, size as usize) }))
     }
 }

@@ -28,7 +28,7 @@ impl Form {
 /// The last two arguments of a persistent call.
 impl Decode<(RawHandle, *mut RawHandle)> for Form {
     unsafe fn decode((info, request): (RawHandle, *mut RawHandle), name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parts of an argument come from the program as the whole does (rule 1 of the crate).
         unsafe { Info::decode(info, name).and(Variable::decode(request, name.after(1))).map(Self::Persistent) }
     }
 }

@@ -56,7 +56,7 @@ pub(crate) fn abi_get_fortran_booleans(
 ) -> Result<()> {
     ensure!([1, 2, 4, 8, 16].contains(&size), Arg, "there is no LOGICAL of {size} bytes");
     for (variable, name, value) in [(truth, "logical_true", 1_u128), (falsehood, "logical_false", 0)] {
-        // SAFETY: the program says that the variable has `size` bytes.
+        // SAFETY: the program says that the variable has `size` bytes (rule 1 of the crate).
         unsafe { Name::from(name).non_null(variable.0)?.copy_from(value.to_le_bytes().as_ptr(), size) };
     }
     is_set.set_exactly(true)

@@ -25,7 +25,7 @@ pub(crate) struct File {
     amode: i32,
 }
 
-// SAFETY: only `file_close` writes the cell, and MPI forbids other calls on the file meanwhile.
+// SAFETY: only `file_close` writes the cell, and MPI forbids other calls on the file meanwhile (rule 4 of the crate).
 unsafe impl Sync for File {}
 
 object!(File, 4, FILE_NULL, File, "file", pointer: true);
@@ -34,7 +34,7 @@ impl Deref for File {
     type Target = core::File;
 
     fn deref(&self) -> &core::File {
-        // SAFETY: see `Sync`.
+        // SAFETY: nobody closes the file meanwhile (rule 4 of the crate).
         unsafe { &*self.file.get() }.as_ref().expect("a file leaves its slab before it is closed")
     }
 }
@@ -72,7 +72,7 @@ pub(crate) fn file_open(comm: &Comm, name: &[u8], amode: i32, info: Info, new: V
 
 pub(crate) fn file_close(variable: Variable<File>) -> Result<()> {
     let entry = variable.free()?;
-    // SAFETY: see `Sync`.
+    // SAFETY: nobody else uses the file meanwhile (rule 4 of the crate).
     let file = unsafe { (*entry.file.get()).take() };
     drop(entry);
     Ok(file.map_or(Ok(()), core::File::close)?)

@@ -33,8 +33,8 @@ impl Callbacks {
             _ => in_fortran(&mut state, &mut code),
         }
         if state != self.extra_state {
-            // SAFETY: a callback that changes its state expects the variable itself, as MPICH passes it, so the
-            // program has kept that variable.
+            // SAFETY: a callback that changes its state expects the variable itself, as MPICH passes it, so the program
+            // has kept that variable (rule 3 of the crate).
             unsafe { (self.variable as *mut isize).write(state) };
         }
         Failure::for_core(code)
@@ -85,7 +85,7 @@ pub(crate) fn grequest_start(
     let (dialect, variable) = (Dialect::take(), extra_state.0);
     let extra_state = match dialect {
         Dialect::C => variable as isize,
-        // SAFETY: the Fortran library passes this argument by address.
+        // SAFETY: the Fortran library passes this argument by address (rule 1 of the crate).
         _ => unsafe { variable.cast::<isize>().read() },
     };
     let callbacks = Callbacks {

@@ -30,7 +30,7 @@ pub(super) const THREAD_LEVELS: [(Constant, &str); 4] = [
 /// The hints that a call is given, which are none for `MPI_INFO_NULL`.
 impl Decode<RawHandle> for Info {
     unsafe fn decode(raw: RawHandle, name: Name) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is the program's argument (rule 1 of the crate).
         Ok(unsafe { Option::<&Hints>::decode(raw, name) }?.map(|hints| lock(hints).clone()).unwrap_or_default())
     }
 }

@@ -84,7 +84,8 @@ fn user(function: Function, commutative: bool, convention: Convention, datatype:
             // Both are as wide as can be asked for, and an `int` is their first bytes.
             let (mut length, mut handle) = (limit.min(count - first), datatype.raw().0 as isize);
             let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
-            // SAFETY: the program gave this function for reductions. Only an adapter looks at the last argument.
+            // SAFETY: the program gave this function for reductions. Only an adapter looks at the last argument (rule 3
+            // of the crate).
             unsafe { callee.cast::<Signature>()(input, inout, &mut length, &mut handle, function) };
         }
     }))

@@ -18,7 +18,7 @@ fn advance(
         start.ok_or_else(|| error!(Arg, "position is {}, outside the {size} bytes of {name}", position.get()))?;
     let rest = match size - start {
         0 => &mut [],
-        // SAFETY: the program says that the array has `size` bytes. Unpacking only reads them.
+        // SAFETY: the program says that the array has `size` bytes. Unpacking only reads them (rule 1 of the crate).
         length => unsafe { std::slice::from_raw_parts_mut(Name::from(name).non_null(packed.0)?.add(start), length) },
     };
     position.set_exactly(start + transfer(rest)?)

@@ -40,7 +40,7 @@ fn at_root<T: Default>(comm: &Comm, root: Rank, read: impl FnOnce() -> Result<T>
 /// # Safety
 /// The arguments are the program's, at the root.
 unsafe fn command(program: Text, arguments: *mut Text, ranks: i32, info: RawHandle) -> Result<Command> {
-    // SAFETY: the caller's promise. A list of arguments is null, or ends with a null pointer.
+    // SAFETY: a list of arguments is null, or ends with a null pointer (rule 1 of the crate).
     unsafe {
         let own = |text: Text| OsString::from_vec(CStr::from_ptr(text).to_bytes().into());
         let given = (0..)
@@ -68,7 +68,7 @@ fn spawn(
     let made = comm.spawn(commands, root);
     let (count, code) = made.as_ref().map_or((asked, mpi::ERR_SPAWN.get()), |children| (children.targets().size(), 0));
     if !codes.0.is_null() {
-        // SAFETY: the array has an element for each process asked for.
+        // SAFETY: the array has an element for each process asked for (rule 1 of the crate).
         unsafe { std::slice::from_raw_parts_mut(codes.0, count) }.fill(code);
     }
     new.derive(made, comm)
@@ -84,7 +84,7 @@ pub(crate) fn comm_spawn(
     new: New,
     codes: Raw<*mut i32>,
 ) -> Result<()> {
-    // SAFETY: it runs at the root.
+    // SAFETY: it runs at the root (rule 1 of the crate).
     spawn(comm, root, new, codes, || Ok(vec![unsafe { command(program.0, arguments.0, ranks, info) }?]))
 }
 
@@ -102,7 +102,8 @@ pub(crate) fn comm_spawn_multiple(
     spawn(comm, root, new, codes, || {
         ensure!(count > 0, Arg, "count is {count}, and must be positive");
         let (programs, ranks) = (Name::from("array_of_commands").non_null(programs.0)?, ranks.read(count as usize)?);
-        // SAFETY: it runs at the root, where each array has `count` elements, unless the arguments' is null.
+        // SAFETY: it runs at the root, where each array has `count` elements, unless the arguments' is null (rule 1 of
+        // the crate).
         unsafe {
             let infos: crate::arguments::Variables<super::info::Hints> =
                 decode(Array(infos.0, count as i32), "array_of_info")?;
@@ -118,7 +119,7 @@ pub(crate) fn comm_spawn_multiple(
 
 /// A port's name and hints, which count only at the root.
 fn port_at_root(comm: &Comm, root: Rank, port: Raw<Text>, info: RawHandle) -> Result<(String, Info)> {
-    // SAFETY: they are the program's arguments, at the root.
+    // SAFETY: they are the program's arguments, at the root (rule 1 of the crate).
     Ok(at_root(comm, root, || unsafe { Ok((decode::<_, &str>(port.0, "port_name")?.into(), decode(info, "info")?)) })?)
 }
 
@@ -135,7 +136,7 @@ pub(crate) fn comm_connect(port: Raw<Text>, info: RawHandle, root: Root, comm: H
 
 pub(crate) fn comm_join(socket: usize, new: New) -> Result<()> {
     let joined = life::membership()?.alone.join_by(|ours| {
-        // SAFETY: the program keeps its socket open during the call.
+        // SAFETY: the program keeps its socket open during the call (rule 1 of the crate).
         let mut socket = std::fs::File::from(unsafe { BorrowedFd::borrow_raw(socket as i32) }.try_clone_to_owned()?);
         let mut theirs = *ours;
         socket.write_all(ours).and_then(|()| socket.read_exact(&mut theirs)).map(|()| theirs)

@@ -45,7 +45,7 @@ impl Conversion for Callbacks {
         type C = unsafe extern "C" fn(isize, &mut isize, isize) -> i32;
         type Fortran = unsafe extern "C" fn(&i32, &mut isize, &isize, &mut i32);
         let (mut extent, mut code) = (0, 0);
-        // SAFETY: the program gave this function to measure types, in this dialect.
+        // SAFETY: the program gave this function to measure types, in this dialect (rule 3 of the crate).
         with_handle(predefined, |handle| unsafe {
             match self.dialect {
                 Dialect::C => code = self.extent.cast::<C>()(handle as isize, &mut extent, self.extra_state),
@@ -66,7 +66,7 @@ impl Conversion for Callbacks {
         let (position, items, file) = (items.start as i64, items.len(), file.as_mut_ptr());
         let fits = self.is_large || i32::try_from(items).is_ok();
         ensure!(fits, ValueTooLarge, "{items} values need a representation from MPI_Register_datarep_c");
-        // SAFETY: the program gave this function to convert data, in this dialect.
+        // SAFETY: the program gave this function to convert data, in this dialect (rule 3 of the crate).
         with_handle(data.datatype(), |handle| unsafe {
             match self.dialect {
                 Dialect::C => {

@@ -91,7 +91,7 @@ pub(crate) fn t_cvar_read(handle: RawHandle, buffer: Raw<*mut u8>) -> Result<()>
     let control = object_of::<Control>(handle, mpi::T_ERR_INVALID_HANDLE)?;
     let bytes = Some(bytes_of(&value_of(control.setting)?)).filter(|bytes| bytes.len() <= control.room);
     let (bytes, buffer) = (required(bytes, mpi::T_ERR_INVALID)?, Name::from("buf").non_null(buffer.0)?);
-    // SAFETY: the program was told how much room to give.
+    // SAFETY: the program was told how much room to give (rule 1 of the crate).
     unsafe { buffer.copy_from(bytes.as_ptr(), bytes.len()) };
     Ok(())
 }

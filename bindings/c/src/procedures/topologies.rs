@@ -17,7 +17,7 @@ impl Decode<*mut i32> for Weights {
     unsafe fn decode(raw: *mut i32, name: Name) -> Result<Self> {
         let is = |sentinel: Constant| sentinel.is_at(raw);
         let array = if is(mpi::WEIGHTS_EMPTY) { std::ptr::null_mut() } else { raw };
-        // SAFETY: the caller's promise.
+        // SAFETY: the weights are the program's argument (rule 1 of the crate).
         Ok(Self(Some(unsafe { Integers::decode(array, name) }?).filter(|_| !is(mpi::UNWEIGHTED))))
     }
 }

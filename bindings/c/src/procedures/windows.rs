@@ -77,7 +77,7 @@ fn memory(base: Raw<*mut u8>, size: isize) -> Result<Span> {
     if size > 0 {
         crate::arguments::Name::from("base").refuse_sentinel(base.0)?;
     }
-    // SAFETY: the program lends it to the window.
+    // SAFETY: the program lends it to the window (rule 2 of the crate).
     Ok(unsafe { Span::new(base.0, natural(size, Class::Size, "size")?) })
 }
 

@@ -1,7 +1,7 @@
 //! The entry points of `libmpifort`, in C. `fortran/glue.h` has the functions that they use.
 //!
-//! `mpi_send_` calls `MPI_Send` and `pmpi_send_` calls `PMPI_Send`, so a profiler sees each of the program's calls once,
-//! whether it is written for Fortran, for C or for both.
+//! `mpi_send_` calls `MPI_Send` and `pmpi_send_` calls `PMPI_Send`, so a profiler sees each of the program's calls
+//! once, whether it is written for Fortran, for C or for both.
 
 use super::{f08_specifics, has, has_choice, has_ierror, makes_request, parameters};
 use crate::c::type_name;

@@ -47,7 +47,7 @@ impl Fold {
     /// The operands can be read and `out` written for `len` bytes, a whole number of elements.
     #[inline(always)]
     unsafe fn run(self, operand: impl Fn(usize) -> *const u8, out: *mut u8, len: usize) {
-        // SAFETY: the caller's promise, for all of it or batch by batch.
+        // SAFETY: the caller vouches for `len` bytes of each, and a batch is a part of those.
         unsafe {
             if self.tree.ranks(self.tree.leaves - 1).end == 2 {
                 return self.kernel.run(operand(0), operand(1), out, len / self.width);

@@ -1,8 +1,8 @@
 //! Which of the program's buffers stay registered between transfers, and whether each still is what was registered.
 //!
-//! An entry has exactly the bytes that transfers have used, not their pages' worth or their mapping's. The kernel reports
-//! `madvise` before it drops the pages, so registering bytes that no transfer holds could pin pages that are on their
-//! way out, with no report to follow.
+//! An entry has exactly the bytes that transfers have used, not their pages' worth or their mapping's. The kernel
+//! reports `madvise` before it drops the pages, so registering bytes that no transfer holds could pin pages that are on
+//! their way out, with no report to follow.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -119,7 +119,8 @@ impl Cache {
     }
 
     /// Counts a transfer that was not [found](Self::find). If its buffer is worth caching, this watches it, makes room
-    /// within the `budget` among the entries that are `idle`, and gives the entry to register and [insert](Self::insert).
+    /// within the `budget` among the entries that are `idle`, and gives the entry to register and
+    /// [insert](Self::insert).
     pub(super) fn admit(
         &mut self,
         bytes: Range<usize>,

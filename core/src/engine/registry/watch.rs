@@ -6,8 +6,8 @@
 //! 1. The monitor never ends, and never allocates or frees, since the allocator may unmap and so wait for it. Nor does
 //!    anyone who holds the lock on the news.
 //! 2. It raises `has_news` before it reads. So once a change has returned, any thread finds the flag raised.
-//! 3. Another thread can reuse an address while the change has yet to return, and `shmat` replaces memory with no report
-//!    at all. [`Watch::is_intact`] catches both.
+//! 3. Another thread can reuse an address while the change has yet to return, and `shmat` replaces memory with no
+//!    report at all. [`Watch::is_intact`] catches both.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -116,7 +116,7 @@ impl Watch {
 
     /// Stops watching what is left of a mapping. If that fails, reports just go on coming.
     pub(super) fn remove(&self, mapping: &Range<usize>) {
-        // SAFETY: as above.
+        // SAFETY: the call stays within its argument, and changes no memory's contents.
         let _ =
             unsafe { uffd::unregister(self.descriptor.as_raw_fd(), &mut [mapping.start as u64, mapping.len() as u64]) };
     }
@@ -126,10 +126,10 @@ impl Watch {
         self.ask(pages) == Err(Errno::EINVAL)
     }
 
-    /// Asks to resume faults of a kind that anonymous memory cannot have. The kernel refuses with `EAGAIN` while a report
-    /// is unread, with `ENOENT` unless the pages are in one watched mapping, and only then with `EINVAL`.
+    /// Asks to resume faults of a kind that anonymous memory cannot have. The kernel refuses with `EAGAIN` while a
+    /// report is unread, with `ENOENT` unless the pages are in one watched mapping, and only then with `EINVAL`.
     fn ask(&self, pages: &Range<usize>) -> nix::Result<i32> {
-        // SAFETY: as above.
+        // SAFETY: the call stays within its argument, and changes no memory's contents.
         unsafe { uffd::resume(self.descriptor.as_raw_fd(), &mut [pages.start as u64, pages.len() as u64, 0, 0]) }
     }
 
@@ -147,7 +147,8 @@ impl Watch {
 }
 
 /// Lets a forked child have these registered `bytes`, which libibverbs keeps from it if anyone in the process has asked
-/// for safety from `fork`. A kernel that allows a watch needs no such measure, since it copies pinned pages for the child.
+/// for safety from `fork`. A kernel that allows a watch needs no such measure, since it copies pinned pages for the
+/// child.
 pub(super) fn pass_to_children(bytes: &Range<usize>) {
     let start = bytes.start / page_size() * page_size();
     // SAFETY: this advice changes no contents.

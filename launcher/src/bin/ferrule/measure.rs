@@ -111,6 +111,6 @@ impl Pair {
 /// # Safety
 /// `bytes` must outlive every transfer of the buffer, and not be used during one.
 unsafe fn buffer(bytes: &mut [u8]) -> Buffer<'static> {
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller keeps the bytes for as long as a span asks.
     Buffer::of_span(unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) })
 }

@@ -21,7 +21,8 @@ struct Collectives<'a> {
 }
 
 impl WaitForGraph<'_> {
-    /// A rank whose data has yet to arrive is not blamed, nor any rank if some message of unknown origin `is_in_flight`.
+    /// A rank whose data has yet to arrive is not blamed, nor any rank if some message of unknown origin
+    /// `is_in_flight`.
     pub(super) fn causes(&self, is_in_flight: bool) -> Vec<String> {
         let is_held_up =
             |id: &RankId| is_in_flight || self.reports.get(id).is_some_and(|it| it.hope == Some(Hope::Transfer));

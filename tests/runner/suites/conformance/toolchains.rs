@@ -39,7 +39,8 @@ fn cross_installation() -> Quoted {
     })
 }
 
-/// The C test programs under `qemu-user`. On x86 that keeps the host's order of loads and stores, which is the stricter.
+/// The C test programs under `qemu-user`. On x86 that keeps the host's order of loads and stores, which is the
+/// stricter.
 pub(super) fn aarch64() -> Suite {
     let mut suite = Suite::new("aarch64", Tier::Conformance).prepare(|| drop(cross_installation()));
     for program in Program::all().into_iter().filter(|program| program.name.ends_with(".c")) {

@@ -1,4 +1,5 @@
-//! Ranks that close their standard streams, enter a sandbox or run under limits, and the settings that a job starts with.
+//! Ranks that close their standard streams, enter a sandbox or run under limits, and the settings that a job starts
+//! with.
 
 use nix::errno::Errno;
 
