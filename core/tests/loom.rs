@@ -3,7 +3,6 @@
 //! The checker knows no `membarrier`. What that call promises is that the light fence acts as a full one, so here both
 //! are.
 
-#[expect(dead_code, reason = "the runtime uses the rest")]
 #[path = "../src/runtime/lock.rs"]
 mod lock;
 

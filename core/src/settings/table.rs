@@ -246,10 +246,9 @@ mod tests {
 
     #[test]
     fn the_docs_page_shows_the_table() {
-        let row =
-            |it: &Setting| format!("| `{}` | {} | `{}` | {} |\n", it.name, it.form, it.default.to_uppercase(), it.help);
+        let row = |it: &Setting| format!("| `{}` | {} | `{}` | {} |\n", it.name, it.form, it.default, it.help);
         let rows: String = Settings::ALL.iter().map(row).collect();
         let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md")).unwrap();
-        assert!(page.to_lowercase().contains(&rows.to_lowercase()), "docs/settings.md must contain:\n{rows}");
+        assert!(page.contains(&rows), "docs/settings.md must contain:\n{rows}");
     }
 }
