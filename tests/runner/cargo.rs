@@ -68,7 +68,8 @@ impl Artifact {
 }
 
 fn trial(name: String, tier: Tier, load: Load, mut command: Command) -> Option<Trial> {
-    options().selects(&name, tier).then(|| Trial::test(name, move || Ok(load.in_turn(|| judge(&mut command, true))?)))
+    let is_chosen = options().selects(&name, tier);
+    is_chosen.then(|| Trial::test(name.clone(), move || Ok(load.in_turn(&name, || judge(&mut command, true))?)))
 }
 
 /// The chosen ones. They are built only if a filter or the tier asks for them.

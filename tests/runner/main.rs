@@ -36,6 +36,9 @@ struct Options {
     /// Which tests run when there is no filter.
     #[arg(long, default_value = "test")]
     tier: Tier,
+    /// Prints how long each test took.
+    #[arg(long)]
+    times: bool,
     /// Makes this process one of the runner's own children, whose run keeps common files in this directory.
     #[arg(long, hide = true)]
     shared: Option<PathBuf>,
@@ -81,5 +84,9 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     (arguments.filter, arguments.test_threads) = (None, arguments.test_threads.or(Some(turns::MOST_AT_ONCE)));
-    libtest_mimic::run(&arguments, trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if options().times {
+        turns::print_times();
+    }
+    conclusion.exit_code()
 }

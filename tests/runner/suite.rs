@@ -107,7 +107,7 @@ impl Suite {
         let is_left_out = matches!(self.place, Place::Guests(_)) && !Guests::CAN_RUN;
         let trial = |name: &String| {
             let (suite, own) = (Arc::clone(&self), name.clone());
-            Trial::test(name, move || Ok(suite.load.in_turn(|| suite.run(&own))?)).with_ignored_flag(is_left_out)
+            Trial::test(name, move || Ok(suite.load.in_turn(&own, || suite.run(&own))?)).with_ignored_flag(is_left_out)
         };
         self.chosen().map(trial).collect()
     }

@@ -1,8 +1,19 @@
 //! How many tests run at once. They take turns in the order in which they ask, each with a share of the machine.
 
 use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 pub(crate) const MOST_AT_ONCE: usize = 48;
+
+/// The length of each turn that has ended, and whose it was.
+static TURNS: Mutex<Vec<(Duration, String)>> = Mutex::new(Vec::new());
+
+/// Prints how long the tests took, the slowest last.
+pub(crate) fn print_times() {
+    let mut turns = TURNS.lock().unwrap();
+    turns.sort();
+    turns.iter().for_each(|(time, name)| println!("{:7.1} s  {name}", time.as_secs_f64()));
+}
 
 /// How much of the machine a test takes.
 #[derive(Clone, Copy)]
@@ -27,8 +38,8 @@ impl Load {
         share.clamp(1, MOST_AT_ONCE)
     }
 
-    /// Waits until there is room, and then runs a `test`.
-    pub(crate) fn in_turn<T>(self, test: impl FnOnce() -> T) -> T {
+    /// Waits until there is room, and then runs the `test` of this `name`.
+    pub(crate) fn in_turn<T>(self, name: &str, test: impl FnOnce() -> T) -> T {
         struct Line {
             asked: usize,
             started: usize,
@@ -51,7 +62,9 @@ impl Load {
         (line.started, line.free) = (place + 1, line.free - share);
         drop(line);
         MOVED.notify_all();
-        let _turn = Turn(share);
-        test()
+        let (_turn, start) = (Turn(share), Instant::now());
+        let verdict = test();
+        TURNS.lock().unwrap().push((start.elapsed(), name.into()));
+        verdict
     }
 }
