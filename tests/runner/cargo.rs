@@ -60,6 +60,7 @@ impl Artifact {
     fn list(&self, ignored: bool) -> Vec<String> {
         let output =
             self.command().args(["--list", "--format=terse"]).args(ignored.then_some("--ignored")).output().unwrap();
+        assert!(output.status.success(), "{} does not list its tests", self.name);
         String::from_utf8_lossy(&output.stdout)
             .lines()
             .filter_map(|line| Some(line.strip_suffix(": test")?.into()))

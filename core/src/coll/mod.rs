@@ -175,7 +175,7 @@ impl Collectives {
         let steps = segment.reduce_in_one_step(kernel, mine, Some(out));
         // If the ranks disagree, the general call takes the same step again, and reports it.
         let outcome = comm.runtime().block_on_for(|| Awaited::Collective(comm.context()), steps);
-        outcome.inspect_err(|_| segment.take_back()).ok()
+        outcome.map(|()| segment.tally_for_all(mine.len())).inspect_err(|_| segment.take_back()).ok()
     }
 
     /// The segment of the blocking calls, if it is open and all ranks are in it.
@@ -281,7 +281,7 @@ impl Collectives {
             }
             let hierarchy = self.hierarchy(comm);
             if let Some(segment) = segment {
-                team.node_segment = segment.get_or_open(hierarchy.node(team)).await?;
+                team.node_segment = segment.get_or_open(&call, hierarchy).await?;
             }
             team.hierarchy = Some(hierarchy);
         }

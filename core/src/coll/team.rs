@@ -53,6 +53,8 @@ pub(crate) struct Call<'a> {
     is_blocking: bool,
     /// It is a reduction.
     is_exact: bool,
+    /// `--profile` is on, and is not to show its messages.
+    is_left_out_of_profile: bool,
     /// An algorithm goes on after an error, since the other ranks depend on it and its buffers are in use.
     error: OnceLock<Error>,
 }
@@ -71,6 +73,7 @@ impl<'a> Call<'a> {
             tag,
             is_blocking: false,
             is_exact: false,
+            is_left_out_of_profile: false,
             error: OnceLock::new(),
         })
     }
@@ -93,6 +96,7 @@ impl<'a> Call<'a> {
             tag,
             is_blocking: false,
             is_exact: false,
+            is_left_out_of_profile: false,
             error: OnceLock::new(),
         }
     }
@@ -100,6 +104,13 @@ impl<'a> Call<'a> {
     /// The same call, for a caller that waits for its end.
     pub(super) fn blocking(self) -> Self {
         Self { is_blocking: true, ..self }
+    }
+
+    /// A call for setting up what this one needs, in an intracommunicator. Its messages have their own lane, so that a
+    /// rank which has made another call by mistake cannot take them for data.
+    pub(super) fn for_setting_up(&self) -> Self {
+        let call = Self::among(self.runtime, self.local.group, self.local.contexts, self.context, self.tag);
+        Self { is_blocking: self.is_blocking, is_left_out_of_profile: self.runtime.settings().profile, ..call }
     }
 
     pub(super) fn exact_if(self, is_exact: bool) -> Self {
@@ -282,6 +293,9 @@ impl<'a> Team<'a> {
         // SAFETY: the transfer keeps the borrow, and is finished (rule 3 of buffers).
         let buffer = poison.as_ref().unwrap_or(unsafe { buffer.assume_static() });
         let request = engine.send(None, to, buffer, SendMode::Standard).map_err(|error| self.call.fail(error));
+        if self.call.is_left_out_of_profile {
+            engine.tally(to.peer, -1, -(buffer.len() as i64));
+        }
         if request == Ok(None) {
             engine.poll_if_due();
         }

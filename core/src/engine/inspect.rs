@@ -131,10 +131,24 @@ impl Engine {
         }
     }
 
+    /// Adds to what `--profile` shows as sent to a `peer`, or takes from it.
+    #[cold]
+    pub(crate) fn tally(&mut self, peer: Peer, messages: i64, bytes: i64) {
+        let tally = self.tallies.entry(peer).or_default();
+        *tally = [tally[0] + messages, tally[1] + bytes];
+    }
+
     /// For each peer that has been sent anything: by which transport, and how many messages and bytes.
     pub(crate) fn flows(&mut self) -> Vec<(Kind, Peer, u64, u64)> {
-        let used = self.protocol.peers.iter().filter(|(_, state)| state.messages_sent > 0);
-        used.filter_map(|(peer, it)| Some((self.transports.kind(it.route?), peer, it.messages_sent, it.bytes_sent)))
-            .collect()
+        let mut flows = self.tallies.clone();
+        for (peer, state) in self.protocol.peers.iter().filter(|(_, state)| state.messages_sent > 0) {
+            let [messages, bytes] = flows.entry(peer).or_default();
+            (*messages, *bytes) = (*messages + state.messages_sent as i64, *bytes + state.bytes_sent as i64);
+        }
+        let flow = |(peer, [messages, bytes]): (Peer, [i64; 2])| {
+            let route = self.route(peer);
+            (self.transports.kind(route), peer, messages as u64, bytes as u64)
+        };
+        flows.into_iter().filter(|(_, [messages, _])| *messages > 0).map(flow).collect()
     }
 }

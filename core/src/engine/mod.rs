@@ -33,7 +33,7 @@ mod send;
 mod unexpected;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,6 +80,8 @@ pub(crate) struct Engine {
     until_poll: isize,
     /// Receives of fewer bytes than this may watch their peer directly. With `--check`, none may.
     direct_below: usize,
+    /// The messages and bytes that `--profile` [adds](Engine::tally) to those sent to each peer.
+    tallies: BTreeMap<Peer, [i64; 2]>,
 }
 
 pub(crate) struct Protocol {
@@ -128,7 +130,7 @@ impl Engine {
             epoch: 0,
             process,
         };
-        Self { transports, protocol, background, until_poll: 0, direct_below }
+        Self { transports, protocol, background, until_poll: 0, direct_below, tallies: BTreeMap::new() }
     }
 
     /// The transports, for opening, sleeping and closing. Only the engine sends on them.

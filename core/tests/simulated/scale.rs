@@ -21,13 +21,13 @@ mod heap {
     unsafe impl GlobalAlloc for Counting {
         unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
             HELD.set(HELD.get() + layout.size() as isize);
-            // SAFETY: the caller's promise.
+            // SAFETY: the layout is the caller's, whose contract is the same.
             unsafe { System.alloc(layout) }
         }
 
         unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
             HELD.set(HELD.get() - layout.size() as isize);
-            // SAFETY: the caller's promise.
+            // SAFETY: the memory has come from `alloc` above, with this layout.
             unsafe { System.dealloc(memory, layout) }
         }
     }

@@ -66,6 +66,7 @@ impl Segment {
                 write(step, offset, part(mine));
             }
             self.end_writing(step, mine);
+            self.tally_for_all(part(mine));
             if let Some(own) = own.filter(|_| offset == 0) {
                 own.copy_to(&recv.get(self.rank()));
             }

@@ -91,6 +91,7 @@ impl Segment {
     pub(super) fn barrier(&self) -> impl Future<Output = ()> {
         let step = self.advance();
         self.end_step(step);
+        self.tally_for_all(0);
         self.wait_for_all(step)
     }
 
@@ -125,6 +126,7 @@ impl Segment {
                     // SAFETY: the slot holds `len` bytes, and is the root's until it shows the step (rule 2).
                     buffer.pack(offset, unsafe { slice::from_raw_parts_mut(data, len) });
                     self.end_writing(step, total);
+                    self.tally_for_all(len);
                 } else if offset < buffer.len() {
                     // SAFETY: the root has shown the step, and this rank no later one (rule 3).
                     buffer.unpack(offset, unsafe { slice::from_raw_parts(data, len.min(buffer.len() - offset)) });

@@ -4,10 +4,10 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use ferrule_transports::{CollectiveSegment, SharedRegion};
+use ferrule_transports::{CollectiveSegment, Peer, SharedRegion};
 
-use crate::coll::Team;
 use crate::coll::select::{Operation, Shape, log_choice, select};
+use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
 use crate::log;
 use crate::process::Process;
@@ -32,6 +32,8 @@ pub(in crate::coll) struct Segment {
     one_step_up_to: usize,
     /// For each operation, whether [`select`] gives it the segment on just these ranks. The length has no part in that.
     is_selected: [bool; Operation::ALL.len()],
+    /// The members, if `--profile` is on.
+    tallied: Option<Box<[Peer]>>,
 }
 
 impl Deref for Segment {
@@ -88,6 +90,26 @@ impl Segment {
         is_selected
     }
 
+    /// Has `--profile` show the `bytes` that this rank has written for another as a message.
+    #[inline(always)]
+    pub(super) fn tally(&self, to: usize, bytes: usize) {
+        if let Some(members) = self.tallied.as_ref().filter(|_| to != self.rank()) {
+            self.runtime.lock().tally(members[to], 1, bytes as i64);
+        }
+    }
+
+    /// The same for bytes that all others read.
+    #[inline(always)]
+    pub(in crate::coll) fn tally_for_all(&self, bytes: usize) {
+        #[cold]
+        fn tally_each(segment: &Segment, bytes: usize) {
+            segment.others().for_each(|to| segment.tally(to, bytes));
+        }
+        if self.tallied.is_some() {
+            tally_each(self, bytes);
+        }
+    }
+
     /// Gets one for all ranks of a node's `team`, or for none.
     async fn open(team: Team<'_>, form: Form) -> Result<Option<Self>> {
         let (runtime, settings) = (team.runtime(), team.runtime().settings());
@@ -118,6 +140,7 @@ impl Segment {
             form,
             one_step_up_to,
             is_selected,
+            tallied: settings.profile.then(|| (0..team.size).map(|rank| team.peer(rank)).collect()),
         }))
     }
 }
@@ -155,10 +178,15 @@ impl LazySegment {
         self.segment.get()?.as_ref()
     }
 
-    /// All ranks of the node's `team` call it, in the same collective.
-    pub(in crate::coll) async fn get_or_open(&self, team: Team<'_>) -> Result<Option<&Segment>> {
+    /// All of the communicator's ranks on this node ask for it, in the same `call`.
+    pub(in crate::coll) async fn get_or_open(
+        &self,
+        call: &Call<'_>,
+        hierarchy: &Hierarchy,
+    ) -> Result<Option<&Segment>> {
         if self.segment.get().is_none() {
-            let opened = Box::pin(Segment::open(team, self.form)).await?;
+            let open = async { Segment::open(hierarchy.node(call.for_setting_up().local()), self.form).await };
+            let opened = Box::pin(open).await?;
             self.segment.get_or_init(|| opened);
         }
         Ok(self.get())

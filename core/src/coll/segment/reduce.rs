@@ -108,14 +108,23 @@ impl Segment {
         let gets = root.is_none_or(|root| root == self.rank());
         let out = gets.then(|| span(&reduction.recv).expect("both sides have one type").part(0, mine.len()));
         let outcome = if self.takes_one_step(mine.len()) {
+            self.tally_for_readers(root, mine.len());
             self.reduce_in_one_step(kernel, mine, out).await
         } else {
-            self.reduce_by_shares(Fold::new(kernel, self.size()), mine, out, root.is_none()).await
+            self.reduce_by_shares(Fold::new(kernel, self.size()), mine, out, root).await
         };
         outcome.map_err(|Dissent(theirs)| {
             let len = mine.len();
             error!(Truncate, "the ranks disagree on how much data there is: {len} bytes here, and {theirs} at another")
         })
+    }
+
+    #[inline(always)]
+    fn tally_for_readers(&self, root: Option<usize>, bytes: usize) {
+        match root {
+            Some(root) => self.tally(root, bytes),
+            None => self.tally_for_all(bytes),
+        }
     }
 
     /// Checks that all have written the same `len` in a step that they have shown.
@@ -159,8 +168,14 @@ impl Segment {
         }
     }
 
-    /// `out` is as long as `mine`. If the result is not `for_all`, only one rank has an `out`.
-    async fn reduce_by_shares(&self, fold: Fold, mine: Span, out: Option<Span>, for_all: bool) -> Result<(), Dissent> {
+    /// `out` is as long as `mine`. If there is a `root`, only that has an `out`.
+    async fn reduce_by_shares(
+        &self,
+        fold: Fold,
+        mine: Span,
+        out: Option<Span>,
+        root: Option<usize>,
+    ) -> Result<(), Dissent> {
         let (me, is_pair, total) = (self.rank(), self.size() == 2, mine.len());
         let longest = self.cell_len() / fold.width * fold.width;
         for offset in (0..total).step_by(longest * self.size()) {
@@ -173,6 +188,7 @@ impl Segment {
             for (to, theirs) in self.others().map(|to| (to, share(mine, to))) {
                 // SAFETY: a share fits a cell, which is this rank's to write until it shows the step (rule 4).
                 unsafe { copy(theirs.start(), self.cell(me, to), theirs.len()) };
+                self.tally(to, theirs.len());
             }
             self.end_writing(step, total);
             self.wait_for_all(step).await;
@@ -192,12 +208,13 @@ impl Segment {
                 // shows this step (rules 2 and 4).
                 unsafe {
                     fold.run(operand, to.add(at), len);
-                    if for_all {
+                    if root.is_none() {
                         copy(to.add(at), result(me).add(at), len);
                     }
                 }
             }
             self.end_step(step);
+            self.tally_for_readers(root, own.len());
             self.wait_for_all(step).await;
             for (from, to) in out.into_iter().flat_map(|out| self.others().map(move |from| (from, share(out, from)))) {
                 // SAFETY: the other rank has shown the step, and this one no later one (rules 3 and 4).

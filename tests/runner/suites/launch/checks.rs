@@ -31,6 +31,7 @@ pub(super) fn suite() -> Suite {
             .has("MPI_Allreduce +2 +64 ")
             .has("MPI_Isend +1 +16 ")
             .has("rank 0 -> rank 1 by shm: 3 messages, 48 bytes")
+            .has("rank 1 -> rank 0 by shm: 1 messages, 16 bytes")
     });
     suite
 }

@@ -7,7 +7,7 @@ use super::prelude::*;
 /// of `mpiexec` and of the ranks too.
 fn start_ranks() -> (Job, Vec<String>) {
     let rank = r#"trap "touch usr2.$PMI_RANK" USR2; trap "touch term.$PMI_RANK; exit" TERM
-        echo "process $$"; until [[ -e end ]]; do sleep 0.1 & wait; done 2>/dev/null"#;
+        echo "process $$"; until [[ -e end ]]; do sleep 0.1 & wait; done 2>/dev/null; exit 0"#;
     let job = launch(format!("-host localhost,far bash -c '{rank}'"));
     let ranks = || find_all(r"^process (\d+)\n", &job.output().stdout);
     eventually(|| ranks().len() == 2);
