@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::{Bulk, Kind, MIN_SLOT, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
+use crate::{Bulk, Capabilities, Kind, MIN_SLOT, Peer, ProcessId, Result, Sink, Sleep, Transport};
 
 /// Small enough to stay in the cache between the two copies.
 const CAPACITY: usize = 64 << 10;
@@ -27,8 +27,8 @@ impl Transport for Local {
         Kind::Local
     }
 
-    fn profile(&self) -> Profile {
-        Profile {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             eager_limit: CAPACITY,
             bulk: Bulk::Never,
             whole_frame: MIN_SLOT,

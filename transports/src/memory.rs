@@ -122,7 +122,7 @@ pub trait RemoteMemory {
     fn get(&mut self, from: Peer, remote: &RemoteAddress, local: Span, region: Option<Region>, token: Token);
 
     /// Writes `local`, which is inside `region` if there is one, into a peer's memory. With no region, up to
-    /// [`Profile::whole_frame`](crate::Profile::whole_frame) bytes are copied before the call returns.
+    /// [`Capabilities::whole_frame`](crate::Capabilities::whole_frame) bytes are copied before the call returns.
     fn put(&mut self, to: Peer, remote: &RemoteAddress, local: Span, region: Option<Region>, token: Token);
 
     /// False while the device is known not to reach `peer`. Transfers still work then, but frames are faster.

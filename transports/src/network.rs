@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use crate::tcp::Tcp;
-use crate::{Kind, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token, Transport};
+use crate::{Capabilities, Kind, Peer, ProcessId, Region, RemoteMemory, Result, Sink, Sleep, Span, Token, Transport};
 
 /// A transport that reaches beyond the node. It is an enum, and not a trait object, so that a sink's code inlines into
 /// each transport's poll.
@@ -45,7 +45,7 @@ macro_rules! forward {
 impl Transport for Network {
     forward! {
         fn kind(self: &Self) -> Kind;
-        fn profile(self: &Self) -> Profile;
+        fn capabilities(self: &Self) -> Capabilities;
         fn address(self: &Self) -> Vec<u8>;
         fn short_address(self: &Self, room: usize) -> Vec<u8>;
         fn connect(self: &mut Self, peer: Peer, process: ProcessId, address: &[u8]) -> Result<()>;

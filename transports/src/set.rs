@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use crate::shm::Shm;
 use crate::{
-    Body, EndpointAddress, Error, Kind, Local, Network, Pace, Peer, ProcessId, Profile, Region, RemoteMemory, Result,
-    Sink, Sleep, Span, Token, Transport,
+    Body, Capabilities, EndpointAddress, Error, Kind, Local, Network, Pace, Peer, ProcessId, Region, RemoteMemory,
+    Result, Sink, Sleep, Span, Token, Transport,
 };
 
 /// Names one transport of a [`TransportSet`].
@@ -140,10 +140,10 @@ impl TransportSet {
         on_route!(self, route, transport => transport.kind())
     }
 
-    /// [`Transport::profile`].
+    /// [`Transport::capabilities`].
     #[inline]
-    pub fn profile(&mut self, route: Route) -> Profile {
-        on_route!(self, route, transport => transport.profile())
+    pub fn capabilities(&mut self, route: Route) -> Capabilities {
+        on_route!(self, route, transport => transport.capabilities())
     }
 
     /// [`Transport::remote_memory`].
@@ -157,7 +157,7 @@ impl TransportSet {
         on_route!(self, route, transport => transport.counters())
     }
 
-    /// [`Transport::send_short`]. Only shared memory is fast enough for a call to show, so only that is inlined.
+    /// [`Transport::send_short`]. Only shared memory is inlined, since a call is nothing beside a network's latency.
     #[inline(always)]
     pub fn send_short(
         &mut self,
@@ -249,9 +249,9 @@ impl TransportSet {
         Ok(moved)
     }
 
-    /// What a poll that finds nothing costs, as [`Profile::poll_cost`] counts.
+    /// What a poll that finds nothing costs, as [`Capabilities::poll_cost`] counts.
     pub fn poll_cost(&self) -> u32 {
-        self.networks.first().map_or(1, |network| network.profile().poll_cost)
+        self.networks.first().map_or(1, |network| network.capabilities().poll_cost)
     }
 
     /// Whether this process has sent itself frames that no poll has seen.

@@ -85,9 +85,9 @@ pub enum Bulk {
     From(usize),
 }
 
-/// How a transport likes to be used.
+/// What a transport can carry, and at what cost.
 #[derive(Clone, Copy, Debug)]
-pub struct Profile {
+pub struct Capabilities {
     /// The longest message worth sending before the receiver has asked for it.
     pub eager_limit: usize,
     /// Whether bytes can leave from the caller's own memory.
@@ -102,7 +102,7 @@ pub struct Profile {
     pub needs_polling: bool,
 }
 
-impl Profile {
+impl Capabilities {
     /// The [cost](Self::poll_cost) of a poll that makes a system call.
     pub const SYSTEM_CALL: u32 = 32;
 }
@@ -157,7 +157,7 @@ pub trait Transport: Send {
     fn kind(&self) -> Kind;
 
     /// How it likes to be used. Constant.
-    fn profile(&self) -> Profile;
+    fn capabilities(&self) -> Capabilities;
 
     /// What another process needs to reach this one, including the secret that lets it in.
     fn address(&self) -> Vec<u8>;
@@ -182,7 +182,7 @@ pub trait Transport: Send {
     /// The short send: a `head` of so many bytes and all of a `body` leave as one frame, or else nothing leaves.
     #[inline(always)]
     fn send_short(&mut self, to: Peer, head: usize, write_head: impl FnOnce(&mut [u8]), body: impl Body) -> bool {
-        head + body.len() <= self.profile().whole_frame
+        head + body.len() <= self.capabilities().whole_frame
             && self.try_send(to, head + body.len(), |slot| {
                 let (start, rest) = slot.split_at_mut(head);
                 write_head(start);
@@ -217,7 +217,7 @@ pub trait Transport: Send {
     /// Sends `head` (at most [`MIN_SLOT`] bytes) as a frame, and then `body` (not empty) from the caller's memory.
     ///
     /// The body arrives in any number of pieces, before any later frame. Returns false when there is no room; after
-    /// true, a later poll completes `token`. Only for what [`Profile::bulk`] accepts.
+    /// true, a later poll completes `token`. Only for what [`Capabilities::bulk`] accepts.
     fn send_bulk(&mut self, to: Peer, head: &[u8], body: Span, region: Option<Region>, token: Token) -> bool {
         let _ = (to, head, body, region, token);
         unreachable!("{} takes no bulk sends", self.kind())

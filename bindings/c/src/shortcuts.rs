@@ -31,8 +31,9 @@ fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
     Some(u32::try_from(count.into()).ok()? as usize * size as usize)
 }
 
+/// The program's buffer, unless its address is a special one such as `MPI_BOTTOM`.
 #[inline(always)]
-unsafe fn run(address: *mut u8, len: usize) -> Option<Span> {
+unsafe fn contiguous(address: *mut u8, len: usize) -> Option<Span> {
     if is_ordinary_address(address) {
         // SAFETY: the program has so many bytes there (rule 2 of the crate).
         return Some(unsafe { Span::new(address, len) });
@@ -72,7 +73,7 @@ macro_rules! messages {
             $($request: *mut RawHandle)?
         ) -> Option<()> {
             // SAFETY: these are the program's address, count and datatype (rule 2 of the crate).
-            let data = unsafe { run(buf, length(count, datatype)?) }?;
+            let data = unsafe { contiguous(buf, length(count, datatype)?) }?;
             // SAFETY: the program's variable takes a request (rule 1 of the crate).
             $(let $request = unsafe { Variable::<Request>::at($request) }?;)?
             let started = Comm::slab().get(comm)?.$method(data, rank(peer), tag(raw_tag));
@@ -100,7 +101,7 @@ pub(crate) unsafe fn recv(
     status: *mut RawStatus,
 ) -> Option<()> {
     // SAFETY: these are the program's data and its status (rules 1 and 2 of the crate).
-    let (data, status) = unsafe { (run(buf, length(count, datatype)?)?, StatusOutput::new(status)?) };
+    let (data, status) = unsafe { (contiguous(buf, length(count, datatype)?)?, StatusOutput::new(status)?) };
     Comm::slab().get(comm)?.try_recv(data, rank(source), tag(raw_tag)).map(|found| status.set(found))
 }
 
@@ -136,7 +137,7 @@ macro_rules! transfers {
         ) -> Option<()> {
             let len = length(origin_count, origin_datatype).filter(|&len| length(target_count, target_datatype) == Some(len))?;
             // SAFETY: these are the program's address, count and datatype (rule 2 of the crate).
-            Win::slab().get(win)?.$method(unsafe { run(origin, len) }?, rank(target), displacement as isize)
+            Win::slab().get(win)?.$method(unsafe { contiguous(origin, len) }?, rank(target), displacement as isize)
         }
     )+};
 }

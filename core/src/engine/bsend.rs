@@ -178,9 +178,9 @@ impl Engine {
                 .pack(offset, unsafe { std::slice::from_raw_parts_mut(span.start().add(offset), span.len() - offset) });
         };
         let route = self.route(to.peer);
-        let (profile, settings) = (self.transports.profile(route), self.protocol.process.settings());
-        let (eager_up_to, is_copied_anyway) = match profile.bulk {
-            Bulk::Registered => (0, buffer.len() <= settings.rdma_gather_above.min(profile.eager_limit)),
+        let (capabilities, settings) = (self.transports.capabilities(route), self.protocol.process.settings());
+        let (eager_up_to, is_copied_anyway) = match capabilities.bulk {
+            Bulk::Registered => (0, buffer.len() <= settings.rdma_gather_above.min(capabilities.eager_limit)),
             Bulk::Never => (settings.bsend_eager_limit, self.transports.remote_memory(route).is_none()),
             Bulk::From(_) => (settings.bsend_eager_limit, false),
         };

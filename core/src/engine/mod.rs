@@ -283,7 +283,7 @@ impl Engine {
             self.protocol.describe(peer),
             self.transports.kind(route),
             self.short_limit(route),
-            self.transports.profile(route).eager_limit,
+            self.transports.capabilities(route).eager_limit,
         );
         route
     }

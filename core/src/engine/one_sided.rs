@@ -125,7 +125,7 @@ impl Engine {
         local: Span,
         counter: Counter,
     ) -> Option<()> {
-        (1..=self.transports.profile(remote.route).whole_frame).contains(&local.len()).then_some(())?;
+        (1..=self.transports.capabilities(remote.route).whole_frame).contains(&local.len()).then_some(())?;
         let counted = Counted { counter, is_copied: direction == Direction::Put, bytes: 0 };
         self.post(direction, remote, local, None, token_for(counted));
         self.protocol.counters.begin(counted);
@@ -160,11 +160,11 @@ impl Engine {
     fn borrow_local(&mut self, need: Need, may_recur: bool) -> Option<Loan> {
         let (Protocol { registry, process, needs_flush, .. }, transports) = (&mut self.protocol, &mut self.transports);
         let len = need.span.len();
-        if len <= transports.profile(need.route).whole_frame {
+        if len <= transports.capabilities(need.route).whole_frame {
             return None;
         }
         let mut lasting = may_recur.then(|| registry.lend_lasting(transports, need, false)).flatten();
-        if let Some(stale) = lasting.take_if(|loan| loan.is_doubtful && !registry.confirm(&loan.lease, None)) {
+        if let Some(stale) = lasting.take_if(|loan| loan.may_be_stale && !registry.confirm(&loan.lease, None)) {
             registry.release(stale.lease);
         }
         *needs_flush |= registry.has_retired();

@@ -32,7 +32,7 @@ pub(super) enum Outgoing {
     /// The verdict that follows a lead. It is one event of the send.
     Verdict {
         send: Request,
-        is_doubtful: bool,
+        may_be_stale: bool,
     },
     /// A part that was asked for, yet to be cut into bodies. It is one event of the send.
     Data {
@@ -130,8 +130,8 @@ impl Engine {
                 Outgoing::Message { send, ticket, is_synchronous, eager_up_to } => {
                     self.announce(route, send, ticket, is_synchronous, eager_up_to);
                 }
-                Outgoing::Verdict { send, is_doubtful } => {
-                    let is_sound = !is_doubtful || self.protocol.confirm(send);
+                Outgoing::Verdict { send, may_be_stale } => {
+                    let is_sound = !may_be_stale || self.protocol.confirm(send);
                     self.protocol.enqueue_first(peer, Header::Verdict { is_sound });
                     self.protocol.count_event(send);
                 }
@@ -167,7 +167,7 @@ impl Engine {
         let state = &mut self.protocol.peers[peer];
         let sequence = state.messages_sent as u32;
         (state.messages_sent, state.bytes_sent) = (state.messages_sent + 1, state.bytes_sent + len as u64);
-        let is_eager = len <= self.transports.profile(route).eager_limit.max(eager_up_to) && !state.is_throttled;
+        let is_eager = len <= self.transports.capabilities(route).eager_limit.max(eager_up_to) && !state.is_throttled;
         send.stage = Stage::Announced { envelope, sequence };
         send.events += u32::from(is_eager && is_synchronous);
         let signature = self.protocol.is_checking.then(|| Signature::of_message(envelope, &send.payload)).flatten();
@@ -209,7 +209,7 @@ impl Engine {
         let &Outflow { send, ref head, ref part, region } = outflow;
         let (head, payload) = (head.as_ref()?.as_bytes(), &self.protocol.requests[send].operation.as_send().payload);
         let body = payload.span()?.part(part.start, part.len());
-        let loan = match self.transports.profile(route).bulk {
+        let loan = match self.transports.capabilities(route).bulk {
             Bulk::From(least) if body.len() >= least.max(1) => None,
             Bulk::Registered if region.is_some() => None,
             Bulk::Registered if body.len() > self.protocol.process.settings().rdma_gather_above => {

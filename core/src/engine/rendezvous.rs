@@ -11,10 +11,11 @@
 //! - It is new and shorter, or cannot be registered. It is then copied through the transport's buffers: a sender waits
 //!   for a CTS, and a receiver reads into them.
 //!
-//! A message that has the link to itself is tuned for latency. The link would idle while the RTS goes out and the read
-//! comes back, so the end of the message follows the RTS unasked, as its *lead*. Confirming a cached registration takes
-//! a system call, which each side makes while the transfer is already under way. The sender's *verdict* then follows
-//! the lead. If a registration turns out to be stale, the receiver asks for the whole message with a CTS.
+//! If its memory stays registered and the rank has no other such transfer under way, a message is tuned for latency.
+//! The link would idle while the RTS goes out and the read comes back, so the end of the message follows the RTS
+//! unasked, as its *lead*. Confirming a cached registration takes a system call, which each side makes while the
+//! transfer is already under way. The sender's *verdict* on its registration then follows the lead. If one turns out to
+//! be stale, the receiver asks for the whole message with a CTS.
 
 use std::ops::Range;
 
@@ -141,9 +142,9 @@ impl Engine {
     /// Puts the RTS of a send, and what follows it, at the front of its peer's outbox.
     pub(super) fn send_rts(&mut self, route: Route, request: Request, envelope: Envelope) {
         let Send { peer, ref payload, .. } = *self.protocol.requests[request].operation.as_send();
-        let (len, profile) = (payload.len(), self.transports.profile(route));
+        let (len, capabilities) = (payload.len(), self.transports.capabilities(route));
         // A short message goes by rendezvous only to spare the receiver's memory, and is not worth a registration.
-        let may_expose = len > profile.eager_limit && self.transports.remote_memory(route).is_some();
+        let may_expose = len > capabilities.eager_limit && self.transports.remote_memory(route).is_some();
         let (exposed, loan) = may_expose.then(|| self.expose_first(route, request)).flatten().unzip();
         tracing::debug!(
             target: log::PROTOCOL,
@@ -153,13 +154,14 @@ impl Engine {
         );
 
         let send = self.protocol.requests[request].operation.as_send();
-        send.needs_progress = may_expose && (profile.needs_polling || exposed.is_none_or(|exposed| exposed.len < len));
+        send.needs_progress =
+            may_expose && (capabilities.needs_polling || exposed.is_none_or(|exposed| exposed.len < len));
         self.protocol.rendezvous.sends_needing_progress += usize::from(send.needs_progress);
-        if let Some((Exposed { lead: lead @ 1.., .. }, Some((region, is_doubtful)))) = exposed.zip(loan) {
+        if let Some((Exposed { lead: lead @ 1.., .. }, Some((region, may_be_stale)))) = exposed.zip(loan) {
             send.events += 2;
             // The lead is sent from a registration that may be stale, which the verdict makes up for.
             let head = Encoded::of(Header::Lead { len: lead });
-            self.protocol.enqueue_first(peer, Outgoing::Verdict { send: request, is_doubtful });
+            self.protocol.enqueue_first(peer, Outgoing::Verdict { send: request, may_be_stale });
             self.protocol.enqueue_first(peer, Outgoing::body(request, head, len - lead..len, Some(region)));
         }
         self.protocol.enqueue_first(peer, Header::Rts { envelope, len, send: request, exposed });
@@ -174,12 +176,12 @@ impl Engine {
         if let Some(loan) = self.borrow_lasting(send, need) {
             // The program cannot have changed memory that a confirmed send still holds, as in a broadcast.
             let is_held = self.protocol.rendezvous.confirmed_send.is_some_and(|(_, held)| held.contains(need.span));
-            let (is_doubtful, region) = (loan.is_doubtful && !is_held, self.protocol.hold(send, WHOLE, loan));
-            let longest_lead = self.transports.profile(route).whole_frame - MIN_SLOT;
+            let (may_be_stale, region) = (loan.may_be_stale && !is_held, self.protocol.hold(send, WHOLE, loan));
+            let longest_lead = self.transports.capabilities(route).whole_frame - MIN_SLOT;
             let lead = if is_alone { longest_lead.min(len / LEAD_SHARE) } else { 0 };
-            if lead > 0 || !is_doubtful || self.protocol.confirm(send) {
+            if lead > 0 || !may_be_stale || self.protocol.confirm(send) {
                 let remote = self.transports.remote_memory(route)?.expose(region, need.span, need.peer);
-                return Some((Exposed { remote, len, lead, has_verdict: lead > 0 }, Some((region, is_doubtful))));
+                return Some((Exposed { remote, len, lead, has_verdict: lead > 0 }, Some((region, may_be_stale))));
             }
         }
         (len >= self.protocol.process.settings().rdma_register_from).then_some(())?;
@@ -233,13 +235,13 @@ impl Engine {
             (part_of(&receive.payload, &(0..receive.len)), receive.as_read());
         let route = self.route(peer);
         let loan = self.borrow_lasting(request, Need { route, peer: Some(peer), span, access: Access::Destination });
-        let is_doubtful = loan.as_ref().is_some_and(|loan| loan.is_doubtful);
+        let may_be_stale = loan.as_ref().is_some_and(|loan| loan.may_be_stale);
         let region = loan.map(|loan| self.protocol.hold(request, WHOLE, loan));
         // A read into a stale registration is harmless, unless another thread is just now moving those pages elsewhere.
-        let confirms_later = is_doubtful && self.protocol.rendezvous.census.is_single_threaded();
+        let confirms_later = may_be_stale && self.protocol.rendezvous.census.is_single_threaded();
         let is_long = span.len() >= self.protocol.process.settings().rdma_register_from;
         let (landing, longest, how) =
-            match region.filter(|_| confirms_later || !is_doubtful || self.protocol.confirm(request)) {
+            match region.filter(|_| confirms_later || !may_be_stale || self.protocol.confirm(request)) {
                 Some(region) => (Landing::Region(region), len, "a lasting registration"),
                 None if is_long => (Landing::Parts, PART.min(len), "a registration for each part"),
                 None => (Landing::Buffers, len, "the transport's buffers"),
@@ -251,7 +253,7 @@ impl Engine {
         if confirms_later && !self.protocol.confirm(request) {
             self.protocol.read(request).is_spoiled = true;
         }
-        if is_doubtful {
+        if may_be_stale {
             self.protocol.rendezvous.census.refresh();
         }
         (0..PARTS_AHEAD).for_each(|_| self.protocol.ask_for_more(request));

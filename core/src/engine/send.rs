@@ -34,7 +34,7 @@ pub(crate) enum SendMode {
 }
 
 impl Engine {
-    /// Sends a message or queues it. Every send of the program and of a collective comes here.
+    /// Sends a message or queues it. Every send that no shortcut has completed comes here.
     ///
     /// It starts the new or inactive `request` if it is given one, and otherwise makes one only if there is something
     /// to wait for. It gives whichever there is. The caller [polls if that is due](Engine::poll_if_due).
@@ -100,8 +100,10 @@ impl Engine {
 
     /// The longest message that takes the short path of a route.
     pub(super) fn short_limit(&mut self, route: Route) -> usize {
-        let profile = self.transports.profile(route);
-        (profile.short_frame - SHORT).min(profile.eager_limit).min(self.protocol.process.settings().short_limit)
+        let capabilities = self.transports.capabilities(route);
+        (capabilities.short_frame - SHORT)
+            .min(capabilities.eager_limit)
+            .min(self.protocol.process.settings().short_limit)
     }
 
     /// The number of the message that has last left for a peer.

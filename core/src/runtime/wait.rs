@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use ferrule_transports::{Peer, Profile, Span};
+use ferrule_transports::{Capabilities, Peer, Span};
 
 use super::Runtime;
 use super::affinity::Affinity;
@@ -53,7 +53,7 @@ impl Runtime {
         if is_done(engine) {
             return true;
         }
-        if self.is_oversubscribed() || self.0.poll_cost.load(Relaxed) >= Profile::SYSTEM_CALL {
+        if self.is_oversubscribed() || self.0.poll_cost.load(Relaxed) >= Capabilities::SYSTEM_CALL {
             return false;
         }
         self.0.signals.note_poll();

@@ -48,7 +48,7 @@ fn a_communicator_s_buffer_wins_even_when_it_is_too_small() {
 fn an_attached_buffer_is_registered_once_and_reused_after_each_flush() {
     let mut setup = Setup::new(3, 2);
     (setup.network.remote_memory, setup.network.lockable, setup.network.slot) = (true, usize::MAX, 8192);
-    (setup.network.profile.bulk, setup.network.profile.eager_limit) = (Bulk::Registered, 8192);
+    (setup.network.capabilities.bulk, setup.network.capabilities.eager_limit) = (Bulk::Registered, 8192);
     setup.run(|world, me| {
         let (runtime, mut pool) = (world.runtime(), vec![0; 150_000]);
         runtime.attach_buffer(runtime.attachment(), BsendBuffer::Lent(words(&mut pool).span().unwrap())).unwrap();

@@ -28,11 +28,11 @@ use self::library::{Library, Owned, call, library};
 pub use self::provider::Providers;
 use self::provider::{Infos, is_software, names, remedy};
 use crate::rdma::adapter::{
-    Adapter, Channel, Completion, Event, Limits, Memory, Piece, PortInfo, Target, Work, cannot_register,
+    Adapter, Completion, ConnectionId, Event, Limits, Memory, PortInfo, Sge, Target, Work, cannot_register,
 };
 use crate::rdma::{Rdma, Tuning, open_rails};
 use crate::tcp::Scope;
-use crate::{Access, Error, Kind, ProcessId, Profile, Result, Span};
+use crate::{Access, Capabilities, Error, Kind, ProcessId, Result, Span};
 
 /// Completions taken in one poll.
 const BATCH: usize = 32;
@@ -94,12 +94,12 @@ struct Context {
     /// The provider's own while it has the work, as the mode bits allow.
     scratch: fi_context2,
     /// `None` for a receive.
-    channel: Option<Channel>,
+    connection: Option<ConnectionId>,
     /// The work's id, or the receive buffer's number.
     id: u32,
 }
 
-/// The endpoint keeps its own connections, so a channel is only an address and some counts.
+/// The endpoint keeps its own connections, so ours is only an address and some counts.
 #[derive(Default)]
 struct Route {
     address: fi_addr_t,
@@ -127,7 +127,7 @@ pub struct Endpoint {
     name: Vec<u8>,
     routes: Slab<Route>,
     /// Channels that have refused work with an error, which no completion will tell of.
-    refusing: Vec<Channel>,
+    refusing: Vec<ConnectionId>,
     mr_mode: u32,
     key_mask: u64,
     limits: Limits,
@@ -179,7 +179,7 @@ impl Endpoint {
                 gathers: (*info.tx_attr).iov_limit >= 2,
                 receives: tuning.receives().min((*info.rx_attr).size),
                 needs_polling: true,
-                poll_cost: if is_software(&names(info).0) { Profile::SYSTEM_CALL } else { 4 },
+                poll_cost: if is_software(&names(info).0) { Capabilities::SYSTEM_CALL } else { 4 },
             };
             let fabric = create(|out| (library.fi_fabric)(info.fabric_attr, out, null_mut()))?;
             let domain = create(|out| call!(fabric.0 => ops: domain(fabric.0, raw, out, null_mut())))?;
@@ -226,12 +226,12 @@ impl Endpoint {
         }
     }
 
-    fn context(&mut self, place: usize, channel: Option<Channel>, id: u32) -> *mut c_void {
+    fn context(&mut self, place: usize, connection: Option<ConnectionId>, id: u32) -> *mut c_void {
         assert!(place < self.contexts.capacity());
         // SAFETY: the place is inside the allocation, and the work that last had it is complete (rule 3).
         unsafe {
             let context = self.contexts.as_mut_ptr().add(place);
-            context.write(Context { channel, id, ..Context::default() });
+            context.write(Context { connection, id, ..Context::default() });
             context.cast()
         }
     }
@@ -243,15 +243,15 @@ impl Endpoint {
     /// The context is one of ours, and the provider is done with it.
     unsafe fn complete(&mut self, context: *const Context, outcome: std::result::Result<usize, isize>) -> Completion {
         // SAFETY: the provider has given the context back (rule 3).
-        let (&Context { channel, id, .. }, place) =
+        let (&Context { connection, id, .. }, place) =
             unsafe { (&*context, context.offset_from_unsigned(self.contexts.as_ptr())) };
-        let Some(channel) = channel else {
+        let Some(connection) = connection else {
             return Completion::Received { buffer: id, len: outcome.unwrap_or(0) as u32 };
         };
-        let route = &mut self.routes[channel.0 as usize];
+        let route = &mut self.routes[connection.0 as usize];
         self.free_contexts.push(place);
         (route.outstanding, route.failure) = (route.outstanding - 1, route.failure.or(outcome.err()));
-        if outcome.is_ok() { Completion::Done { id } } else { Completion::Failed { channel } }
+        if outcome.is_ok() { Completion::Done { id } } else { Completion::Failed { connection } }
     }
 
     fn regions(&mut self) -> &mut Slab<Owned<fid_mr>> {
@@ -307,15 +307,15 @@ impl Adapter for Endpoint {
         PortInfo { technology, subnet: 0, rate: 0 }
     }
 
-    fn open(&mut self) -> std::io::Result<(Channel, Vec<u8>)> {
-        Ok((Channel(self.routes.insert(Route::default()) as u32), self.name.clone()))
+    fn open(&mut self) -> std::io::Result<(ConnectionId, Vec<u8>)> {
+        Ok((ConnectionId(self.routes.insert(Route::default()) as u32), self.name.clone()))
     }
 
-    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String> {
+    fn join(&mut self, connection: ConnectionId, end_address: &[u8]) -> std::result::Result<(), String> {
         // The provider reads as much as its own addresses have, or up to the end of a string.
         let mut name = end_address.to_vec();
         name.resize(name.len().max(self.name.len()) + 1, 0);
-        let address = &mut self.routes[channel.0 as usize].address;
+        let address = &mut self.routes[connection.0 as usize].address;
         // SAFETY: one address is read, and one written.
         match unsafe { call!(self.av.0 => ops: insert(self.av.0, name.as_ptr().cast(), 1, address, 0, null_mut())) } {
             1 => Ok(()),
@@ -324,19 +324,19 @@ impl Adapter for Endpoint {
     }
 
     /// The work that a provider has cannot be stopped, so [`close`](Self::close) waits for it instead.
-    fn halt(&mut self, _: Channel) {}
+    fn halt(&mut self, _: ConnectionId) {}
 
-    fn close(&mut self, channel: Channel) -> bool {
-        let is_idle = self.routes[channel.0 as usize].outstanding == 0;
+    fn close(&mut self, connection: ConnectionId) -> bool {
+        let is_idle = self.routes[connection.0 as usize].outstanding == 0;
         if is_idle {
-            self.routes.remove(channel.0 as usize);
-            self.refusing.retain(|&it| it != channel);
+            self.routes.remove(connection.0 as usize);
+            self.refusing.retain(|&it| it != connection);
         }
         is_idle
     }
 
-    fn explain(&self, channel: Channel) -> String {
-        let code = self.routes[channel.0 as usize].failure.unwrap_or(FI_EIO as isize);
+    fn explain(&self, connection: ConnectionId) -> String {
+        let code = self.routes[connection.0 as usize].failure.unwrap_or(FI_EIO as isize);
         format!("{} on {self}", self.library.explain(code))
     }
 
@@ -365,7 +365,7 @@ impl Adapter for Endpoint {
         self.regions().remove(memory.handle);
     }
 
-    fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool> {
+    fn post_receive(&mut self, buffer: u32, piece: Sge) -> Result<bool> {
         let (context, endpoint, span) = (self.context(buffer as usize, None, buffer), self.endpoint.0, piece.span);
         // SAFETY: the buffer is registered, and it and the context outlive the endpoint (rule 3).
         match unsafe {
@@ -377,9 +377,9 @@ impl Adapter for Endpoint {
         }
     }
 
-    fn post(&mut self, channel: Channel, work: Work, id: u32) -> bool {
+    fn post(&mut self, connection: ConnectionId, work: Work, id: u32) -> bool {
         let Some(&place) = self.free_contexts.last() else { return false };
-        let context = self.context(place, Some(channel), id);
+        let context = self.context(place, Some(connection), id);
         let pieces = match &work {
             Work::Send(pieces) => pieces,
             Work::Fence(piece) | Work::Read(piece, _) | Work::Write(piece, _) => std::slice::from_ref(piece),
@@ -388,7 +388,7 @@ impl Adapter for Endpoint {
         let vectors = both.map(|piece| iovec { iov_base: piece.span.start().cast(), iov_len: piece.span.len() });
         let mut descriptors = both.map(descriptor);
         let (msg_iov, desc, iov_count) = (vectors.as_ptr(), descriptors.as_mut_ptr(), pieces.len());
-        let (endpoint, addr) = (self.endpoint.0, self.routes[channel.0 as usize].address);
+        let (endpoint, addr) = (self.endpoint.0, self.routes[connection.0 as usize].address);
         let message = fi_msg { msg_iov, desc, iov_count, addr, context, data: 0 };
         let mut access =
             fi_msg_rma { msg_iov, desc, iov_count, addr, context, rma_iov: null(), rma_iov_count: 1, data: 0 };
@@ -409,12 +409,12 @@ impl Adapter for Endpoint {
                 }
             }
         };
-        let route = &mut self.routes[channel.0 as usize];
+        let route = &mut self.routes[connection.0 as usize];
         if code == 0 {
             self.free_contexts.pop();
             route.outstanding += 1;
         } else if code != AGAIN && route.failure.replace(code).is_none() {
-            self.refusing.push(channel);
+            self.refusing.push(connection);
         }
         code == 0
     }
@@ -453,6 +453,6 @@ impl Adapter for Endpoint {
     }
 }
 
-fn descriptor(piece: Piece) -> *mut c_void {
+fn descriptor(piece: Sge) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(piece.descriptor.expect("nothing is sent inline") as usize)
 }

@@ -9,11 +9,11 @@ use crate::{Access, Error, Kind, Result, Span};
 
 /// Our end of a reliable connection, in the adapter's numbering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Channel(pub u32);
+pub struct ConnectionId(pub u32);
 
-/// Local bytes for a work request.
+/// Local bytes for a work request: a scatter/gather element.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
+pub struct Sge {
     pub span: Span,
     /// The device's own name for the registration around them. With none, they are copied into the work request.
     pub descriptor: Option<u64>,
@@ -39,12 +39,12 @@ pub struct Memory {
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
     /// One packet, gathered from one piece or two. If it goes inline, its completion may wait for that of later work.
-    Send(&'a [Piece]),
+    Send(&'a [Sge]),
     /// A packet that completes as soon as it, and so everything before it, has arrived.
-    Fence(Piece),
-    Read(Piece, Target),
+    Fence(Sge),
+    Read(Sge, Target),
     /// Completes when the bytes are in place.
-    Write(Piece, Target),
+    Write(Sge, Target),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +53,8 @@ pub enum Completion {
     Received { buffer: u32, len: u32 },
     /// The work with this id has reached the peer's adapter.
     Done { id: u32 },
-    /// Some work on this channel has failed, and will never be done.
-    Failed { channel: Channel },
+    /// Some work on this connection has failed, and will never be done.
+    Failed { connection: ConnectionId },
 }
 
 /// News that no completion brings.
@@ -62,7 +62,7 @@ pub enum Completion {
 pub enum Event {
     PortDown,
     PortUp,
-    Failed(Channel),
+    Failed(ConnectionId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +77,7 @@ pub struct Limits {
     pub receives: usize,
     /// Posted work goes on only while both ends poll.
     pub needs_polling: bool,
-    /// See [`Profile::poll_cost`](crate::Profile::poll_cost).
+    /// See [`Capabilities::poll_cost`](crate::Capabilities::poll_cost).
     pub poll_cost: u32,
 }
 
@@ -101,20 +101,20 @@ pub trait Adapter: Send + std::fmt::Display {
     fn port_info(&self) -> PortInfo;
 
     /// Makes our end of a connection, and says what the peer needs to join it. It fails when the device has run out.
-    fn open(&mut self) -> std::io::Result<(Channel, Vec<u8>)>;
+    fn open(&mut self) -> std::io::Result<(ConnectionId, Vec<u8>)>;
 
     /// Points our end at the peer's. From then on it receives.
-    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String>;
+    fn join(&mut self, connection: ConnectionId, end_address: &[u8]) -> std::result::Result<(), String>;
 
-    /// Stops a channel, as far as the device can. What it has already received still comes out of polls.
-    fn halt(&mut self, channel: Channel);
+    /// Stops a connection, as far as the device can. What it has already received still comes out of polls.
+    fn halt(&mut self, connection: ConnectionId);
 
-    /// Frees a channel that was halted before the last poll that found nothing. Its work that is not done by then never
-    /// will be. False if the device may still touch that work's memory: try again later.
-    fn close(&mut self, channel: Channel) -> bool;
+    /// Frees a connection that was halted before the last poll that found nothing. Its work that is not done by then
+    /// never will be. False if the device may still touch that work's memory: try again later.
+    fn close(&mut self, connection: ConnectionId) -> bool;
 
-    /// Why a channel has failed.
-    fn explain(&self, channel: Channel) -> String;
+    /// Why a connection has failed.
+    fn explain(&self, connection: ConnectionId) -> String;
 
     /// With no `access`, the memory is the protocol's own, and peers cannot name it. What is still registered when the
     /// adapter is dropped is released then.
@@ -123,10 +123,10 @@ pub trait Adapter: Send + std::fmt::Display {
     fn deregister(&mut self, memory: Memory);
 
     /// False if there is no room now.
-    fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool>;
+    fn post_receive(&mut self, buffer: u32, piece: Sge) -> Result<bool>;
 
-    /// False if there is no room now, which a poll may make, or if the channel has failed, which a poll will tell.
-    fn post(&mut self, channel: Channel, work: Work, id: u32) -> bool;
+    /// False if there is no room now, which a poll may make, or if the connection has failed, which a poll will tell.
+    fn post(&mut self, connection: ConnectionId, work: Work, id: u32) -> bool;
 
     /// Appends a batch of completions. False if the queue was empty.
     fn poll(&mut self, completions: &mut VecDeque<Completion>) -> Result<bool>;

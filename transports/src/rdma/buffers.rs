@@ -4,7 +4,7 @@ use memmap2::{MmapMut, MmapRaw};
 use slab::Slab;
 
 use super::Rdma;
-use super::adapter::{Adapter, Piece};
+use super::adapter::{Adapter, Sge};
 use super::packet::BUFFER;
 use crate::{Detour, Error, Region, Result, Span};
 
@@ -142,7 +142,7 @@ impl<A: Adapter> Rdma<A> {
     #[inline(always)]
     pub(super) fn stage(&mut self, buffer: &mut Buffer, len: usize, rail: u8, may_inline: bool) -> Staged {
         if may_inline && len <= self.limits.inline {
-            return Ok(Piece { span: buffer.span.part(0, len), descriptor: None });
+            return Ok(Sge { span: buffer.span.part(0, len), descriptor: None });
         }
         if let Home::Heap(_) = buffer.home {
             let mut registered = self.registered_buffer(rail).ok_or(Obstacle::Busy)?;
@@ -163,4 +163,4 @@ pub(super) enum Obstacle {
     Unregistered,
 }
 
-pub(super) type Staged = std::result::Result<Piece, Obstacle>;
+pub(super) type Staged = std::result::Result<Sge, Obstacle>;

@@ -1,12 +1,12 @@
 //! Going on when a path or a port fails.
 //!
-//! Whichever end notices halts its channel and tells the other, which does the same. Only when both have stopped is the
-//! work that was under way queued again, so a write from before cannot land after its repetition. Meanwhile the leader
-//! looks for another path, and the side channel stands in.
+//! Whichever end notices halts its connection and tells the other, which does the same. Only when both have stopped is
+//! the work that was under way queued again, so a write from before cannot land after its repetition. Meanwhile the
+//! leader looks for another path, and the side channel stands in.
 
 use super::Rdma;
 use super::adapter::{Adapter, Event, cannot_register};
-use super::link::{Lane, Stage, State};
+use super::link::{PathHandle, Stage, State};
 use super::note::{Note, Reason};
 use super::work::Job;
 use crate::{Detour, Error, Peer, Result, Sink};
@@ -17,18 +17,18 @@ const SECOND_CHANCES: u32 = 3;
 impl<A: Adapter> Rdma<A> {
     /// A failure is acted on after a look at the side channel, which may tell that the peer has simply left.
     #[cold]
-    pub(super) fn note_failure(&mut self, lane: Lane) {
-        if !self.failures.contains(&lane) {
-            self.failures.push(lane);
+    pub(super) fn note_failure(&mut self, handle: PathHandle) {
+        if !self.failures.contains(&handle) {
+            self.failures.push(handle);
         }
         self.pace.hasten();
     }
 
     pub(super) fn act_on_failures(&mut self) {
-        for lane in std::mem::take(&mut self.failures) {
-            let rail = &self.rails[usize::from(lane.rail)];
-            let (peer, why) = (rail.peers[lane.channel.0 as usize], rail.adapter.explain(lane.channel));
-            self.break_path(peer, lane, Reason::Failure, &why);
+        for handle in std::mem::take(&mut self.failures) {
+            let rail = &self.rails[usize::from(handle.rail)];
+            let (peer, why) = (rail.peers[handle.connection.0 as usize], rail.adapter.explain(handle.connection));
+            self.break_path(peer, handle, Reason::Failure, &why);
         }
     }
 
@@ -39,15 +39,16 @@ impl<A: Adapter> Rdma<A> {
         while let Some(event) = self.rails[place].adapter.event()? {
             moved = true;
             match event {
-                Event::Failed(channel) => self.note_failure(Lane { rail, channel }),
+                Event::Failed(connection) => self.note_failure(PathHandle { rail, connection }),
                 Event::PortDown => {
                     self.rails[place].is_up = false;
                     let why = format!("{} is down", self.rails[place].adapter);
                     for peer in self.known.clone() {
-                        let lanes = self.links[peer].paths.iter().map(|path| path.lane).filter(|it| it.rail == rail);
-                        for lane in lanes.collect::<Vec<_>>() {
-                            self.break_path(peer, lane, Reason::Failure, &why);
-                            // Each channel flushes its work into the completion queue, which must not overflow.
+                        let handles =
+                            self.links[peer].paths.iter().map(|path| path.handle).filter(|it| it.rail == rail);
+                        for handle in handles.collect::<Vec<_>>() {
+                            self.break_path(peer, handle, Reason::Failure, &why);
+                            // Each connection flushes its work into the completion queue, which must not overflow.
                             while self.poll_rail(rail, sink) {}
                         }
                     }
@@ -67,20 +68,22 @@ impl<A: Adapter> Rdma<A> {
 
     /// Gives up a path whose rail will not register the memory of its packets.
     #[cold]
-    pub(super) fn starve(&mut self, peer: Peer, lane: Lane) {
-        let error = cannot_register("register buffers", &self.rails[usize::from(lane.rail)].adapter);
+    pub(super) fn starve(&mut self, peer: Peer, handle: PathHandle) {
+        let error = cannot_register("register buffers", &self.rails[usize::from(handle.rail)].adapter);
         self.warn(Detour::LockedMemory, format!("{error}\nUntil then, some pairs of ranks take a slower way."));
-        self.break_path(peer, lane, Reason::Shortage, &error.to_string());
+        self.break_path(peer, handle, Reason::Shortage, &error.to_string());
     }
 
     /// Halts our end of a path and tells the peer, unless that is done.
     #[cold]
-    pub(super) fn break_path(&mut self, peer: Peer, lane: Lane, reason: Reason, why: &str) {
+    pub(super) fn break_path(&mut self, peer: Peer, handle: PathHandle, reason: Reason, why: &str) {
         let link = &mut self.links[peer];
-        let Some(path) = link.path_by(lane).filter(|path| !matches!(path.stage, Stage::Halted { .. })) else { return };
+        let Some(path) = link.path_by(handle).filter(|path| !matches!(path.stage, Stage::Halted { .. })) else {
+            return;
+        };
         let was_ready = std::mem::replace(&mut path.stage, Stage::Halted { confirmed: false }) == Stage::Ready;
-        let (number, ports) = (path.number, (lane.rail, path.remote_rail));
-        self.rails[usize::from(lane.rail)].adapter.halt(lane.channel);
+        let (number, ports) = (path.number, (handle.rail, path.remote_rail));
+        self.rails[usize::from(handle.rail)].adapter.halt(handle.connection);
         if let Some(plan) = &mut link.plan {
             if reason == Reason::Unwanted {
                 plan.untried.push_back(ports);
@@ -113,8 +116,8 @@ impl<A: Adapter> Rdma<A> {
     }
 
     pub(super) fn on_break(&mut self, peer: Peer, number: u32, reason: Reason, why: &str) {
-        let Some(lane) = self.links[peer].path(number).map(|path| path.lane) else { return };
-        self.break_path(peer, lane, reason, why);
+        let Some(handle) = self.links[peer].path(number).map(|path| path.handle) else { return };
+        self.break_path(peer, handle, reason, why);
         self.links[peer].path(number).expect("a halted path stays").stage = Stage::Halted { confirmed: true };
         self.unsettle(peer);
     }
@@ -123,17 +126,17 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn reap(&mut self, peer: Peer, sink: &mut impl Sink) -> bool {
         let stopped = self.links[peer].paths.iter().filter(|path| path.stage == Stage::Halted { confirmed: true });
         let mut waits = false;
-        for lane in stopped.map(|path| path.lane).collect::<Vec<_>>() {
-            // What the channel has acknowledged is delivered first, since closing it would drop that.
-            while self.poll_rail(lane.rail, sink) {}
-            if !self.rails[usize::from(lane.rail)].adapter.close(lane.channel) {
+        for handle in stopped.map(|path| path.handle).collect::<Vec<_>>() {
+            // What the connection has acknowledged is delivered first, since closing it would drop that.
+            while self.poll_rail(handle.rail, sink) {}
+            if !self.rails[usize::from(handle.rail)].adapter.close(handle.connection) {
                 waits = true;
                 continue;
             }
             self.channels -= 1;
-            self.failures.retain(|&failed| failed != lane);
-            self.links[peer].paths.retain(|path| path.lane != lane);
-            for job in self.recall(peer, Some(lane)) {
+            self.failures.retain(|&failed| failed != handle);
+            self.links[peer].paths.retain(|path| path.handle != handle);
+            for job in self.recall(peer, Some(handle)) {
                 match job {
                     Job::Packet(packet) if !packet.is_only_credit() => self.links[peer].packets.push_back(packet),
                     Job::OneSided(transfer) => self.links[peer].one_sided.push_front(transfer),
@@ -163,7 +166,7 @@ impl<A: Adapter> Rdma<A> {
         let link = self.links.entry(peer);
         link.state = State::Closed;
         for path in &mut link.paths {
-            self.rails[usize::from(path.lane.rail)].adapter.halt(path.lane.channel);
+            self.rails[usize::from(path.handle.rail)].adapter.halt(path.handle.connection);
             path.stage = Stage::Halted { confirmed: true };
         }
         self.recall(peer, None).into_iter().for_each(|job| self.finish(job));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::adapter::Channel;
+use super::adapter::ConnectionId;
 use super::one_sided::OneSided;
 use super::packet::{FIRST_WINDOW, Header, Inbound, precedes};
 use super::send::Packet;
@@ -23,9 +23,9 @@ pub(super) enum State {
 
 /// How to post work on a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Lane {
+pub(super) struct PathHandle {
     pub(super) rail: u8,
-    pub(super) channel: Channel,
+    pub(super) connection: ConnectionId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub(super) enum Stage {
 pub(super) struct Path {
     /// The same at both ends.
     pub(super) number: u32,
-    pub(super) lane: Lane,
+    pub(super) handle: PathHandle,
     pub(super) remote_rail: u8,
     pub(super) stage: Stage,
     /// The reads and writes under way on it, and their bytes.
@@ -57,8 +57,8 @@ pub(super) struct Path {
 }
 
 impl Path {
-    pub(super) fn new(number: u32, lane: Lane, remote_rail: u8) -> Self {
-        Self { number, lane, remote_rail, stage: Stage::Connecting, transfers: 0, bytes: 0 }
+    pub(super) fn new(number: u32, handle: PathHandle, remote_rail: u8) -> Self {
+        Self { number, handle, remote_rail, stage: Stage::Connecting, transfers: 0, bytes: 0 }
     }
 
     pub(super) fn is_coming_up(&self) -> bool {
@@ -73,7 +73,7 @@ pub(super) enum Carrier {
     #[default]
     None,
     /// A path that is ready.
-    Path(Lane),
+    Path(PathHandle),
     /// The side channel, since no path is ready and none is expected soon.
     Side,
 }
@@ -150,11 +150,13 @@ impl Link {
         self.holds_back() || !self.one_sided.is_empty()
     }
 
-    /// The lane by which a new packet can leave at once.
+    /// The path by which a new packet can leave at once.
     #[inline]
-    pub(super) fn free_lane(&self) -> Option<Lane> {
+    pub(super) fn free_handle(&self) -> Option<PathHandle> {
         match self.carrier {
-            Carrier::Path(lane) if self.packets.is_empty() && precedes(self.header.number, self.credit) => Some(lane),
+            Carrier::Path(handle) if self.packets.is_empty() && precedes(self.header.number, self.credit) => {
+                Some(handle)
+            }
             _ => None,
         }
     }
@@ -176,7 +178,7 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn path_by(&mut self, lane: Lane) -> Option<&mut Path> {
-        self.paths.iter_mut().find(|path| path.lane == lane)
+    pub(super) fn path_by(&mut self, handle: PathHandle) -> Option<&mut Path> {
+        self.paths.iter_mut().find(|path| path.handle == handle)
     }
 }

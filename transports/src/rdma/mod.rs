@@ -39,7 +39,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use self::adapter::{Adapter, Limits, lockable};
 use self::buffers::{Buffers, SMALL};
-use self::link::{Lane, Link, State};
+use self::link::{Link, PathHandle, State};
 #[cfg(fuzzing)]
 pub use self::note::fuzz_note;
 #[cfg(fuzzing)]
@@ -51,8 +51,8 @@ use self::work::{Job, Jobs, Transfers};
 use crate::table::Table;
 use crate::tcp::{self, Scope, Tcp};
 use crate::{
-    Bulk, Detour, Error, Kind, Pace, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token,
-    Transport,
+    Bulk, Capabilities, Detour, Error, Kind, Pace, Peer, ProcessId, Region, RemoteMemory, Result, Sink, Sleep, Span,
+    Token, Transport,
 };
 
 /// The most ports that a rank opens.
@@ -68,7 +68,7 @@ const FENCE_PATIENCE: Duration = Duration::from_secs(20);
 /// The thresholds and budgets of a transport over RDMA.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// See [`Profile::eager_limit`].
+    /// See [`Capabilities::eager_limit`].
     pub eager_limit: usize,
     /// The most paths that one transfer is striped over.
     pub rails: usize,
@@ -113,8 +113,8 @@ pub(crate) fn open_rails<A>(attempts: impl Iterator<Item = Result<A>>) -> Result
     failure.filter(|_| adapters.is_empty()).map_or(Ok(adapters), Err)
 }
 
-/// Those that every packet adds to are kept apart. Side by side, the compiler would read two with one load, which then
-/// waits for the stores that post the packet.
+/// The counters that every packet adds to are kept apart. Side by side, the compiler would read two with one load,
+/// which then waits for the stores that post the packet.
 #[derive(Default)]
 #[repr(C)]
 struct Counts {
@@ -166,7 +166,7 @@ pub struct Rdma<A> {
     pace: Pace,
     side_news: Instant,
     wakeup: Epoll,
-    failures: Vec<Lane>,
+    failures: Vec<PathHandle>,
     warnings: Vec<(Detour, String)>,
     lost: VecDeque<Error>,
     closing: bool,
@@ -256,8 +256,8 @@ impl<A: Adapter> Transport for Rdma<A> {
     }
 
     #[inline]
-    fn profile(&self) -> Profile {
-        Profile {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             eager_limit: self.tuning.eager_limit,
             bulk: if self.limits.gathers { Bulk::Registered } else { Bulk::Never },
             whole_frame: PAYLOAD,
@@ -319,7 +319,7 @@ impl<A: Adapter> Transport for Rdma<A> {
     }
 
     fn is_delivering(&self) -> bool {
-        // A device acknowledges only some of the short packets, so those in flight tell nothing.
+        // Only some inline sends ask for a completion, so a packet that has had none may well have arrived.
         let has_transfer = self.in_flight.iter().any(|(_, it)| matches!(it.job, Job::OneSided(_)));
         self.holds_back() || !self.queued.is_empty() || has_transfer || self.side.is_delivering()
     }

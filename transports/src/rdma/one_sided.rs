@@ -6,7 +6,7 @@
 use super::Rdma;
 use super::adapter::{Adapter, Target, Work};
 use super::buffers::{Buffer, Obstacle};
-use super::link::{Carrier, Lane, Path, Stage};
+use super::link::{Carrier, Path, PathHandle, Stage};
 use super::note::Note;
 use super::packet::PAYLOAD;
 use super::work::{Job, Share};
@@ -61,10 +61,10 @@ impl<A: Adapter> Rdma<A> {
         if len <= longest
             && !is_striped
             && self.links[peer].one_sided.is_empty()
-            && let Some((lane, target)) = self.choose_path(peer, &transfer.remote)
-            && self.post_transfer(lane, target, &mut transfer).is_ok()
+            && let Some((handle, target)) = self.choose_path(peer, &transfer.remote)
+            && self.post_transfer(handle, target, &mut transfer).is_ok()
         {
-            return self.track_transfer(peer, lane, transfer);
+            return self.track_transfer(peer, handle, transfer);
         }
         self.queue_transfer(peer, OneSided { ..transfer }, is_striped);
     }
@@ -110,44 +110,44 @@ impl<A: Adapter> Rdma<A> {
 
     /// The least busy path that has room, and that the peer has registered the memory for.
     #[inline(always)]
-    fn choose_path(&self, peer: Peer, remote: &RemoteAddress) -> Option<(Lane, Target)> {
+    fn choose_path(&self, peer: Peer, remote: &RemoteAddress) -> Option<(PathHandle, Target)> {
         let mut best: Option<(&Path, Target)> = None;
         for path in self.links[peer].ready_paths().filter(|path| path.transfers < DEPTH) {
             if best.is_none_or(|(best, _)| path.bytes < best.bytes) {
                 best = remote.on_rail(path.remote_rail).map(|target| (path, target)).or(best);
             }
         }
-        best.map(|(path, target)| (path.lane, target))
+        best.map(|(path, target)| (path.handle, target))
     }
 
     /// Posts a transfer that is short enough for one work request.
     #[inline(always)]
     fn post_transfer(
         &mut self,
-        lane: Lane,
+        handle: PathHandle,
         target: Target,
         transfer: &mut OneSided,
     ) -> std::result::Result<(), Obstacle> {
-        self.keep_copy(transfer, Some(lane.rail));
+        self.keep_copy(transfer, Some(handle.rail));
         let (len, is_write) = (transfer.len(), transfer.is_write);
         let piece = match (transfer.region, &mut transfer.buffer) {
             (Some(region), _) => {
-                self.regions.piece(&mut self.rails, lane.rail, region, transfer.local).ok_or(Obstacle::Unregistered)
+                self.regions.piece(&mut self.rails, handle.rail, region, transfer.local).ok_or(Obstacle::Unregistered)
             }
-            (None, Some(buffer)) => self.stage(buffer, len, lane.rail, is_write),
+            (None, Some(buffer)) => self.stage(buffer, len, handle.rail, is_write),
             (None, buffer) => {
-                let landing = buffer.insert(self.registered_buffer(lane.rail).ok_or(Obstacle::Busy)?);
-                self.stage(landing, len, lane.rail, false)
+                let landing = buffer.insert(self.registered_buffer(handle.rail).ok_or(Obstacle::Busy)?);
+                self.stage(landing, len, handle.rail, false)
             }
         }?;
-        self.post(lane, if is_write { Work::Write(piece, target) } else { Work::Read(piece, target) })
+        self.post(handle, if is_write { Work::Write(piece, target) } else { Work::Read(piece, target) })
     }
 
     #[inline(always)]
-    fn track_transfer(&mut self, peer: Peer, lane: Lane, transfer: OneSided) {
-        let path = self.links[peer].path_by(lane).expect("the path has just taken work");
+    fn track_transfer(&mut self, peer: Peer, handle: PathHandle, transfer: OneSided) {
+        let path = self.links[peer].path_by(handle).expect("the path has just taken work");
         (path.transfers, path.bytes) = (path.transfers + 1, path.bytes + transfer.len());
-        self.track(peer, Some(lane), Job::OneSided(transfer));
+        self.track(peer, Some(handle), Job::OneSided(transfer));
     }
 
     /// Starts the next part of the oldest transfer that waits. False if there is none, or no room.
@@ -168,14 +168,14 @@ impl<A: Adapter> Rdma<A> {
             let first = self.cut(&mut transfer, longest);
             self.links[peer].one_sided.push_front(std::mem::replace(&mut transfer, first));
         }
-        match path.map(|(lane, target)| (lane, self.post_transfer(lane, target, &mut transfer))) {
+        match path.map(|(handle, target)| (handle, self.post_transfer(handle, target, &mut transfer))) {
             None => self.emulate(peer, transfer),
-            Some((lane, Ok(()))) => self.track_transfer(peer, lane, transfer),
-            Some((lane, Err(obstacle))) => {
+            Some((handle, Ok(()))) => self.track_transfer(peer, handle, transfer),
+            Some((handle, Err(obstacle))) => {
                 // If this rail will not have the caller's memory, it may still have our buffers.
                 let tries_again = obstacle == Obstacle::Unregistered && transfer.region.take().is_some();
                 if obstacle == Obstacle::Unregistered && !tries_again {
-                    self.starve(peer, lane);
+                    self.starve(peer, handle);
                 }
                 self.links[peer].one_sided.push_front(transfer);
                 return tries_again;
@@ -217,7 +217,7 @@ impl<A: Adapter> Rdma<A> {
 
     /// Completes a transfer that the peer has done. `None` if there is no such transfer.
     pub(super) fn take_answer(&mut self, peer: Peer, id: u32, data: &[u8]) -> Option<()> {
-        let work = self.in_flight.get_mut(id).filter(|work| (work.peer, work.lane) == (peer, None))?;
+        let work = self.in_flight.get_mut(id).filter(|work| (work.peer, work.handle) == (peer, None))?;
         let Job::OneSided(transfer) = &mut work.job else { return None };
         if !transfer.is_write {
             (data.len() == transfer.len()).then_some(())?;
@@ -231,7 +231,7 @@ impl<A: Adapter> Rdma<A> {
     /// A bit for each rail that may carry transfers with `peer`. Until its link is up, that is all of them.
     fn rails_towards(&self, peer: Option<Peer>, stripes: bool) -> u8 {
         let paths = peer.and_then(|peer| self.links.get(peer)).into_iter().flat_map(|link| link.ready_paths());
-        let ready = paths.take(if stripes { usize::MAX } else { 1 }).fold(0, |bits, path| bits | 1 << path.lane.rail);
+        let ready = paths.take(if stripes { usize::MAX } else { 1 }).fold(0, |bits, path| bits | 1 << path.handle.rail);
         if ready == 0 { (1 << self.rails.len()) - 1 } else { ready }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use memmap2::MmapRaw;
 
-use super::adapter::{Adapter, Channel, Completion, Piece};
+use super::adapter::{Adapter, Completion, ConnectionId, Sge};
 use super::buffers::map_buffers;
 use super::packet::BUFFER;
 use crate::{Error, Peer, Result};
@@ -18,7 +18,7 @@ pub(super) struct Rail<A> {
     // Declared, and so dropped, before the buffers that it uses.
     pub(super) adapter: A,
     mappings: Vec<MmapRaw>,
-    receives: Vec<Piece>,
+    receives: Vec<Sge>,
     /// The most receive buffers that it may have.
     most_receives: usize,
     /// The packets that senders are allowed to have on their way here.
@@ -27,7 +27,7 @@ pub(super) struct Rail<A> {
     pub(super) unposted: Vec<u32>,
     /// Taken from the device, and not yet seen to.
     pub(super) completions: VecDeque<Completion>,
-    /// The peer at the other end of each channel.
+    /// The peer at the other end of each connection.
     pub(super) peers: Vec<Peer>,
     pub(super) is_up: bool,
     /// The device's first error, which ends the transport once it is reported.
@@ -61,8 +61,8 @@ impl<A: Adapter> Rail<A> {
         if self.is_started() { Ok(()) } else { self.grow(FIRST_RECEIVES.min(self.most_receives)) }
     }
 
-    pub(super) fn assign(&mut self, channel: Channel, peer: Peer) {
-        let index = channel.0 as usize;
+    pub(super) fn assign(&mut self, connection: ConnectionId, peer: Peer) {
+        let index = connection.0 as usize;
         self.peers.resize(self.peers.len().max(index + 1), peer);
         self.peers[index] = peer;
     }
@@ -93,7 +93,7 @@ impl<A: Adapter> Rail<A> {
         self.mappings.push(mapping);
         for index in 0..count {
             self.unposted.push(self.receives.len() as u32);
-            self.receives.push(Piece { span: whole.part(index * BUFFER, BUFFER), descriptor });
+            self.receives.push(Sge { span: whole.part(index * BUFFER, BUFFER), descriptor });
         }
         self.post_receives();
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::Rdma;
 use super::adapter::{Adapter, Completion};
-use super::link::{Carrier, Lane};
+use super::link::{Carrier, PathHandle};
 use super::packet::{Header, WIDEST_WINDOW};
 use super::rail::UNPOSTED;
 use super::work::Job;
@@ -35,7 +35,7 @@ impl<A: Adapter> Rdma<A> {
                     self.rails[place].unposted.push(buffer);
                 }
                 Completion::Done { id } => self.retire(id),
-                Completion::Failed { channel } => self.note_failure(Lane { rail, channel }),
+                Completion::Failed { connection } => self.note_failure(PathHandle { rail, connection }),
             }
         }
         if self.rails[place].unposted.len() > UNPOSTED {
@@ -64,8 +64,8 @@ impl<A: Adapter> Rdma<A> {
     /// [`Transport::receive_from`](crate::Transport::receive_from), for so many `polls`.
     #[inline]
     pub(super) fn watch<R>(&mut self, from: Peer, mut polls: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
-        let Carrier::Path(lane) = self.links.get(from)?.carrier else { return None };
-        let place = usize::from(lane.rail);
+        let Carrier::Path(handle) = self.links.get(from)?.carrier else { return None };
+        let place = usize::from(handle.rail);
         if !self.queued.is_empty() || !self.unsettled.is_empty() {
             return None;
         }

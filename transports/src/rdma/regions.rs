@@ -3,7 +3,7 @@
 use slab::Slab;
 
 use super::MAX_RAILS;
-use super::adapter::{Adapter, Memory, Piece, Target};
+use super::adapter::{Adapter, Memory, Sge, Target};
 use super::rail::Rail;
 use crate::{Access, Region, RemoteAddress, Result, Span};
 
@@ -67,14 +67,14 @@ impl Regions {
         rail: u8,
         region: Region,
         span: Span,
-    ) -> Option<Piece> {
+    ) -> Option<Sge> {
         let (registration, place) = (&mut self.0[region.0 as usize], usize::from(rail));
         debug_assert!(registration.span.contains(span));
         if registration.on_rail[place].is_none() && registration.refused & 1 << rail == 0 {
             registration.on_rail[place] = rails[place].adapter.register(registration.span, registration.access).ok();
             registration.refused |= u8::from(registration.on_rail[place].is_none()) << rail;
         }
-        Some(Piece { span, descriptor: Some(registration.on_rail[place]?.descriptor) })
+        Some(Sge { span, descriptor: Some(registration.on_rail[place]?.descriptor) })
     }
 
     /// Notes that peers are told of a region, and says whether they have been before.

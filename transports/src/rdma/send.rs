@@ -1,8 +1,8 @@
 //! Sending packets, and queueing those that cannot leave yet.
 
-use super::adapter::{Adapter, Piece, Work};
+use super::adapter::{Adapter, Sge, Work};
 use super::buffers::{Buffer, Obstacle};
-use super::link::{Carrier, Lane, State};
+use super::link::{Carrier, PathHandle, State};
 use super::note::Note;
 use super::packet::{HEADER, Header, PAYLOAD, precedes};
 use super::work::{Job, Share};
@@ -29,28 +29,29 @@ impl Packet {
 }
 
 impl<A: Adapter> Rdma<A> {
-    /// Where a peer's polls are needed to complete a send, a deaf one holds buffers. It gets no more of the last ones.
+    /// Where a send completes only when the peer polls, a peer that computes holds buffers. So once buffers are scarce,
+    /// a peer with sends in flight gets no more.
     #[inline(always)]
     fn has_had_its_share(&self, peer: Peer) -> bool {
         self.limits.needs_polling && self.links[peer].in_flight > 0 && self.buffers.are_scarce()
     }
 
     #[inline(always)]
-    fn free_lane(&self, peer: Peer) -> Option<Lane> {
-        self.links[peer].free_lane().filter(|_| !self.has_had_its_share(peer))
+    fn free_handle(&self, peer: Peer) -> Option<PathHandle> {
+        self.links[peer].free_handle().filter(|_| !self.has_had_its_share(peer))
     }
 
     /// Sends or queues a packet of one frame, unless too many wait already.
     #[inline(always)]
     pub(super) fn send_frame(&mut self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let link = &self.links[to];
-        let lane = self.free_lane(to);
+        let handle = self.free_handle(to);
         if link.packets.len() >= BACKLOG {
             return false;
         }
-        let mut buffer = self.buffer_for(HEADER + len, lane.map(|lane| lane.rail));
+        let mut buffer = self.buffer_for(HEADER + len, handle.map(|handle| handle.rail));
         fill(&mut buffer.bytes(HEADER + len)[HEADER..]);
-        self.submit(to, lane, buffer, len, None);
+        self.submit(to, handle, buffer, len, None);
         true
     }
 
@@ -65,18 +66,18 @@ impl<A: Adapter> Rdma<A> {
             let part = body.part(sent, (body.len() - sent).min(PAYLOAD - head.len()));
             let mut buffer = self.buffers.on_heap(HEADER + head.len());
             buffer.bytes(HEADER + head.len())[HEADER..].copy_from_slice(head);
-            self.submit(to, self.free_lane(to), buffer, head.len(), Some((part, region, share)));
+            self.submit(to, self.free_handle(to), buffer, head.len(), Some((part, region, share)));
             (head, sent) = (&[], sent + part.len());
         }
         true
     }
 
-    /// Gives a new packet its number, and posts it if it has a free `lane`.
+    /// Gives a new packet its number, and posts it if it has a free `handle`.
     #[inline(always)]
     fn submit(
         &mut self,
         to: Peer,
-        lane: Option<Lane>,
+        handle: Option<PathHandle>,
         buffer: Buffer,
         len: usize,
         body: Option<(Span, Region, Share)>,
@@ -86,8 +87,10 @@ impl<A: Adapter> Rdma<A> {
         let number = self.links[to].header.number;
         self.links[to].header.number = number.wrapping_add(1);
         let mut packet = Packet { number, buffer, len: len as u32, body };
-        match lane {
-            Some(lane) if self.post_packet(to, lane, &mut packet) => self.track(to, Some(lane), Job::Packet(packet)),
+        match handle {
+            Some(handle) if self.post_packet(to, handle, &mut packet) => {
+                self.track(to, Some(handle), Job::Packet(packet))
+            }
             _ => self.queue(to, Packet { ..packet }),
         }
     }
@@ -175,8 +178,8 @@ impl<A: Adapter> Rdma<A> {
     fn send_packet(&mut self, peer: Peer, mut packet: Packet) -> Result<(), Packet> {
         let carrier = self.links[peer].carrier;
         match carrier {
-            Carrier::Path(lane) if self.post_packet(peer, lane, &mut packet) => {
-                self.track(peer, Some(lane), Job::Packet(packet));
+            Carrier::Path(handle) if self.post_packet(peer, handle, &mut packet) => {
+                self.track(peer, Some(handle), Job::Packet(packet));
             }
             Carrier::Side if self.links[peer].notes.is_empty() => {
                 self.links[peer].inbound.announced = self.stamp(peer, &mut packet);
@@ -208,17 +211,17 @@ impl<A: Adapter> Rdma<A> {
 
     /// After true, the caller [tracks](Self::track) the packet.
     #[inline(always)]
-    pub(super) fn post_packet(&mut self, peer: Peer, lane: Lane, packet: &mut Packet) -> bool {
+    pub(super) fn post_packet(&mut self, peer: Peer, handle: PathHandle, packet: &mut Packet) -> bool {
         let (credit, len) = (self.stamp(peer, packet), HEADER + packet.len as usize);
-        let posted = match self.stage(&mut packet.buffer, len, lane.rail, packet.body.is_none()) {
+        let posted = match self.stage(&mut packet.buffer, len, handle.rail, packet.body.is_none()) {
             Err(obstacle) => Err(obstacle),
             Ok(start) => match packet.body {
-                Some((body, region, _)) => self.post_with_body(lane, start, body, region),
+                Some((body, region, _)) => self.post_with_body(handle, start, body, region),
                 // A probe and a fence are of use only once they are known to have arrived.
-                None if packet.len == 0 && (self.closing || self.links[peer].carrier != Carrier::Path(lane)) => {
-                    self.post(lane, Work::Fence(start))
+                None if packet.len == 0 && (self.closing || self.links[peer].carrier != Carrier::Path(handle)) => {
+                    self.post(handle, Work::Fence(start))
                 }
-                None => self.post(lane, Work::Send(&[start])),
+                None => self.post(handle, Work::Send(&[start])),
             },
         };
         match posted {
@@ -227,15 +230,15 @@ impl<A: Adapter> Rdma<A> {
                 self.counts.inline += u64::from(len <= self.limits.inline && packet.body.is_none());
             }
             Err(Obstacle::Busy) => {}
-            Err(Obstacle::Unregistered) => self.starve(peer, lane),
+            Err(Obstacle::Unregistered) => self.starve(peer, handle),
         }
         posted.is_ok()
     }
 
     /// Posts the `start` of a packet, which is in a registered buffer, and its `body`.
-    fn post_with_body(&mut self, lane: Lane, start: Piece, body: Span, region: Region) -> Result<(), Obstacle> {
-        if let Some(body) = self.regions.piece(&mut self.rails, lane.rail, region, body) {
-            return self.post(lane, Work::Send(&[start, body]));
+    fn post_with_body(&mut self, handle: PathHandle, start: Sge, body: Span, region: Region) -> Result<(), Obstacle> {
+        if let Some(body) = self.regions.piece(&mut self.rails, handle.rail, region, body) {
+            return self.post(handle, Work::Send(&[start, body]));
         }
         // This rail will not have the caller's memory, so the body is copied.
         // SAFETY: a registered buffer has room for a whole packet, and the body is lent until its share is settled
@@ -244,7 +247,7 @@ impl<A: Adapter> Rdma<A> {
             start.span.start().add(start.span.len()).copy_from_nonoverlapping(body.start(), body.len());
             Span::new(start.span.start(), start.span.len() + body.len())
         };
-        self.post(lane, Work::Send(&[Piece { span, ..start }]))
+        self.post(handle, Work::Send(&[Sge { span, ..start }]))
     }
 
     /// Says something over the side channel, after what has been said before.

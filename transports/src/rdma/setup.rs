@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Rdma;
 use super::adapter::{Adapter, PortInfo, lockable};
-use super::link::{Carrier, Lane, Path, Stage, State};
+use super::link::{Carrier, Path, PathHandle, Stage, State};
 use super::note::{Note, Reason};
 use super::work::Job;
 use crate::{Detour, Peer, ProcessId};
@@ -131,19 +131,19 @@ impl<A: Adapter> Rdma<A> {
         } else {
             Err(format!("this rank has its {} queue pairs. Allow more with FERRULE_RDMA_CONNECTIONS.", self.channels))
         };
-        let (channel, end_address) =
+        let (connection, end_address) =
             opened.inspect_err(|why| self.warn(Detour::QueuePairs, format!("{why}\n{meanwhile}")))?;
         self.channels += 1;
-        self.rails[place].assign(channel, peer);
-        self.links[peer].paths.push(Path::new(number, Lane { rail, channel }, remote_rail));
+        self.rails[place].assign(connection, peer);
+        self.links[peer].paths.push(Path::new(number, PathHandle { rail, connection }, remote_rail));
         Ok(end_address)
     }
 
     /// Points our end of a path at the peer's, or ends the path. Gives it if it is still coming up.
     fn join(&mut self, peer: Peer, number: u32, end_address: &[u8]) -> Option<&mut Path> {
-        let lane = self.links[peer].path(number).filter(|path| path.stage == Stage::Connecting)?.lane;
-        if let Err(why) = self.rails[usize::from(lane.rail)].adapter.join(lane.channel, end_address) {
-            self.break_path(peer, lane, Reason::Failure, &why);
+        let handle = self.links[peer].path(number).filter(|path| path.stage == Stage::Connecting)?.handle;
+        if let Err(why) = self.rails[usize::from(handle.rail)].adapter.join(handle.connection, end_address) {
+            self.break_path(peer, handle, Reason::Failure, &why);
             return None;
         }
         self.links[peer].path(number)
@@ -179,8 +179,9 @@ impl<A: Adapter> Rdma<A> {
 
     /// The leader's probe has arrived.
     #[cold]
-    pub(super) fn prove(&mut self, peer: Peer, lane: Lane) {
-        if let Some(path) = self.links[peer].path_by(lane).filter(|path| path.is_coming_up()).map(|path| path.number) {
+    pub(super) fn prove(&mut self, peer: Peer, handle: PathHandle) {
+        if let Some(path) = self.links[peer].path_by(handle).filter(|path| path.is_coming_up()).map(|path| path.number)
+        {
             self.on_ready(peer, path);
             self.tell(peer, &Note::Ready { path });
         }
@@ -198,12 +199,12 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn choose_carrier(&mut self, peer: Peer) {
         let link = &mut self.links[peer];
         // Packets stay on their path while it works, so that one fence there vouches for them all.
-        let present = link.ready_paths().find(|path| link.carrier == Carrier::Path(path.lane));
-        let lane = present.or(link.ready_paths().next()).map(|path| path.lane);
+        let present = link.ready_paths().find(|path| link.carrier == Carrier::Path(path.handle));
+        let handle = present.or(link.ready_paths().next()).map(|path| path.handle);
         let may_detour = link.may_detour && link.state == State::Open;
-        link.carrier = lane.map_or(if may_detour { Carrier::Side } else { Carrier::None }, Carrier::Path);
+        link.carrier = handle.map_or(if may_detour { Carrier::Side } else { Carrier::None }, Carrier::Path);
         let window = link.inbound.window;
-        self.back(peer, lane.map(|lane| lane.rail), window);
+        self.back(peer, handle.map(|handle| handle.rail), window);
         self.list(peer);
     }
 
@@ -229,8 +230,8 @@ impl<A: Adapter> Rdma<A> {
         let Some(plan) = link.plan.as_ref().filter(|_| link.state == State::Open) else { return false };
         let (ready, trying) = (link.ready_paths().count(), link.paths.iter().filter(|path| path.is_coming_up()));
         if ready >= plan.wanted {
-            for lane in trying.map(|path| path.lane).collect::<Vec<_>>() {
-                self.break_path(peer, lane, Reason::Unwanted, "");
+            for handle in trying.map(|path| path.handle).collect::<Vec<_>>() {
+                self.break_path(peer, handle, Reason::Unwanted, "");
             }
             return false;
         }
@@ -274,21 +275,21 @@ impl<A: Adapter> Rdma<A> {
     fn post_probes(&mut self, peer: Peer) -> bool {
         let mut waits = false;
         for place in 0..self.links[peer].paths.len() {
-            let Path { lane, stage: Stage::Probing { since, is_posted: false }, .. } = self.links[peer].paths[place]
+            let Path { handle, stage: Stage::Probing { since, is_posted: false }, .. } = self.links[peer].paths[place]
             else {
                 continue;
             };
             let mut probe = self.credit_packet();
             let announced = self.links[peer].inbound.announced;
-            if self.post_packet(peer, lane, &mut probe) {
+            if self.post_packet(peer, handle, &mut probe) {
                 // A probe may never arrive, so the credit in it does not count as announced.
                 self.links[peer].inbound.announced = announced;
                 self.links[peer].paths[place].stage = Stage::Probing { since, is_posted: true };
-                self.track(peer, Some(lane), Job::Probe(probe));
+                self.track(peer, Some(handle), Job::Probe(probe));
             } else {
                 self.buffers.recycle(probe.buffer);
                 if since.elapsed() > self.patience() {
-                    self.break_path(peer, lane, Reason::Failure, NO_ANSWER);
+                    self.break_path(peer, handle, Reason::Failure, NO_ANSWER);
                 }
                 waits = true;
             }
@@ -306,9 +307,9 @@ impl<A: Adapter> Rdma<A> {
             let mut ready = link.paths.iter().filter(|path| path.stage == Stage::Ready);
             self.rails[usize::from(our)].is_up
                 && ready.all(|it| {
-                    it.lane.rail != our
+                    it.handle.rail != our
                         && it.remote_rail != their
-                        && rate(it.lane.rail, it.remote_rail) == rate(our, their)
+                        && rate(it.handle.rail, it.remote_rail) == rate(our, their)
                 })
         };
         let next = plan.untried.iter().position(adds).and_then(|place| plan.untried.remove(place));

@@ -7,7 +7,7 @@ use slab::Slab;
 use super::Rdma;
 use super::adapter::{Adapter, Work};
 use super::buffers::Obstacle;
-use super::link::Lane;
+use super::link::PathHandle;
 use super::one_sided::OneSided;
 use super::send::Packet;
 use crate::{Peer, Token};
@@ -59,7 +59,7 @@ pub(super) enum Job {
 pub(super) struct InFlight {
     pub(super) peer: Peer,
     /// `None` for the side channel.
-    pub(super) lane: Option<Lane>,
+    pub(super) handle: Option<PathHandle>,
     pub(super) job: Job,
 }
 
@@ -104,13 +104,13 @@ impl std::ops::Index<u32> for Jobs {
 }
 
 impl<A: Adapter> Rdma<A> {
-    /// Posts work under the [next id](Jobs::next_id). The books are done afterwards, while it is on the wire.
+    /// Posts work under the [next id](Jobs::next_id). The caller records it afterwards, which adds no latency.
     #[inline(always)]
-    pub(super) fn post(&mut self, lane: Lane, work: Work) -> Result<(), Obstacle> {
-        let (id, rail) = (self.in_flight.next_id(), &mut self.rails[usize::from(lane.rail)]);
+    pub(super) fn post(&mut self, handle: PathHandle, work: Work) -> Result<(), Obstacle> {
+        let (id, rail) = (self.in_flight.next_id(), &mut self.rails[usize::from(handle.rail)]);
         // A burst of sends makes no polls of its own, and its first places in the queue are free by now.
         let mut has_polled = false;
-        while !rail.adapter.post(lane.channel, work, id) {
+        while !rail.adapter.post(handle.connection, work, id) {
             if std::mem::replace(&mut has_polled, true) || !rail.poll_for_room() {
                 return Err(Obstacle::Busy);
             }
@@ -120,11 +120,11 @@ impl<A: Adapter> Rdma<A> {
     }
 
     #[inline(always)]
-    pub(super) fn track(&mut self, peer: Peer, lane: Option<Lane>, job: Job) {
+    pub(super) fn track(&mut self, peer: Peer, handle: Option<PathHandle>, job: Job) {
         let id = self.in_flight.next_id();
         self.in_flight.free.pop();
         self.links[peer].in_flight += 1;
-        self.in_flight.slots[id as usize] = Some(InFlight { peer, lane, job });
+        self.in_flight.slots[id as usize] = Some(InFlight { peer, handle, job });
     }
 
     #[inline(always)]
@@ -137,17 +137,17 @@ impl<A: Adapter> Rdma<A> {
     /// Sees to a job that is done.
     #[inline(always)]
     pub(super) fn retire(&mut self, id: u32) {
-        let InFlight { peer, lane, job } = self.untrack(id);
+        let InFlight { peer, handle, job } = self.untrack(id);
         match job {
             Job::Packet(packet) => self.finish_packet(packet),
             Job::Probe(packet) => {
                 self.finish_packet(packet);
-                self.prove(peer, lane.expect("a probe takes a path"));
+                self.prove(peer, handle.expect("a probe takes a path"));
             }
             Job::OneSided(mut transfer) => {
                 transfer.land();
                 let link = &mut self.links[peer];
-                match lane.and_then(|lane| link.path_by(lane)) {
+                match handle.and_then(|handle| link.path_by(handle)) {
                     Some(path) => (path.transfers, path.bytes) = (path.transfers - 1, path.bytes - transfer.len()),
                     None => link.emulated -= 1,
                 }
@@ -180,10 +180,10 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
-    /// Takes out the jobs that will never be done on a lane to `peer`, or on its side channel.
-    pub(super) fn recall(&mut self, peer: Peer, lane: Option<Lane>) -> Vec<Job> {
+    /// Takes out the jobs that will never be done on a path to `peer`, or on its side channel.
+    pub(super) fn recall(&mut self, peer: Peer, handle: Option<PathHandle>) -> Vec<Job> {
         let its = self.in_flight.iter().filter(|(_, work)| work.peer == peer).take(self.links[peer].in_flight as usize);
-        let ids: Vec<u32> = its.filter(|(_, work)| work.lane == lane).map(|(id, _)| id).collect();
+        let ids: Vec<u32> = its.filter(|(_, work)| work.handle == handle).map(|(id, _)| id).collect();
         ids.into_iter().map(|id| self.untrack(id).job).collect()
     }
 

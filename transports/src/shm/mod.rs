@@ -32,7 +32,7 @@ use self::segment::{Member, SharedCells};
 pub use self::setup::NodeHost;
 pub use self::steps::Steps;
 use self::stores::Stores;
-use crate::{Body, Bulk, Error, Flow, Kind, Peer, ProcessId, Profile, Result, Sink, Sleep, Transport};
+use crate::{Body, Bulk, Capabilities, Error, Flow, Kind, Peer, ProcessId, Result, Sink, Sleep, Transport};
 
 /// Frames taken from one ring in one poll, so that a busy sender cannot starve the others.
 const BATCH: usize = 64;
@@ -56,7 +56,7 @@ const WINDOW_CHUNKS: usize = 128;
 /// The thresholds of the shared-memory transport.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// See [`Profile::eager_limit`].
+    /// See [`Capabilities::eager_limit`].
     pub eager_limit: usize,
     /// How many bytes a sender may be ahead of one receiver. More would leave the cache before they are read.
     pub window: usize,
@@ -344,8 +344,8 @@ impl Transport for Shm {
         Kind::Shm
     }
 
-    fn profile(&self) -> Profile {
-        Profile {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             eager_limit: self.options.eager_limit,
             bulk: Bulk::Never,
             whole_frame: self.max_frame,
@@ -427,7 +427,7 @@ impl Transport for Shm {
     }
 
     fn arm(&mut self, sleep: Sleep) -> bool {
-        // A ring since the nap began means that the flag has been down, so it must also end the deep sleep.
+        // The doorbell is silenced only before a nap, so that a wake-up during the nap also ends the deep sleep.
         if sleep == Sleep::Nap {
             self.node.doorbell.silence();
         }

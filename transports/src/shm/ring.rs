@@ -148,7 +148,7 @@ impl<C: Cells> Producer<C> {
         let in_use = self.consumed + self.cells.count() as u64;
         let end = in_use.min(first + CLEARED_AHEAD);
         (first..end).for_each(|position| self.cells.word(position).store(0, Ordering::Relaxed));
-        // The first cell in use starts a frame.
+        // The oldest cell that is in use starts with a frame's word and not with data, so it needs no clearing.
         self.clean = if end == in_use { end + 1 } else { end };
     }
 }

@@ -52,7 +52,7 @@ impl RemoteMemory for Endpoint {
     fn put(&mut self, to: Peer, &remote: &RemoteAddress, local: Span, region: Option<Region>, token: Token) {
         let may_read = |region| self.registered(region, local).covers(Access::Source);
         assert!(region.is_none_or(may_read), "a put reads its local memory");
-        let is_copied = region.is_none() && local.len() <= self.world.config.profile.whole_frame;
+        let is_copied = region.is_none() && local.len() <= self.world.config.capabilities.whole_frame;
         // SAFETY: the memory is lent at least until this call returns.
         let copy = is_copied.then(|| unsafe { std::slice::from_raw_parts(local.start(), local.len()) }.into());
         self.start(Transfer { owner: self.rank_of(to), remote, local, copy, is_put: true, token });

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use self::world::{Aborted, Item, State, World};
 use crate::{
-    Bulk, Error, Kind, MIN_SLOT, Peer, ProcessId, Profile, Region, RemoteMemory, Result, Sink, Sleep, Span, Token,
+    Bulk, Capabilities, Error, Kind, MIN_SLOT, Peer, ProcessId, Region, RemoteMemory, Result, Sink, Sleep, Span, Token,
     Transport,
 };
 
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     /// What the endpoints report.
-    pub profile: Profile,
+    pub capabilities: Capabilities,
     /// The longest frame, at least [`MIN_SLOT`].
     pub slot: usize,
     /// Frames on their way over one link, past which sends are refused.
@@ -44,12 +44,12 @@ impl Default for Config {
     /// A calm network that carries frames only.
     fn default() -> Self {
         Self {
-            profile: Profile {
+            capabilities: Capabilities {
                 eager_limit: 8 << 10,
                 bulk: Bulk::Never,
                 whole_frame: MIN_SLOT,
                 short_frame: MIN_SLOT,
-                poll_cost: Profile::SYSTEM_CALL,
+                poll_cost: Capabilities::SYSTEM_CALL,
                 needs_polling: false,
             },
             slot: 8 << 10,
@@ -69,12 +69,12 @@ impl Config {
         let mut random = fastrand::Rng::with_seed(!seed);
         let bulk = [Bulk::Never, Bulk::Registered, Bulk::From(1 << random.u8(..12))][random.usize(..3)];
         Self {
-            profile: Profile {
+            capabilities: Capabilities {
                 eager_limit: 256 << random.u8(..8),
                 bulk,
                 whole_frame: MIN_SLOT,
                 short_frame: MIN_SLOT,
-                poll_cost: Profile::SYSTEM_CALL,
+                poll_cost: Capabilities::SYSTEM_CALL,
                 needs_polling: false,
             },
             slot: MIN_SLOT << random.u8(..8),
@@ -273,8 +273,8 @@ impl Transport for Endpoint {
         Kind::Simulated
     }
 
-    fn profile(&self) -> Profile {
-        self.world.config.profile
+    fn capabilities(&self) -> Capabilities {
+        self.world.config.capabilities
     }
 
     fn address(&self) -> Vec<u8> {
@@ -299,7 +299,7 @@ impl Transport for Endpoint {
 
     fn send_bulk(&mut self, to: Peer, head: &[u8], body: Span, region: Option<Region>, token: Token) -> bool {
         assert!(head.len() <= MIN_SLOT && !body.is_empty());
-        match self.profile().bulk {
+        match self.capabilities().bulk {
             Bulk::Never => panic!("this network takes no bulk sends"),
             Bulk::Registered => _ = self.registered(region.expect("the body is registered"), body),
             Bulk::From(_) => {}

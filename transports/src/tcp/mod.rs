@@ -41,12 +41,12 @@ use self::shortage::Shortage;
 use self::stream::{Incoming, MAX_FRAME, Outgoing, Read};
 use self::watch::{Watched, Watchlist};
 use crate::table::Table;
-use crate::{Bulk, Error, Kind, Peer, ProcessId, Profile, Region, Result, Sink, Sleep, Span, Token, Transport};
+use crate::{Bulk, Capabilities, Error, Kind, Peer, ProcessId, Region, Result, Sink, Sleep, Span, Token, Transport};
 
 /// The thresholds of the TCP transport.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// See [`Profile::eager_limit`].
+    /// See [`Capabilities::eager_limit`].
     pub eager_limit: usize,
     /// The shortest body that the kernel is given straight from the caller's memory.
     pub zero_copy_from: usize,
@@ -454,13 +454,13 @@ impl Transport for Tcp {
         Kind::Tcp
     }
 
-    fn profile(&self) -> Profile {
-        Profile {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             eager_limit: self.options.eager_limit,
             bulk: Bulk::From(self.options.zero_copy_from),
             whole_frame: crate::MIN_SLOT,
             short_frame: crate::MIN_SLOT,
-            poll_cost: Profile::SYSTEM_CALL,
+            poll_cost: Capabilities::SYSTEM_CALL,
             needs_polling: false,
         }
     }

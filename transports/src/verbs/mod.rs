@@ -35,9 +35,9 @@ use slab::Slab;
 use self::library::{Library, Owned, library};
 pub use self::options::Options;
 use self::port::Port;
-use self::queue_pair::{PairAddress, QueuePair, Receipt, entry};
+use self::queue_pair::{PairAddress, QueuePair, WrId, entry};
 use crate::rdma::adapter::{
-    Adapter, Channel, Completion, Event, Limits, Memory, Piece, PortInfo, Target, Work, cannot_register,
+    Adapter, Completion, ConnectionId, Event, Limits, Memory, PortInfo, Sge, Target, Work, cannot_register,
 };
 use crate::rdma::{Rdma, Tuning, open_rails};
 use crate::tcp::Scope;
@@ -90,7 +90,7 @@ pub struct Device {
     srq: Owned<ibv_srq>,
     regions: Slab<Owned<ibv_mr>>,
     cq: Owned<ibv_cq>,
-    notices: Owned<ibv_comp_channel>,
+    comp_channel: Owned<ibv_comp_channel>,
     pd: Owned<ibv_pd>,
     port: Port,
     verbs: &'static Library,
@@ -98,7 +98,7 @@ pub struct Device {
     is_relaxed: bool,
     /// How many more work requests the completion queue has room for. If their connection fails, each has a completion,
     /// whether it has asked for one or not.
-    room: usize,
+    cq_credits: usize,
     /// With less room than this, all work asks for a completion, so that idle connections cannot hold all the room.
     scarce_below: usize,
     /// The GIDs that had no route from this port, and when. Finding that out again would stall the rank for seconds.
@@ -106,7 +106,7 @@ pub struct Device {
     /// Tells a queue pair from an earlier one in the same place, whose completions may still be in the queue.
     serial: u16,
     /// Channels that have refused work with an error, which no completion will tell of.
-    refusing: Vec<Channel>,
+    refusing: Vec<ConnectionId>,
 }
 
 impl Device {
@@ -126,16 +126,16 @@ impl Device {
             needs_polling: false,
             poll_cost: 4,
         };
-        let room = completions - limits.receives;
+        let cq_credits = completions - limits.receives;
         let failed = |error| cannot_register(format_args!("create queues on {}", port.device), error);
         verbs.protect_from_fork();
         // SAFETY: each object is made from live ones, which the order of locals and of fields drops after it (rule 1).
         let mut device = unsafe {
             let context = port.context.raw;
             let pd = Owned::new((verbs.ibv_alloc_pd)(context), verbs.ibv_dealloc_pd).map_err(failed)?;
-            let notices = (verbs.ibv_create_comp_channel)(context);
-            let notices = Owned::new(notices, verbs.ibv_destroy_comp_channel).map_err(failed)?;
-            let cq = (verbs.ibv_create_cq)(context, completions as c_int, null_mut(), notices.raw, 0);
+            let comp_channel = (verbs.ibv_create_comp_channel)(context);
+            let comp_channel = Owned::new(comp_channel, verbs.ibv_destroy_comp_channel).map_err(failed)?;
+            let cq = (verbs.ibv_create_cq)(context, completions as c_int, null_mut(), comp_channel.raw, 0);
             let cq = Owned::new(cq, verbs.ibv_destroy_cq).map_err(failed)?;
             let mut wish: ibv_srq_init_attr = zeroed();
             (wish.attr.max_wr, wish.attr.max_sge) = (limits.receives as u32, 1);
@@ -146,14 +146,14 @@ impl Device {
                 srq,
                 regions,
                 cq,
-                notices,
+                comp_channel,
                 pd,
                 port,
                 verbs,
                 limits,
                 is_relaxed,
-                room,
-                scarce_below: room / 2,
+                cq_credits,
+                scarce_below: cq_credits / 2,
                 unreachable: HashMap::new(),
                 serial: 0,
                 refusing: Vec::new(),
@@ -179,26 +179,26 @@ impl Device {
     }
 
     #[cold]
-    fn refuse(&mut self, channel: Channel, error: &io::Error) -> bool {
-        if self.pairs[channel.0 as usize].failure.replace(error.to_string()).is_none() {
-            self.refusing.push(channel);
+    fn refuse(&mut self, connection: ConnectionId, error: &io::Error) -> bool {
+        if self.pairs[connection.0 as usize].failure.replace(error.to_string()).is_none() {
+            self.refusing.push(connection);
         }
         false
     }
 
     /// Sees to the completion of work that we posted.
     #[inline]
-    fn complete(&mut self, receipt: Receipt, status: ibv_wc_status::Type, completions: &mut VecDeque<Completion>) {
-        let pair = self.pairs.get_mut(receipt.channel.0 as usize).filter(|pair| pair.serial == receipt.serial);
+    fn complete(&mut self, wr_id: WrId, status: ibv_wc_status::Type, completions: &mut VecDeque<Completion>) {
+        let pair = self.pairs.get_mut(wr_id.connection.0 as usize).filter(|pair| pair.serial == wr_id.serial);
         let Some(pair) = pair.filter(|pair| pair.failure.is_none()) else { return };
         if status == ibv_wc_status::IBV_WC_SUCCESS {
-            self.room += usize::from(receipt.places);
-            pair.acknowledge(receipt.places).for_each(|id| completions.push_back(Completion::Done { id }));
+            self.cq_credits += usize::from(wr_id.slots);
+            pair.acknowledge(wr_id.slots).for_each(|id| completions.push_back(Completion::Done { id }));
         } else {
             // SAFETY: the library returns a static string for any status.
             let text = unsafe { CStr::from_ptr((self.verbs.ibv_wc_status_str)(status)) };
             pair.failure = Some(text.to_string_lossy().into());
-            completions.push_back(Completion::Failed { channel: receipt.channel });
+            completions.push_back(Completion::Failed { connection: wr_id.connection });
         }
     }
 }
@@ -220,37 +220,37 @@ impl Adapter for Device {
         self.port.info()
     }
 
-    fn open(&mut self) -> io::Result<(Channel, Vec<u8>)> {
+    fn open(&mut self) -> io::Result<(ConnectionId, Vec<u8>)> {
         self.serial = self.serial.wrapping_add(1);
         let pair = QueuePair::new(self, self.limits.inline)?;
         let end_address = pair.end_address();
-        Ok((Channel(self.pairs.insert(pair) as u32), end_address))
+        Ok((ConnectionId(self.pairs.insert(pair) as u32), end_address))
     }
 
-    fn join(&mut self, channel: Channel, end_address: &[u8]) -> std::result::Result<(), String> {
+    fn join(&mut self, connection: ConnectionId, end_address: &[u8]) -> std::result::Result<(), String> {
         let end_address = PairAddress::decode(end_address).ok_or("its address makes no sense")?;
         if self.unreachable.get(&end_address.gid).is_some_and(|since| since.elapsed() < UNREACHABLE_FOR) {
             return Err(format!("{self} has no route to {}", end_address.gid.to_canonical()));
         }
-        let joined = self.pairs[channel.0 as usize].join(self.verbs, &self.port, &end_address);
+        let joined = self.pairs[connection.0 as usize].join(self.verbs, &self.port, &end_address);
         if joined.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
             self.unreachable.insert(end_address.gid, Instant::now());
         }
         joined.map_err(|error| format!("cannot connect from {self}: {error}"))
     }
 
-    fn halt(&mut self, channel: Channel) {
-        self.pairs[channel.0 as usize].halt(self.verbs);
+    fn halt(&mut self, connection: ConnectionId) {
+        self.pairs[connection.0 as usize].halt(self.verbs);
     }
 
-    fn close(&mut self, channel: Channel) -> bool {
-        self.room += self.pairs.remove(channel.0 as usize).outstanding();
-        self.refusing.retain(|&it| it != channel);
+    fn close(&mut self, connection: ConnectionId) -> bool {
+        self.cq_credits += self.pairs.remove(connection.0 as usize).outstanding();
+        self.refusing.retain(|&it| it != connection);
         true
     }
 
-    fn explain(&self, channel: Channel) -> String {
-        let failure = self.pairs[channel.0 as usize].failure.as_deref();
+    fn explain(&self, connection: ConnectionId) -> String {
+        let failure = self.pairs[connection.0 as usize].failure.as_deref();
         format!("{} on {self}", failure.unwrap_or("the queue pair has failed"))
     }
 
@@ -280,7 +280,7 @@ impl Adapter for Device {
     }
 
     #[inline(always)]
-    fn post_receive(&mut self, buffer: u32, piece: Piece) -> Result<bool> {
+    fn post_receive(&mut self, buffer: u32, piece: Sge) -> Result<bool> {
         let mut entry = entry(piece);
         let mut request = ibv_recv_wr { wr_id: buffer.into(), next: null_mut(), sg_list: &mut entry, num_sge: 1 };
         // SAFETY: the buffer is registered for as long as the queue lives (rule 3).
@@ -289,14 +289,14 @@ impl Adapter for Device {
     }
 
     #[inline(always)]
-    fn post(&mut self, channel: Channel, work: Work, id: u32) -> bool {
-        let pair = &mut self.pairs[channel.0 as usize];
-        if self.room == 0 || !pair.has_room() {
+    fn post(&mut self, connection: ConnectionId, work: Work, id: u32) -> bool {
+        let pair = &mut self.pairs[connection.0 as usize];
+        if self.cq_credits == 0 || !pair.has_room() {
             return false;
         }
-        match pair.post(channel, work, id, self.room < self.scarce_below) {
-            Ok(()) => self.room -= 1,
-            Err(error) => return self.refuse(channel, &error),
+        match pair.post(connection, work, id, self.cq_credits < self.scarce_below) {
+            Ok(()) => self.cq_credits -= 1,
+            Err(error) => return self.refuse(connection, &error),
         }
         true
     }
@@ -310,8 +310,8 @@ impl Adapter for Device {
         for entry in batch[..count as usize].iter().map(MaybeUninit::as_ptr) {
             // SAFETY: the device always writes these two fields.
             let (bits, status) = unsafe { ((*entry).wr_id, (*entry).status) };
-            if let Some(receipt) = Receipt::decode(bits) {
-                self.complete(receipt, status, completions);
+            if let Some(wr_id) = WrId::decode(bits) {
+                self.complete(wr_id, status, completions);
             } else {
                 // SAFETY: it writes this one for a receive that succeeds.
                 let len = if status == ibv_wc_status::IBV_WC_SUCCESS { unsafe { (*entry).byte_len } } else { 0 };
@@ -328,7 +328,7 @@ impl Adapter for Device {
     fn arm(&mut self, _: bool) -> bool {
         // SAFETY: the channel does not block, and its only queue is live (rule 1).
         unsafe {
-            while (self.verbs.ibv_get_cq_event)(self.notices.raw, &mut null_mut(), &mut null_mut()) == 0 {
+            while (self.verbs.ibv_get_cq_event)(self.comp_channel.raw, &mut null_mut(), &mut null_mut()) == 0 {
                 (self.verbs.ibv_ack_cq_events)(self.cq.raw, 1);
             }
             ibv_req_notify_cq(self.cq.raw, 0) == 0
@@ -337,7 +337,7 @@ impl Adapter for Device {
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         // SAFETY: each descriptor is open for as long as the object that has it (rule 1).
-        unsafe { [(*self.notices.raw).fd, (*self.port.context.raw).async_fd].map(|it| BorrowedFd::borrow_raw(it)) }
+        unsafe { [(*self.comp_channel.raw).fd, (*self.port.context.raw).async_fd].map(|it| BorrowedFd::borrow_raw(it)) }
             .into()
     }
 }

@@ -13,11 +13,11 @@ use ferrule_verbs_sys::{
 use super::library::{Library, Owned};
 use super::port::Port;
 use super::{Device, checked};
-use crate::rdma::adapter::{Channel, Piece, Work};
+use crate::rdma::adapter::{ConnectionId, Sge, Work};
 
 /// Work requests that a send queue holds.
 const DEPTH: u32 = 64;
-/// Of inline sends in a row, one in this many asks for a completion, which frees the places of them all.
+/// Of inline sends in a row, one in this many asks for a completion, which frees the slots of them all.
 const SIGNAL_EVERY: u8 = 16;
 /// Retries while the receiver has no buffer. Seven means for ever: it may be computing.
 const RNR_RETRIES: u8 = 7;
@@ -29,25 +29,26 @@ const RESOLUTIONS: usize = 8;
 
 /// What the id of a work request stands for. That of a receive is just its buffer's number.
 #[derive(Clone, Copy)]
-pub(super) struct Receipt {
-    pub(super) channel: Channel,
+pub(super) struct WrId {
+    pub(super) connection: ConnectionId,
     pub(super) serial: u16,
-    /// The places in the send queue that its completion frees.
-    pub(super) places: u8,
+    /// The slots in the send queue that its completion frees.
+    pub(super) slots: u8,
 }
 
-impl Receipt {
+impl WrId {
     const SENT: u64 = 1 << 63;
 
     #[inline]
     fn encode(self) -> u64 {
-        Self::SENT | u64::from(self.places) << 48 | u64::from(self.serial) << 32 | u64::from(self.channel.0)
+        Self::SENT | u64::from(self.slots) << 48 | u64::from(self.serial) << 32 | u64::from(self.connection.0)
     }
 
     #[inline]
     pub(super) fn decode(bits: u64) -> Option<Self> {
-        let receipt = Self { channel: Channel(bits as u32), serial: (bits >> 32) as u16, places: (bits >> 48) as u8 };
-        (bits & Self::SENT != 0).then_some(receipt)
+        let wr_id =
+            Self { connection: ConnectionId(bits as u32), serial: (bits >> 32) as u16, slots: (bits >> 48) as u8 };
+        (bits & Self::SENT != 0).then_some(wr_id)
     }
 }
 
@@ -96,7 +97,7 @@ pub(super) struct QueuePair {
 }
 
 impl QueuePair {
-    /// Makes the queue pair for the device's next channel.
+    /// Makes the queue pair for the device's next connection.
     pub(super) fn new(device: &Device, inline: usize) -> io::Result<Self> {
         let Device { verbs, port, .. } = device;
         let depth = DEPTH.min(port.limits.max_qp_wr as u32);
@@ -187,10 +188,10 @@ impl QueuePair {
         }
     }
 
-    /// Frees the oldest places of the send queue, up to one that has completed, and gives the ids of their work.
+    /// Frees the oldest slots of the send queue, up to one that has completed, and gives the ids of their work.
     #[inline]
-    pub(super) fn acknowledge(&mut self, places: u8) -> impl Iterator<Item = u32> {
-        (0..places).map_while(|_| self.posted.pop_front())
+    pub(super) fn acknowledge(&mut self, slots: u8) -> impl Iterator<Item = u32> {
+        (0..slots).map_while(|_| self.posted.pop_front())
     }
 
     pub(super) fn outstanding(&self) -> usize {
@@ -204,7 +205,7 @@ impl QueuePair {
 
     /// Posts work for which there is room.
     #[inline(always)]
-    pub(super) fn post(&mut self, channel: Channel, work: Work, id: u32, must_signal: bool) -> io::Result<()> {
+    pub(super) fn post(&mut self, connection: ConnectionId, work: Work, id: u32, must_signal: bool) -> io::Result<()> {
         let (opcode, pieces, remote) = match &work {
             Work::Send(pieces) => (ibv_wr_opcode::IBV_WR_SEND, *pieces, None),
             Work::Fence(piece) => (ibv_wr_opcode::IBV_WR_SEND, std::slice::from_ref(piece), None),
@@ -214,13 +215,13 @@ impl QueuePair {
         let is_inline = pieces[0].descriptor.is_none();
         let may_wait = is_inline && !must_signal && matches!(work, Work::Send(_));
         let is_signalled = !may_wait || self.unsignalled + 1 == SIGNAL_EVERY || self.posted.len() + 1 == self.depth;
-        let receipt = Receipt { channel, serial: self.serial, places: self.unsignalled + 1 };
+        let wr_id = WrId { connection, serial: self.serial, slots: self.unsignalled + 1 };
         let mut entries = [entry(pieces[0]), entry(pieces[pieces.len() - 1])];
         // SAFETY: the request is plain data. The pieces are registered, and stay so until the work completes (rules 2
         // and 3 of verbs).
         unsafe {
             let mut request: ibv_send_wr = zeroed();
-            (request.wr_id, request.opcode) = (receipt.encode(), opcode);
+            (request.wr_id, request.opcode) = (wr_id.encode(), opcode);
             (request.sg_list, request.num_sge) = (entries.as_mut_ptr(), pieces.len() as i32);
             request.send_flags = (u32::from(is_inline) * ibv_send_flags::IBV_SEND_INLINE.0)
                 | (u32::from(is_signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
@@ -236,7 +237,7 @@ impl QueuePair {
 }
 
 #[inline]
-pub(super) fn entry(piece: Piece) -> ibv_sge {
+pub(super) fn entry(piece: Sge) -> ibv_sge {
     let addr = piece.span.start().expose_provenance() as u64;
     ibv_sge { addr, length: piece.span.len() as u32, lkey: piece.descriptor.unwrap_or(0) as u32 }
 }

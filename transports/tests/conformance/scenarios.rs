@@ -134,7 +134,7 @@ pub(crate) fn nothing_is_missed_after_a_long_spin<T: Transport>(rank: &mut Rank<
 }
 
 pub(crate) fn bulk_bodies_keep_their_place<T: Transport>(rank: &mut Rank<T>) {
-    let (other, bulk) = (1 - rank.me, rank.transport().profile().bulk);
+    let (other, bulk) = (1 - rank.me, rank.transport().capabilities().bulk);
     if bulk == Bulk::Never {
         return;
     }

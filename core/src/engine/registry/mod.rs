@@ -25,7 +25,7 @@ pub(super) struct Loan {
     pub(super) lease: Lease,
     pub(super) region: Region,
     /// It is from the cache, and may be stale until [`Registry::confirm`] says otherwise.
-    pub(super) is_doubtful: bool,
+    pub(super) may_be_stale: bool,
 }
 
 /// What memory is needed for.
@@ -119,7 +119,7 @@ impl Registry {
         let start = need.span.start();
         let bytes = start.addr()..start.addr() + need.span.len();
         if let Some(number) = self.cache.find(&bytes) {
-            return self.lend(transports, number, need).ok().map(|loan| Loan { is_doubtful: true, ..loan });
+            return self.lend(transports, number, need).ok().map(|loan| Loan { may_be_stale: true, ..loan });
         }
         let budget = self.cache_bytes.min(transports.remote_memory(need.route)?.spare_locked_memory());
         let entry = self.cache.admit(bytes, recurs, budget, |number| self.registrations[number].leases == 1)?;
@@ -146,7 +146,7 @@ impl Registry {
         let region = known.map_or_else(|| self.register(transports, number, need), |(_, region)| Ok(region));
         let lease = Lease(number);
         match region {
-            Ok(region) => Ok(Loan { lease, region, is_doubtful: false }),
+            Ok(region) => Ok(Loan { lease, region, may_be_stale: false }),
             Err(error) => {
                 self.release(lease);
                 Err(error)
