@@ -2,12 +2,15 @@
 //!
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
-//! | Direct | (p − 1) (α + nβ), with a bounded number of messages under way at once | Unless in place |
+//! | Bruck | ⌈log p⌉ (α + pnβ / 2), over 2 ⌈log p⌉ connections | For short, regular blocks on many ranks |
+//! | Direct | (p − 1) (α + nβ), with a bounded number of messages under way at once | Otherwise, unless in place |
 //! | Pairwise | (p − 1) (α + nβ), one after another | In place, where it needs room for only one block |
 
+use super::barrier::doublings;
 use super::select::{Operation, Shape};
 use super::{Blocks, Team};
 use crate::buffer::Scratch;
+use crate::datatype::Datatype;
 use crate::error::Result;
 use crate::settings::Algorithm;
 
@@ -17,12 +20,35 @@ impl Team<'_> {
             Shape { bytes: recv.len_of(self.rank), is_in_place: send.is_none(), ..self.shape_of_exchange(recv) };
         match (self.select(Operation::Alltoall, shape), send) {
             (Algorithm::Segment, _) => self.segment().alltoall(send, recv).await,
+            (Algorithm::Bruck, _) => Box::pin(self.alltoall_bruck(send, recv)).await,
             (Algorithm::Direct, Some(send)) => {
                 self.alltoall_directly(send, recv).await;
                 Ok(())
             }
             _ => self.alltoall_pairwise(send, recv).await,
         }
+    }
+
+    /// A block reaches its rank by one hop for each bit that is set in the distance to it.
+    async fn alltoall_bruck(self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
+        let (send, len) = (send.unwrap_or(recv), recv.len_of(self.rank));
+        // The blocks are held in the order of their whole distances. At most half of them move in a round.
+        let (outgoing, incoming) = (self.size, self.size + self.size / 2);
+        let scratch = Scratch::new(2 * self.size * len, &Datatype::BYTE)?;
+        let part = |first: usize, count: usize| scratch.buffer().elements(first * len..(first + count) * len);
+        (0..self.size).for_each(|distance| self.copy(&send.get(self.after(self.rank, distance)), &part(distance, 1)));
+        for hop in doublings(self.size) {
+            // Each run of blocks that move: where it is held, its length, and its place in the message.
+            let runs =
+                (hop..self.size).step_by(2 * hop).map(|first| (first, hop.min(self.size - first), (first - hop) / 2));
+            let moving = runs.clone().map(|(_, count, _)| count).sum();
+            runs.clone().for_each(|(first, count, at)| part(first, count).copy_to(&part(outgoing + at, count)));
+            let (to, from) = (self.after(self.rank, hop), self.before(self.rank, hop));
+            self.exchange(to, &part(outgoing, moving), from, &part(incoming, moving)).await;
+            runs.for_each(|(first, count, at)| part(incoming + at, count).copy_to(&part(first, count)));
+        }
+        (0..self.size).for_each(|distance| part(distance, 1).copy_to(&recv.get(self.before(self.rank, distance))));
+        Ok(())
     }
 
     /// Each rank starts with a different partner. The bound on partners keeps a large job from flooding any one rank.
@@ -32,8 +58,9 @@ impl Team<'_> {
             let distances = first..self.size.min(first + at_once);
             let sources = distances.clone().map(|distance| self.before(self.rank, distance));
             let targets = distances.map(|distance| self.after(self.rank, distance));
-            let receives = sources.map(|from| self.irecv(from, &recv.get(from)));
-            let transfers = receives.chain(targets.map(|to| self.isend(to, &send.get(to)))).collect();
+            let receives = recv.sent_among(sources).map(|(from, block)| self.irecv(from, &block));
+            let sends = send.sent_among(targets).map(|(to, block)| self.isend(to, &block));
+            let transfers = receives.chain(sends).collect();
             if let Some(own) = own.take() {
                 self.copy(&send.get(own), &recv.get(own));
             }
@@ -53,7 +80,12 @@ impl Team<'_> {
                 block.copy_to(scratch.buffer());
                 scratch.buffer().elements(0..block.len())
             });
-            self.exchange(partner, &outgoing, partner, &block).await;
+            match (recv.is_sent(&outgoing), recv.is_sent(&block)) {
+                (true, true) => self.exchange(partner, &outgoing, partner, &block).await,
+                (true, false) => self.send(partner, &outgoing).await,
+                (false, true) => _ = self.recv(partner, &block).await,
+                (false, false) => {}
+            }
         }
         Ok(())
     }

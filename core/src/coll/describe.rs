@@ -59,6 +59,19 @@ impl<'a> Blocks<'a> {
         }
     }
 
+    /// Whether a `block` of a call with this kind of blocks takes a message. An empty one among irregular blocks does
+    /// not, so that a sparse call connects only the ranks that have something for each other.
+    #[inline]
+    pub(super) fn is_sent(&self, block: &Buffer<'_>) -> bool {
+        self.is_regular() || !block.is_empty()
+    }
+
+    /// The blocks of these `ranks` that [take a message](Blocks::is_sent).
+    #[inline]
+    pub(super) fn sent_among(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, Buffer<'a>)> {
+        ranks.map(|rank| (rank, self.get(rank))).filter(|(_, block)| self.is_sent(block))
+    }
+
     #[inline]
     pub(super) fn len_of(&self, index: usize) -> usize {
         match self {

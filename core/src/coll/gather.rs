@@ -33,8 +33,12 @@ impl Team<'_> {
         }
         let Some(len) = self.tree_block(Operation::Gather, send, recv, root) else {
             match send.filter(|_| self.rank != root) {
-                Some(send) => self.send(root, send).await,
-                None => self.finish_all(self.others().map(|rank| self.irecv(rank, &recv.get(rank))).collect()).await,
+                Some(send) if recv.is_sent(send) => self.send(root, send).await,
+                Some(_) => {}
+                None => {
+                    let receives = recv.sent_among(self.others()).map(|(from, block)| self.irecv(from, &block));
+                    self.finish_all(receives.collect()).await
+                }
             }
             return Ok(());
         };
@@ -73,9 +77,11 @@ impl Team<'_> {
             let sends = tree.children().map(|(child, distance, count)| self.isend(child, &part(distance, count)));
             self.finish_all(sends.collect()).await;
         } else if let Some(recv) = recv.filter(|_| self.rank != root) {
-            self.recv(root, recv).await;
+            if send.is_sent(recv) {
+                self.recv(root, recv).await;
+            }
         } else {
-            self.finish_all(self.others().map(|rank| self.isend(rank, &send.get(rank))).collect()).await;
+            self.finish_all(send.sent_among(self.others()).map(|(to, block)| self.isend(to, &block)).collect()).await;
         }
         if let Some(recv) = recv.filter(|_| self.rank == root) {
             self.copy(&send.get(root), recv);

@@ -84,8 +84,9 @@ impl Call<'_> {
     async fn exchange_with_all<'b>(&self, send: impl Fn(usize) -> Buffer<'b>, recv: &Blocks<'b>) {
         let remote = self.targets();
         let ranks = || (0..remote.size).map(|distance| remote.after(remote.rank, distance));
-        let mut transfers: Vec<_> = ranks().map(|rank| remote.irecv(rank, &recv.get(rank))).collect();
-        transfers.extend(ranks().map(|rank| remote.isend(rank, &send(rank))));
+        let mut transfers: Vec<_> = recv.sent_among(ranks()).map(|(from, block)| remote.irecv(from, &block)).collect();
+        let blocks = ranks().map(|to| (to, send(to))).filter(|(_, block)| recv.is_sent(block));
+        transfers.extend(blocks.map(|(to, block)| remote.isend(to, &block)));
         remote.finish_all(transfers).await;
     }
 }

@@ -42,7 +42,8 @@ pub(super) struct Shape {
     pub(super) has_segment: bool,
     /// They are on several nodes, some node has several, and the operation may be done node by node.
     pub(super) has_levels: bool,
-    /// The bytes of a vector, of a block of a gather or a scatter, or of the whole result of an allgather.
+    /// The bytes of a vector, of a block of a gather, a scatter or an all-to-all, or of the whole result of an
+    /// allgather.
     pub(super) bytes: usize,
     /// The elements of a vector.
     pub(super) count: usize,
@@ -64,7 +65,7 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
     let can_run = |&algorithm: &Algorithm| match (operation, algorithm) {
         (_, Segment) => shape.has_segment,
         (_, Hierarchical) => shape.has_levels,
-        (Gather | Scatter, Binomial) => shape.is_regular,
+        (Gather | Scatter, Binomial) | (Alltoall, Bruck) => shape.is_regular,
         (Alltoall, Direct) => !shape.is_in_place,
         _ => true,
     };
@@ -83,6 +84,8 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
     let has_shares = || count >> ranks.ilog2() > 0;
     let is_short_on_many =
         || bytes <= settings.gather_binomial_up_to && ranks >= settings.gather_binomial_ranks as usize;
+    let is_short_exchange_on_many =
+        || bytes <= settings.alltoall_bruck_up_to && ranks >= settings.alltoall_bruck_ranks as usize;
     if let Some(named) = named.filter(can_run) {
         return named;
     }
@@ -101,6 +104,7 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
         Allgather if ranks <= settings.allgather_direct_ranks as usize => Direct,
         Allgather if bytes <= settings.allgather_bruck_up_to => Bruck,
         Allgather => Ring,
+        Alltoall if can_run(&Bruck) && is_short_exchange_on_many() => Bruck,
         Alltoall if can_run(&Direct) => Direct,
         Alltoall | ReduceScatter => Pairwise,
     }

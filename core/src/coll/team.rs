@@ -254,7 +254,8 @@ impl<'a> Team<'a> {
 
     #[inline]
     pub(super) fn shape_of_exchange(self, blocks: &Blocks<'_>) -> Shape {
-        Shape { ranks: self.size, has_segment: self.shape().has_segment && blocks.is_regular(), ..Shape::default() }
+        let is_regular = blocks.is_regular();
+        Shape { ranks: self.size, has_segment: self.shape().has_segment && is_regular, is_regular, ..Shape::default() }
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ impl Comm {
     /// Prints this rank's leftovers. All ranks of the world call it.
     pub(crate) fn report_leftovers(&self) -> Result<()> {
         // Once something has come from every rank, so has everything that it sent before.
-        self.together(async |team| team.alltoall_lists(vec![Vec::new(); team.size()]).await)?;
+        self.together(async |team| team.alltoall_lists(vec![vec![0]; team.size()]).await)?;
         let runtime = self.runtime();
         let (requests, mut messages) = {
             let engine = runtime.lock();

@@ -74,7 +74,8 @@ settings! {
     "FERRULE_PROFILE" profile: bool = "0";
     /// The error handler that is in force from the start, as `mpiexec -initial-errhandler` sets it.
     "FERRULE_INITIAL_ERRHANDLER" initial_errhandler: InitialErrhandler = "mpi_errors_are_fatal";
-    /// The kinds of memory that the program asks to use, separated by commas, as `mpiexec -memory-alloc-kinds` sets them.
+    /// The kinds of memory that the program asks to use, separated by commas, as `mpiexec -memory-alloc-kinds` sets
+    /// them.
     "FERRULE_MEMORY_ALLOC_KINDS" memory_alloc_kinds: String = "mpi,system";
     /// The longest outage of a network link, in seconds, that a job outlasts. A peer that stays out of reach is lost
     /// after about twice as long.
@@ -158,7 +159,8 @@ settings! {
     "FERRULE_ALLGATHER_ALGORITHM" allgather_algorithm: Option<Algorithm> = "auto"
         => "segment" | "direct" | "bruck" | "ring";
     /// The algorithm of all-to-alls.
-    "FERRULE_ALLTOALL_ALGORITHM" alltoall_algorithm: Option<Algorithm> = "auto" => "segment" | "direct" | "pairwise";
+    "FERRULE_ALLTOALL_ALGORITHM" alltoall_algorithm: Option<Algorithm> = "auto"
+        => "segment" | "bruck" | "direct" | "pairwise";
     /// The most ranks of a node that run a collective in a segment.
     "FERRULE_SEGMENT_RANKS" segment_ranks: u32 = "64", 1 to 512;
     /// The most segments that a rank makes. Further communicators use messages, with the same results.
@@ -187,6 +189,10 @@ settings! {
     "FERRULE_ALLGATHER_DIRECT_RANKS" allgather_direct_ranks: u32 = "4";
     /// The longest result for which a larger allgather uses Bruck's algorithm, and not a ring.
     "FERRULE_ALLGATHER_BRUCK_UP_TO" allgather_bruck_up_to: usize = "256k";
+    /// The longest block for which an all-to-all uses Bruck's algorithm.
+    "FERRULE_ALLTOALL_BRUCK_UP_TO" alltoall_bruck_up_to: usize = "256";
+    /// The fewest ranks among which it does.
+    "FERRULE_ALLTOALL_BRUCK_RANKS" alltoall_bruck_ranks: u32 = "32";
     /// How many partners a rank sends to at once in a direct all-to-all.
     "FERRULE_ALLTOALL_PARTNERS" alltoall_partners: u32 = "32", 1 to 1000000;
     /// A put or a get goes by RDMA if its target has at most so many runs, each of which is one transfer.

@@ -4,7 +4,7 @@ use ferrule_core::{
     Blocks, Buffer, Builtin, Collective, Comm, Datatype, Op, Predefined, Rank, Reduction, Root, Setting, Settings,
 };
 
-use crate::job::{Setup, each_seed, pattern, typed, words};
+use crate::job::{Setup, counter, each_seed, pattern, typed, words};
 
 /// The settings that name an algorithm, each with the names that it takes.
 fn algorithms() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
@@ -193,6 +193,34 @@ fn an_all_to_all_of_uneven_blocks_transposes_them() {
 }
 
 #[test]
+fn empty_blocks_connect_no_ranks() {
+    for in_place in [false, true] {
+        let connections = Setup::new(1, 12).run_without_finalize(|world, me| {
+            // Ranks 0 and 1 have a word for each other, as do 2 and 3, and so on.
+            let blocks = |word: &mut [u64; 1]| {
+                let block = |rank| words(&mut word[..usize::from(rank == me ^ 1)]);
+                Blocks::Irregular((0..world.size()).map(block).collect())
+            };
+            let (mut sent, mut received, root) = ([me as u64], [me as u64], Root::Rank(Rank(0)));
+            let send = (!in_place).then(|| blocks(&mut sent));
+            perform(world, 0, Collective::Alltoall { send, recv: blocks(&mut received) });
+            assert_eq!(received, [me as u64 ^ 1]);
+
+            received = [0];
+            let own = |word: &mut [u64; 1]| Some(words(&mut word[..usize::from(me == 1)]));
+            perform(world, 0, Collective::Gather { send: own(&mut sent), recv: blocks(&mut received), root });
+            assert_eq!(received, [u64::from(me == 0)]);
+            received = [7];
+            perform(world, 0, Collective::Scatter { send: blocks(&mut received), recv: own(&mut sent), root });
+            assert_eq!(sent, [if me == 1 { 7 } else { me as u64 }]);
+            std::mem::forget(world.clone());
+            counter(world, "connections")
+        });
+        assert_eq!(connections, [1; 12]);
+    }
+}
+
+#[test]
 fn persistent_collectives_replay_and_may_start_in_any_order() {
     each_seed(5, |world, me| {
         let (runtime, mut values) = (world.runtime(), [[0], [0]]);
@@ -239,6 +267,19 @@ fn an_all_to_all_of_equal_blocks_transposes_them() {
         perform(world, len, Collective::Alltoall { send, recv: regular(&mut received, len) });
         assert!(received == row(&|from| from * 100 + me));
     });
+}
+
+#[test]
+fn a_short_all_to_all_among_many_takes_few_connections() {
+    for (seed, ranks) in [(0, 32), (1, 37), (2, 63), (4, 65)] {
+        Setup::new(seed, ranks).run_without_finalize(|world, me| {
+            let mut all: Vec<_> = (0..world.size()).map(|to| (me * 100 + to) as u64).collect();
+            perform(world, 1, Collective::Alltoall { send: None, recv: regular(&mut all, 1) });
+            assert!(all.into_iter().eq((0..world.size()).map(|from| (from * 100 + me) as u64)));
+            assert!(counter(world, "connections") <= 2 * u64::from(ranks.next_power_of_two().ilog2()));
+            std::mem::forget(world.clone());
+        });
+    }
 }
 
 #[test]

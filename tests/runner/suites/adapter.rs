@@ -3,9 +3,6 @@
 use super::prelude::*;
 use super::programs::Program;
 
-/// Only collectives that know the nodes pass these, and Ferrule's all-to-all does not.
-const NOT_YET: [&str; 2] = ["short-alltoall", "sparse-alltoallv"];
-
 /// Spares each script the building of the model.
 pub(super) fn share_the_model() {
     let built = once("model", |directory| {
@@ -50,7 +47,7 @@ pub(super) fn suite() -> Suite {
         ["limits", "detours", "transfers", "settings"].map(|name| read(&*source(&format!("adapter/{name}.py"))));
     let scenarios =
         tables.iter().flat_map(|text| find_all(r#""([\w-]+)":"#, text.split_once("\nSCENARIOS").unwrap().1));
-    for scenario in scenarios.filter(|name| !NOT_YET.contains(&name.as_str())) {
+    for scenario in scenarios {
         suite.test(format!("scenarios::{scenario}"), move || {
             run(format!("{} {} {scenario}", source("adapter/scenarios"), prefix())).has("^1 passed")
         });
