@@ -161,13 +161,13 @@ impl Process {
 
     /// Warns that memory could not be registered.
     pub(crate) fn warn_of_copying(&self, cause: &impl Display) {
-        let advice = format_args!("{cause}\nUntil then, long messages are copied, which is slower.");
+        let advice = format!("{cause}\nUntil then, long messages are copied, which is slower.");
         self.warn(Detour::LockedMemory, advice);
     }
 
     /// Warns that something goes by messages for want of shared memory.
     pub(crate) fn warn_of_shared_memory(&self, cause: &impl Display) {
-        let advice = format_args!(
+        let advice = format!(
             "{cause}\nFree some windows or communicators, or raise `ulimit -f` and `ulimit -v`. Until then, new ones \
              work by messages, which is slower."
         );

@@ -81,6 +81,6 @@ impl Team<'_> {
 
 #[cold]
 pub(super) fn mismatch(sent: usize, expected: usize) -> Error {
-    let message = format_args!("the root broadcast {sent} bytes, but this rank expects {expected}");
+    let message = format!("the root broadcast {sent} bytes, but this rank expects {expected}");
     if sent > expected { error!(Truncate, "{message}") } else { error!(Other, "{message}") }
 }

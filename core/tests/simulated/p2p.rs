@@ -56,7 +56,8 @@ fn a_long_message_survives_any_limit_on_registration_and_leaves_none_behind() {
         (setup.network.remote_memory, setup.network.lockable, setup.network.slot) = (true, lockable, 64 << 10);
         setup.run(|world, me| {
             let (mut sent, mut received) = (pattern(me, 900_001), vec![0; 900_001]);
-            let send = Outbound { buffer: Some(&words(&mut sent)), to: Some(Rank::at(1 - me)), tag: Tag(0) };
+            let buffer = words(&mut sent);
+            let send = Outbound { buffer: Some(&buffer), to: Some(Rank::at(1 - me)), tag: Tag(0) };
             world.sendrecv(send, &words(&mut received), Source::Any, None).unwrap().into_result().unwrap();
             assert!(received == pattern(1 - me, 900_001));
             world.run(&Collective::Barrier).unwrap();

@@ -47,7 +47,8 @@ fn locks_and_accumulates_lose_no_update() {
             window.unlock(Some(Rank(0))).unwrap();
 
             window.lock_all(false).unwrap();
-            let fetch = Operation::Accumulate { origin: &words(&mut one), op: &sum, result: Some(&words(&mut ticket)) };
+            let (origin, result) = (words(&mut one), words(&mut ticket));
+            let fetch = Operation::Accumulate { origin: &origin, op: &sum, result: Some(&result) };
             let request = window.access_with_request(fetch, at(0, 1, 1, &WORD)).unwrap();
             assert_eq!(world.runtime().wait(request).unwrap().error, None);
             tickets.push(ticket[0]);

@@ -49,7 +49,9 @@ fn processor_needs_relaxed_ordering() -> bool {
     use std::arch::x86_64::__cpuid;
     /// Family 6, model 0xcf, as the processor's signature has them.
     const EMERALD_RAPIDS: u32 = 0x000c_06f0;
-    let (maker, signature) = (__cpuid(0).ebx.to_le_bytes(), __cpuid(1).eax);
+    #[allow(unused_unsafe, reason = "the oldest Rust that is supported has it as an unsafe function")]
+    // SAFETY: every x86-64 processor has the instruction, with these two leaves.
+    let (maker, signature) = unsafe { (__cpuid(0).ebx.to_le_bytes(), __cpuid(1).eax) };
     &maker == b"Auth" || &maker == b"Genu" && signature & 0x0fff_0ff0 == EMERALD_RAPIDS
 }
 

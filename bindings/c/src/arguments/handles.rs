@@ -133,7 +133,7 @@ impl<T: Object> Variable<T> {
     pub(crate) fn free(self) -> Result<Held<T>> {
         let object = self.get()?;
         if object.is_predefined() {
-            let message = format_args!("{} is a predefined {}, which cannot be freed", self.name, T::NOUN);
+            let message = format!("{} is a predefined {}, which cannot be freed", self.name, T::NOUN);
             return Err(Error::new(T::CLASS, message).into());
         }
         object.delete_attributes()?;

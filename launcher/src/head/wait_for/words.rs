@@ -10,13 +10,13 @@ const MAX_SPANS: usize = 8;
 /// Such as `0-3, 8`.
 pub(super) fn spans(numbers: impl IntoIterator<Item = u32>) -> String {
     let numbers: Vec<_> = numbers.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
-    let runs = numbers.chunk_by(|a, b| a + 1 == *b);
-    let shown = runs.clone().take(MAX_SPANS).map(|run| match run {
+    let runs = || numbers.chunk_by(|a, b| a + 1 == *b);
+    let shown = runs().take(MAX_SPANS).map(|run| match run {
         [first, last] => format!("{first}, {last}"),
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
-    let more = runs.clone().nth(MAX_SPANS).map(|_| format!("... ({} in all)", numbers.len()));
+    let more = runs().nth(MAX_SPANS).map(|_| format!("... ({} in all)", numbers.len()));
     shown.chain(more).collect::<Vec<_>>().join(", ")
 }
 

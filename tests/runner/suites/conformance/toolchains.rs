@@ -43,7 +43,9 @@ fn cross_installation() -> Quoted {
 /// stricter.
 pub(super) fn aarch64() -> Suite {
     let mut suite = Suite::new("aarch64", Tier::Conformance).prepare(|| drop(cross_installation()));
-    for program in Program::all().into_iter().filter(|program| program.name.ends_with(".c")) {
+    // `qemu-user` lets no program install a filter of system calls.
+    let can_run = |program: &Program| program.name.ends_with(".c") && !read(&*program.path).contains("PR_SET_SECCOMP");
+    for program in Program::all().into_iter().filter(can_run) {
         suite.test(program.name.clone(), move || {
             let home = cross_installation();
             // A program that spawns finds this script in its own name.
