@@ -28,6 +28,29 @@ impl Team<'_> {
         self.call.outcome().map(|()| all)
     }
 
+    /// Gives everyone the first rank's `answer` to the `words` of all. It is for the ranks of a node, where each pair
+    /// that talks costs the pages of two rings, and a message next to nothing.
+    pub(super) async fn ask_first_rank<const N: usize>(
+        self,
+        mut words: [u64; N],
+        answer: impl FnOnce(&[[u64; N]]) -> [u64; N],
+    ) -> Result<[u64; N]> {
+        if self.rank == 0 {
+            let mut all = vec![words; self.size];
+            for rank in self.others() {
+                self.recv(rank, &Buffer::of_words(&mut all[rank])).await;
+            }
+            words = answer(&all);
+            let buffer = Buffer::of_words(&mut words);
+            self.finish_all(self.others().map(|rank| self.isend(rank, &buffer)).collect()).await;
+        } else {
+            let buffer = Buffer::of_words(&mut words);
+            self.send(0, &buffer).await;
+            self.recv(0, &buffer).await;
+        }
+        self.call.outcome().map(|()| words)
+    }
+
     /// Everyone's bytes, by rank.
     pub(crate) async fn allgather_lists(self, list: &[u8]) -> Result<Vec<Vec<u8>>> {
         let lens = self.allgather_words([list.len() as u64]).await?;

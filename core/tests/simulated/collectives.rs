@@ -299,5 +299,6 @@ fn all_three_forms_use_a_segment_from_the_second_call_on_and_may_overlap() {
             runtime.traffic().iter().map(|traffic| traffic.messages).sum::<u64>()
         });
         assert_eq!(messages, [messages[0]; 3], "only the opening of the segments takes messages");
+        assert_eq!(messages[0], 3 * 2 * if me == 0 { 3 } else { 1 }, "an opening is two round trips to the first rank");
     });
 }

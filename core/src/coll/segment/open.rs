@@ -118,12 +118,25 @@ impl Segment {
         let members: Box<[u32]> = (0..team.size).map(member).collect();
 
         // An idle one will do if all ranks have it, and have taken the same steps in it.
-        let idle = runtime.segments().take_idle(&members);
+        let (idle, mut allocated) = (runtime.segments().take_idle(&members), None);
         let own = idle.as_ref().map_or([0; 2], |idle| [idle.id(), idle.position()]);
-        let is_common = team.allgather_words(own).await?.iter().all(|&theirs| theirs == own);
-        let shared = match idle.filter(|_| is_common) {
-            Some(idle) => Some(idle),
-            None => share_region(team, form).await?.map(|region| CollectiveSegment::new(region, members, team.rank)),
+        // The first rank answers with the id of that one, or else with the offset of a new one, if it can get one.
+        let choose = |all: &[[u64; 2]]| {
+            if own[0] != 0 && all.iter().all(|&theirs| theirs == own) {
+                return [own[0], 0];
+            }
+            allocated = allocate(team, form);
+            [0, allocated.as_ref().map_or(0, SharedRegion::offset)]
+        };
+        let shared = match team.ask_first_rank(own, choose).await? {
+            [0, 0] => None,
+            [0, offset] => {
+                let region = allocated.or_else(|| memory.map(offset, CollectiveSegment::len_for(team.size), 1).ok());
+                let have_all = |all: &[[u64; 1]]| [u64::from(!all.contains(&[0]))];
+                let [have_all] = team.ask_first_rank([u64::from(region.is_some())], have_all).await?;
+                region.filter(|_| have_all != 0).map(|region| CollectiveSegment::new(region, members, team.rank))
+            }
+            _ => idle,
         };
         let Some(shared) = shared else {
             tracing::warn!(target: log::FALLBACK, "{} ranks get no segment, and use messages instead", team.size);
@@ -145,21 +158,14 @@ impl Segment {
     }
 }
 
-/// A new region that the first rank allocates and all others map, unless any of them cannot.
-async fn share_region(team: Team<'_>, form: Form) -> Result<Option<SharedRegion>> {
-    let (process, len) = (team.runtime().process(), CollectiveSegment::len_for(team.size));
-    let memory = process.node_memory().expect("a segment is possible");
+/// A region for a new segment that the caller leads, if its budget and the node's memory allow.
+fn allocate(team: Team<'_>, form: Form) -> Option<SharedRegion> {
+    let process = team.runtime().process();
     // A program may have thousands of persistent requests, which leave half of the segments for communicators.
     let budget = process.settings().segments as usize / if form == Form::Persistent { 2 } else { 1 };
-    let allocate = || memory.allocate(len, 1).inspect_err(|error| process.warn_of_shared_memory(error)).ok();
-    let allocated = (team.rank == 0 && team.runtime().segments().led() < budget).then(allocate).flatten();
-    let [offset] = team.allgather_words([allocated.as_ref().map_or(0, SharedRegion::offset)]).await?[0];
-    if offset == 0 {
-        return Ok(None);
-    }
-    let region = allocated.or_else(|| memory.map(offset, len, 1).ok());
-    let have_mapped = team.allgather_words([u32::from(region.is_some())]).await?;
-    Ok(region.filter(|_| !have_mapped.contains(&[0])))
+    let memory = process.node_memory().filter(|_| team.runtime().segments().led() < budget)?;
+    let region = memory.allocate(CollectiveSegment::len_for(team.size), 1);
+    region.inspect_err(|error| process.warn_of_shared_memory(error)).ok()
 }
 
 /// The place for a segment. Once the ranks have tried to get one, it has that or stays empty for good.
