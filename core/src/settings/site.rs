@@ -41,7 +41,7 @@ impl SiteDefaults {
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() as u64 <= LONGEST_FILE, Arg, "{} is longer than the limit of 64 KiB", path.display());
         let (text, mut defaults, mut trial) = (String::from_utf8_lossy(bytes), Self::default(), Settings::default());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'))) {
             let place = format!("{}, line {number}", path.display());
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {
@@ -106,6 +106,7 @@ mod tests {
         assert_eq!(Settings::from_variables(clean.variables()).unwrap().0.spins, 9);
         let saved = "\u{feff}# Ours\r\n\r\n  ferrule_spins = 9 # measured\r\nexport FERRULE_LOG=\"all\"";
         assert_eq!(parse(saved).unwrap(), clean);
+        assert_eq!(parse(&saved.replace('\n', "")).unwrap(), clean);
     }
 
     #[test]
