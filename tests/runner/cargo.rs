@@ -85,7 +85,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         let ignored = artifact.list(true);
         for test in artifact.list(false).into_iter().filter(|test| !ignored.contains(test)) {
             let mut command = artifact.command();
-            command.args(["--exact", &test]);
+            command.args(["--exact", "--nocapture", &test]);
             trials.extend(trial(format!("rust::{}::{test}", artifact.name), Tier::Check, Load::OneCore, command));
         }
     }
