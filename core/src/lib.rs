@@ -81,5 +81,7 @@ pub use rma::fuzz_window_header;
 pub use rma::{Allocation, Flavor, Lock, Operation, Part, TargetBuffer, Window};
 pub use runtime::{Batch, Found, Runtime, Scheduler, Sleeper, Surroundings, Work, probe_transport};
 pub use session::Session;
-pub use settings::{Algorithm, InitialErrhandler, Setting, Settings, SiteDefaults, Topics, Value as SettingValue};
+pub use settings::{
+    Algorithm, InitialErrhandler, Setting, Settings, SiteDefaults, Topics, Value as SettingValue, text_lines,
+};
 pub use status::{Completion, Status};

@@ -268,7 +268,7 @@ fn configuration(path: &Path, text: &str) -> Result<Vec<OsString>> {
     let mut programs = Vec::new();
     let mut program = String::new();
     // The empty line ends a last one that asks to be continued.
-    for line in hosts::lines(text).chain([""]).filter(|line| !line.trim_start().starts_with('#')) {
+    for line in ferrule_core::text_lines(text).chain([""]).filter(|line| !line.trim_start().starts_with('#')) {
         let line = std::mem::take(&mut program) + line.trim_end();
         match (shlex::split(&line), line.strip_suffix('\\')) {
             (Some(words), _) => programs.push(words),

@@ -7,7 +7,7 @@ mod types;
 use std::ffi::OsString;
 use std::time::Duration;
 
-pub use self::site::SiteDefaults;
+pub use self::site::{SiteDefaults, text_lines};
 pub use self::table::{Setting, Settings};
 pub use self::types::{Algorithm, InitialErrhandler, Topics, Value};
 use crate::error;

@@ -16,6 +16,11 @@ const LONGEST_FILE: u64 = 64 << 10;
 /// A longer name is not near any setting's, and finding the nearest would take long.
 const LONGEST_NAME: usize = 100;
 
+/// The lines of a file, whether they end in a line feed, a carriage return or both.
+pub fn text_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
+}
+
 /// The settings that a site has chosen. Each value is valid.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SiteDefaults {
@@ -41,7 +46,7 @@ impl SiteDefaults {
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() as u64 <= LONGEST_FILE, Arg, "{} is longer than the limit of 64 KiB", path.display());
         let (text, mut defaults, mut trial) = (String::from_utf8_lossy(bytes), Self::default(), Settings::default());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'))) {
+        for (number, line) in (1..).zip(text_lines(text.trim_start_matches('\u{feff}'))) {
             let place = format!("{}, line {number}", path.display());
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {

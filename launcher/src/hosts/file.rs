@@ -5,6 +5,8 @@ use std::io::Read;
 use std::net::Ipv6Addr;
 use std::path::Path;
 
+use ferrule_core::text_lines;
+
 use super::{Host, MAX_RANKS};
 use crate::Result;
 
@@ -30,13 +32,8 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     }
 }
 
-/// The lines of a file, whether they end in a line feed, a carriage return or both.
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().flat_map(|line| line.split('\r'))
-}
-
 pub(crate) fn parse_file(text: &str) -> Result<Vec<Host>> {
-    let lines = (1..).zip(lines(text).map(|line| line.split('#').next().unwrap_or_default()));
+    let lines = (1..).zip(text_lines(text).map(|line| line.split('#').next().unwrap_or_default()));
     let entries = lines.filter(|(_, line)| !line.trim().is_empty());
     let hosts = entries.map(|(number, line)| entry(line).map_err(|reason| format!("line {number}: {reason}")));
     usable(hosts.collect::<Result<_>>()?)

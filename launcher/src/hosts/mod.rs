@@ -6,7 +6,7 @@ pub(crate) mod slurm;
 
 use std::net::IpAddr;
 
-pub(crate) use file::{lines, parse_list, read_file, read_text};
+pub(crate) use file::{parse_list, read_file, read_text};
 pub(crate) use slots::Slots;
 
 /// The most ranks in a job.
