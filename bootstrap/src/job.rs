@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::NodeMap;
 use crate::report::News;
 
 /// The result of a request to the launcher.
@@ -72,8 +73,8 @@ pub trait Job: Send {
     /// This process's rank.
     fn rank(&self) -> u32;
 
-    /// The node of each rank, numbered from 0 without gaps. Its length is the job's size.
-    fn nodes(&self) -> &[u32];
+    /// The job's ranks, and where they are.
+    fn nodes(&self) -> NodeMap;
 
     /// Which of the launcher's programs this process runs, if it says.
     fn app_number(&mut self) -> Option<u32>;

@@ -7,6 +7,7 @@
 
 mod detect;
 mod job;
+mod node_map;
 pub mod pmi;
 mod pmix;
 pub mod report;
@@ -15,3 +16,4 @@ mod singleton;
 
 pub use detect::{is_launched, join};
 pub use job::{Command, Error, Hardware, Job, Result};
+pub use node_map::NodeMap;

@@ -10,7 +10,7 @@ use std::process;
 
 use crate::pmi::{ADOPT, Client};
 use crate::report::News;
-use crate::{Command, Error, Job, Result};
+use crate::{Command, Error, Job, NodeMap, Result};
 
 pub(crate) struct Singleton {
     id: u64,
@@ -60,8 +60,8 @@ impl Job for Singleton {
         0
     }
 
-    fn nodes(&self) -> &[u32] {
-        &[0]
+    fn nodes(&self) -> NodeMap {
+        NodeMap::one_node(1)
     }
 
     fn app_number(&mut self) -> Option<u32> {

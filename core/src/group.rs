@@ -1,5 +1,6 @@
 //! Ordered sets of processes.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use ferrule_transports::Peer;
@@ -32,6 +33,11 @@ pub struct Group {
 enum Members {
     /// Consecutive peers, as in the world and most splits of it, which need no table.
     From(u32),
+    /// Peers at equal distances, as in a column of a grid or the leaders of nodes, which need none either.
+    Strided {
+        first: u32,
+        stride: i32,
+    },
     Listed(Arc<List>),
 }
 
@@ -50,13 +56,26 @@ impl Group {
         let peers: Box<[Peer]> = peers.into_iter().collect();
         let (size, first) = (peers.len() as u32, peers.first().map_or(0, |peer| peer.0));
         let me = peers.iter().position(|&peer| Some(peer) == me).map(Rank::at);
-        let consecutive = (first..).zip(&peers).all(|(expected, peer)| peer.0 == expected);
-        let members = if consecutive {
-            Members::From(first)
-        } else {
-            Members::Listed(List { peers, ranks: OnceLock::new() }.into())
+        let step = |pair: &[Peer]| pair[1].0.wrapping_sub(pair[0].0) as i32;
+        let stride = peers.get(..2).map_or(1, step);
+        let members = match stride {
+            _ if stride == 0 || peers.windows(2).any(|pair| step(pair) != stride) => {
+                Members::Listed(List { peers, ranks: OnceLock::new() }.into())
+            }
+            1 => Members::From(first),
+            _ => Members::Strided { first, stride },
         };
         Self { size, me, members }
+    }
+
+    /// The group of a range of peers that the process `me` is in.
+    pub(crate) fn of_range(peers: Range<u32>, me: Peer) -> Self {
+        Self { size: peers.len() as u32, me: Some(Rank(me.0 - peers.start)), members: Members::From(peers.start) }
+    }
+
+    /// Whether its members are just the first so many peers, in their order.
+    pub(crate) fn is_first(&self, peers: usize) -> bool {
+        matches!(self.members, Members::From(0)) && self.size() == peers
     }
 
     /// How many processes it has.
@@ -76,6 +95,7 @@ impl Group {
     pub(crate) fn peer(&self, rank: Rank) -> Peer {
         match &self.members {
             Members::From(first) => Peer(first + rank.0),
+            Members::Strided { first, stride } => Peer(first.wrapping_add_signed(stride * rank.0 as i32)),
             Members::Listed(list) => list.peers[rank.index()],
         }
     }
@@ -87,6 +107,10 @@ impl Group {
     pub(crate) fn rank_of(&self, peer: Peer) -> Option<Rank> {
         match &self.members {
             Members::From(first) => peer.0.checked_sub(*first).filter(|&rank| rank < self.size).map(Rank),
+            &Members::Strided { first, stride } => {
+                let distance = peer.0.wrapping_sub(first) as i32;
+                Some(Rank((distance / stride) as u32)).filter(|rank| distance % stride == 0 && rank.0 < self.size)
+            }
             Members::Listed(list) => {
                 list.ranks.get_or_init(|| self.peers().zip((0..).map(Rank)).collect()).get(&peer).copied()
             }
@@ -199,6 +223,20 @@ mod tests {
         assert_eq!(a.intersection(&b).compare(&group(&[4, 5])), Comparison::Similar);
         assert_eq!((a.intersection(&b).rank(), a.difference(&b).rank()), (Some(Rank(1)), None));
         assert_eq!(a.translate(Rank(0), &b), Ok(Some(Rank(2))));
+    }
+
+    #[test]
+    fn peers_at_equal_distances_need_no_table() {
+        for (peers, has_table) in
+            [(&[1, 4, 7][..], false), (&[6, 4, 2, 0], false), (&[4, 3], false), (&[1, 4, 8], true)]
+        {
+            let group = group(peers);
+            assert_eq!(matches!(group.members, Members::Listed(_)), has_table);
+            assert!(group.peers().eq(peers.iter().copied().map(Peer)));
+            for peer in 0..12 {
+                assert_eq!(group.rank_of(Peer(peer)), peers.iter().position(|&it| it == peer).map(Rank::at));
+            }
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ferrule_bootstrap::{Hardware, Job};
+use ferrule_bootstrap::{Hardware, Job, NodeMap};
 use ferrule_hwloc_topo::{Cpus, Machine};
 use ferrule_transports::{Detour, EndpointAddress, NodeMemory, Peer, ProcessId};
 
@@ -23,8 +23,7 @@ pub(crate) struct Origin {
 
 pub(crate) struct Process {
     id: ProcessId,
-    /// The node of each rank of the job.
-    nodes: Vec<u32>,
+    nodes: NodeMap,
     settings: Settings,
     origin: Origin,
     job: Mutex<Box<dyn Job>>,
@@ -45,7 +44,7 @@ impl Process {
         let parent_port = job.parent_port().map_err(|cause| error!(Spawn, "{cause}"))?;
         Ok(Self {
             id: ProcessId { job: job.id(), rank: job.rank() },
-            nodes: job.nodes().to_vec(),
+            nodes: job.nodes(),
             settings,
             origin: Origin { app_number: job.app_number(), universe_size: job.universe_size(), parent_port },
             job: Mutex::new(job),
@@ -65,7 +64,12 @@ impl Process {
     }
 
     pub(crate) fn job_size(&self) -> usize {
-        self.nodes.len()
+        self.nodes.size()
+    }
+
+    /// Where the job's ranks are.
+    pub(crate) fn nodes(&self) -> &NodeMap {
+        &self.nodes
     }
 
     pub(crate) fn is_in_job(&self, peer: Peer) -> bool {
@@ -74,13 +78,12 @@ impl Process {
 
     /// A number that two peers have in common if they are ranks of this job on one node.
     pub(crate) fn node_of(&self, peer: Peer) -> u32 {
-        self.nodes.get(peer.index()).copied().unwrap_or(peer.0)
+        if self.is_in_job(peer) { self.nodes.node_of(peer.index()) as u32 } else { peer.0 }
     }
 
     /// The job's ranks on this node, this one included.
     pub(crate) fn node_peers(&self) -> Vec<Peer> {
-        let all = (0..self.job_size() as u32).map(Peer);
-        all.filter(|&peer| self.node_of(peer) == self.node_of(self.me())).collect()
+        self.nodes.ranks_on(self.node_of(self.me()) as usize).map(|rank| Peer(rank as u32)).collect()
     }
 
     #[inline(always)]

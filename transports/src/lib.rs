@@ -46,4 +46,5 @@ pub use rdma::Tuning;
 pub use rdma::{fuzz_note, fuzz_packets};
 pub use set::{Route, TransportSet};
 pub use shm::{CollectiveSegment, NodeHost, NodeMemory, SharedRegion, Steps};
+pub use table::Table;
 pub use transport::{Bulk, Capabilities, Flow, Kind, MIN_SLOT, Peer, ProcessId, Sink, Sleep, Token, Transport};

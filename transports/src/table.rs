@@ -1,11 +1,16 @@
-//! What a transport keeps for each peer.
+//! What is kept for each peer that a process talks to.
 
 use std::ops::{Index, IndexMut};
 
 use crate::Peer;
 
-/// A peer that has no entry costs one word.
-pub(crate) struct Table<T>(Vec<Option<Box<T>>>);
+/// The peers on a page.
+const PAGE: usize = 64;
+
+type Page<T> = [Option<Box<T>>; PAGE];
+
+/// A sparse table that is read in two steps, with no hashing. A page of peers that have no entry costs one word.
+pub struct Table<T>(Vec<Option<Box<Page<T>>>>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -15,24 +20,33 @@ impl<T> Default for Table<T> {
 
 impl<T: Default> Table<T> {
     /// The peer's entry, new if need be.
-    pub(crate) fn entry(&mut self, peer: Peer) -> &mut T {
-        if self.0.len() <= peer.index() {
-            self.0.resize_with(peer.index() + 1, || None);
+    pub fn entry(&mut self, peer: Peer) -> &mut T {
+        let page = peer.index() / PAGE;
+        if self.0.len() <= page {
+            self.0.resize_with(page + 1, || None);
         }
-        self.0[peer.index()].get_or_insert_default()
+        self.0[page].get_or_insert_with(|| Box::new([const { None }; PAGE]))[peer.index() % PAGE]
+            .get_or_insert_default()
     }
 }
 
-#[cfg(any(feature = "verbs", feature = "libfabric"))]
 impl<T> Table<T> {
+    /// The peer's entry, if it has one.
     #[inline]
-    pub(crate) fn get(&self, peer: Peer) -> Option<&T> {
-        self.0.get(peer.index())?.as_deref()
+    pub fn get(&self, peer: Peer) -> Option<&T> {
+        self.0.get(peer.index() / PAGE)?.as_ref()?[peer.index() % PAGE].as_deref()
     }
 
+    /// The same, to change.
     #[inline]
-    pub(crate) fn get_mut(&mut self, peer: Peer) -> Option<&mut T> {
-        self.0.get_mut(peer.index())?.as_deref_mut()
+    pub fn get_mut(&mut self, peer: Peer) -> Option<&mut T> {
+        self.0.get_mut(peer.index() / PAGE)?.as_mut()?[peer.index() % PAGE].as_deref_mut()
+    }
+
+    /// All entries, in the order of their peers.
+    pub fn iter(&self) -> impl Iterator<Item = (Peer, &T)> {
+        let pages = (0..).step_by(PAGE).zip(&self.0).filter_map(|(first, page)| Some((first, page.as_deref()?)));
+        pages.flat_map(|(first, page)| (first..).zip(page).filter_map(|(peer, it)| Some((Peer(peer), it.as_deref()?))))
     }
 }
 
@@ -41,13 +55,27 @@ impl<T> Index<Peer> for Table<T> {
 
     #[inline]
     fn index(&self, peer: Peer) -> &T {
-        self.0[peer.index()].as_ref().expect("the peer is connected")
+        self.get(peer).expect("the peer is connected")
     }
 }
 
 impl<T> IndexMut<Peer> for Table<T> {
     #[inline]
     fn index_mut(&mut self, peer: Peer) -> &mut T {
-        self.0[peer.index()].as_mut().expect("the peer is connected")
+        self.get_mut(peer).expect("the peer is connected")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_peers_that_were_entered_are_found() {
+        let mut table = Table::default();
+        [70_000, 63, 64, 0].into_iter().for_each(|peer| *table.entry(Peer(peer)) = peer + 1);
+        assert!(table.iter().map(|(peer, &it)| (peer.0, it)).eq([0, 63, 64, 70_000].map(|peer| (peer, peer + 1))));
+        assert_eq!([1, 128, 70_000, 90_000].map(|peer| table.get(Peer(peer))), [None, None, Some(&70_001), None]);
+        assert_eq!(table.0.iter().flatten().count(), 3);
     }
 }

@@ -16,7 +16,7 @@ use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
 use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, address_key, escape, mapping, unescape};
 use crate::job::id_from_name;
 use crate::report::News;
-use crate::{Command, Error, Hardware, Job, Result};
+use crate::{Command, Error, Hardware, Job, NodeMap, Result};
 
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
 const PART: usize = 640;
@@ -35,7 +35,7 @@ pub(crate) struct Client {
     /// The launcher's name for the job.
     name: String,
     rank: u32,
-    nodes: Vec<u32>,
+    nodes: NodeMap,
     /// Addresses that came with the reply to `exchange`, in hex.
     addresses: HashMap<u32, String>,
 }
@@ -80,14 +80,14 @@ impl Client {
         client.rank = required(&welcome, "rank")?;
         let size = required(&welcome, "size")? as usize;
         let nodes = welcome.get("mapping").and_then(|text| mapping::parse(text, size));
-        client.nodes = nodes.ok_or_else(|| missing(&welcome, "mapping"))?;
+        client.nodes = nodes.ok_or_else(|| missing(&welcome, "mapping"))?.into_iter().collect();
         client.welcome = Some(welcome);
         Ok(client)
     }
 
     fn new(socket: OwnedFd) -> Self {
         let (name, addresses) = Default::default();
-        Self { socket, received: Vec::new(), welcome: None, name, rank: 0, nodes: Vec::new(), addresses }
+        Self { socket, received: Vec::new(), welcome: None, name, rank: 0, nodes: NodeMap::one_node(1), addresses }
     }
 
     fn init(&mut self) -> Result<Message> {
@@ -105,18 +105,17 @@ impl Client {
         // Hydra gives a spawned job a mapping that ignores the hosts asked for.
         let text = if is_spawned() { None } else { self.get(MAPPING_KEY).ok() };
         self.nodes = match text.and_then(|text| mapping::parse(&text, size as usize)) {
-            Some(nodes) => nodes,
+            Some(nodes) => nodes.into_iter().collect(),
             None => self.compare_host_names(size)?,
         };
         Ok(self)
     }
 
-    fn compare_host_names(&mut self, size: u32) -> Result<Vec<u32>> {
+    fn compare_host_names(&mut self, size: u32) -> Result<NodeMap> {
         let host = nix::unistd::gethostname().unwrap_or_default();
         self.put(&format!("ferrule-host-{}", self.rank), &escape(host.as_encoded_bytes()))?;
         self.ask(Message::new("barrier_in"), "barrier_out")?;
-        let hosts = (0..size).map(|rank| self.get(&format!("ferrule-host-{rank}")));
-        Ok(mapping::renumber(hosts.collect::<Result<Vec<_>>>()?))
+        (0..size).map(|rank| self.get(&format!("ferrule-host-{rank}"))).collect()
     }
 
     fn put(&mut self, key: &str, value: &str) -> Result<()> {
@@ -205,8 +204,8 @@ impl Job for Client {
         self.rank
     }
 
-    fn nodes(&self) -> &[u32] {
-        &self.nodes
+    fn nodes(&self) -> NodeMap {
+        self.nodes.clone()
     }
 
     fn app_number(&mut self) -> Option<u32> {

@@ -8,8 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use library::{Datum, Library, Program, WHOLE_JOB};
 
 use crate::job::id_from_name;
-use crate::pmi::mapping::renumber;
-use crate::{Command, Error, Job, Result};
+use crate::{Command, Error, Job, NodeMap, Result};
 
 const ADDRESS_KEY: &CStr = c"ferrule.card";
 
@@ -18,16 +17,16 @@ const PARENT_PORT: &str = "PMIX_FERRULE_PARENT_PORT";
 
 pub(crate) struct Pmix {
     library: Library,
-    nodes: Vec<u32>,
+    nodes: NodeMap,
 }
 
 impl Pmix {
     pub(crate) fn start() -> Result<Self> {
-        let mut job = Self { library: Library::start()?, nodes: Vec::new() };
+        let mut job = Self { library: Library::start()?, nodes: NodeMap::one_node(1) };
         let untold = |what| Error::Broken(format!("the PMIx launcher does not tell {what}"));
         let size = job.number(WHOLE_JOB, c"pmix.job.size").ok_or_else(|| untold("the job's size"))?;
-        let nodes: Option<Vec<_>> = (0..size).map(|rank| job.number(rank, c"pmix.nodeid")).collect();
-        job.nodes = renumber(nodes.ok_or_else(|| untold("where the ranks are"))?);
+        let nodes: Option<NodeMap> = (0..size).map(|rank| job.number(rank, c"pmix.nodeid")).collect();
+        job.nodes = nodes.ok_or_else(|| untold("where the ranks are"))?;
         Ok(job)
     }
 
@@ -48,8 +47,8 @@ impl Job for Pmix {
         self.library.rank()
     }
 
-    fn nodes(&self) -> &[u32] {
-        &self.nodes
+    fn nodes(&self) -> NodeMap {
+        self.nodes.clone()
     }
 
     fn app_number(&mut self) -> Option<u32> {

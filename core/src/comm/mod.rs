@@ -11,8 +11,6 @@ mod topology;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ferrule_transports::Peer;
-
 pub(crate) use self::construct::hashed_tag;
 pub use self::hardware::Places;
 pub use self::topology::{Cart, DistGraph, Edge, Graph, Topology, balance_dimensions};
@@ -82,7 +80,7 @@ impl Comm {
     pub(crate) fn predefined(runtime: &Runtime) -> (Self, Self) {
         let (me, size) = (runtime.process().me(), runtime.process().job_size() as u32);
         let make = |context, peers: std::ops::Range<u32>| {
-            let (own, group) = (OwnContext::fixed(runtime, context), Group::of(peers.map(Peer), Some(me)));
+            let (own, group) = (OwnContext::fixed(runtime, context), Group::of_range(peers, me));
             Self::new(Participants::new(own, group, None), None, None)
                 .with_contexts(ContextTable::Uniform(context), None)
         };

@@ -114,7 +114,7 @@ impl Engine {
         let direct_below = if settings.check { 0 } else { settings.short_limit.saturating_add(1) };
         let protocol = Protocol {
             requests: Requests::default(),
-            peers: Peers::new(process.id().job, process.job_size()),
+            peers: Peers::new(&process),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             rendezvous: Rendezvous::default(),

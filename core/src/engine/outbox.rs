@@ -145,8 +145,9 @@ impl Engine {
         let open = ShortPath { below: self.short_limit(route) as u32 + 1, route };
         let is_dynamic = self.protocol.peers.is_dynamic(peer);
         let state = &mut self.protocol.peers[peer];
-        // A process of another job may leave at any time, and there may be no end of them.
-        if is_dynamic {
+        // A process of another job may leave at any time, and there may be no end of them. Every peer's first message
+        // comes this way, and for many no other will.
+        if is_dynamic || state.messages_sent <= 1 {
             state.outbox.shrink_to_fit();
         }
         state.short_path = if state.is_throttled || self.protocol.is_checking { ShortPath::CLOSED } else { open };

@@ -1,14 +1,15 @@
-//! What this process knows of each other one. The table starts with the job's ranks and grows as jobs meet.
+//! What this process knows of each other one. A peer on another node costs nothing until the two talk.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use ferrule_transports::{EndpointAddress, Peer, ProcessId, Route};
+use ferrule_transports::{EndpointAddress, Peer, ProcessId, Route, Table};
 use rustc_hash::FxHashMap;
 
 use super::check::Signature;
 use super::outbox::Outgoing;
 use super::receive::Inflow;
+use crate::process::Process;
 
 /// Which messages to a peer may skip its outbox. None may while anything waits there.
 #[derive(Clone, Copy)]
@@ -60,7 +61,13 @@ pub(crate) struct PeerState {
 }
 
 pub(crate) struct Peers {
-    states: Vec<PeerState>,
+    /// The consecutive ranks of this node that this process is among. Messages to them take so little time that one
+    /// more step to find their state would show.
+    near: Box<[PeerState]>,
+    first_near: u32,
+    far: Table<PeerState>,
+    /// The state of every peer that has no other.
+    blank: PeerState,
     job: u64,
     job_size: usize,
     /// The processes of other jobs, in the order met, with their addresses once those are known.
@@ -69,9 +76,19 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn new(job: u64, job_size: usize) -> Self {
-        let states = std::iter::repeat_with(PeerState::default).take(job_size).collect();
-        Self { states, job, job_size, dynamic: Vec::new(), numbers: FxHashMap::default() }
+    pub(super) fn new(process: &Process) -> Self {
+        let (nodes, me) = (process.nodes(), process.me().index());
+        let near = nodes.runs_on(nodes.node_of(me)).find(|run| run.contains(&me)).expect("a rank is on its node");
+        Self {
+            first_near: near.start as u32,
+            near: near.map(|_| PeerState::default()).collect(),
+            far: Table::default(),
+            blank: PeerState::default(),
+            job: process.id().job,
+            job_size: process.job_size(),
+            dynamic: Vec::new(),
+            numbers: FxHashMap::default(),
+        }
     }
 
     /// The peer that stands for `process`, new if need be.
@@ -81,8 +98,7 @@ impl Peers {
         }
         *self.numbers.entry(process).or_insert_with(|| {
             self.dynamic.push((process, EndpointAddress::default()));
-            self.states.push(PeerState::default());
-            Peer(self.states.len() as u32 - 1)
+            Peer((self.job_size + self.dynamic.len() - 1) as u32)
         })
     }
 
@@ -139,8 +155,9 @@ impl Peers {
         if let Standing::Lost(why) = &self[peer].standing { Some(why) } else { None }
     }
 
+    /// The peers that anything is known of, in no order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
-        (0..).map(Peer).zip(&self.states)
+        (self.first_near..).map(Peer).zip(&self.near).chain(self.far.iter())
     }
 }
 
@@ -149,13 +166,16 @@ impl Index<Peer> for Peers {
 
     #[inline(always)]
     fn index(&self, peer: Peer) -> &PeerState {
-        &self.states[peer.index()]
+        self.near
+            .get(peer.0.wrapping_sub(self.first_near) as usize)
+            .or_else(|| self.far.get(peer))
+            .unwrap_or(&self.blank)
     }
 }
 
 impl IndexMut<Peer> for Peers {
     #[inline(always)]
     fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
-        &mut self.states[peer.index()]
+        self.near.get_mut(peer.0.wrapping_sub(self.first_near) as usize).unwrap_or_else(|| self.far.entry(peer))
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
-use ferrule_bootstrap::{Command, Error, Job, Result};
+use ferrule_bootstrap::{Command, Error, Job, NodeMap, Result};
 use ferrule_core::{Buffer, Comm, Datatype, Predefined, Runtime, Settings, Surroundings, TransportKind};
 use ferrule_transports::sim::{Config, Sim};
 use ferrule_transports::{EndpointAddress, Network, NodeMemory, Peer};
@@ -12,9 +12,9 @@ use crate::scheduler::Threads;
 
 pub(crate) const SEEDS: std::ops::Range<u64> = 0..12;
 
-struct Member {
-    rank: u32,
-    nodes: Vec<u32>,
+pub(crate) struct Member {
+    pub(crate) rank: u32,
+    pub(crate) nodes: NodeMap,
 }
 
 fn no_launcher<T>() -> Result<T> {
@@ -30,8 +30,8 @@ impl Job for Member {
         self.rank
     }
 
-    fn nodes(&self) -> &[u32] {
-        &self.nodes
+    fn nodes(&self) -> NodeMap {
+        self.nodes.clone()
     }
 
     fn app_number(&mut self) -> Option<u32> {
@@ -134,11 +134,11 @@ impl Setup {
     }
 
     pub(crate) fn run_without_finalize<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
-        let node_memories = Mutex::new(self.node_memories());
+        let (node_memories, nodes) = (Mutex::new(self.node_memories()), NodeMap::from_iter(&self.nodes));
         Sim::run(self.seed, self.nodes.len(), self.network, |endpoint| {
             let (rank, threads) = (endpoint.process().rank, Threads::new(endpoint.turns()));
             let surroundings = Surroundings {
-                job: Box::new(Member { rank, nodes: self.nodes.clone() }),
+                job: Box::new(Member { rank, nodes: nodes.clone() }),
                 settings: self.settings.clone(),
                 network: Network::Simulated(endpoint.into()),
                 node_memory: node_memories.lock().unwrap()[rank as usize].take(),

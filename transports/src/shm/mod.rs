@@ -119,8 +119,9 @@ pub struct Shm {
     options: Options,
     me: usize,
     mine: Member,
-    /// The member number of each peer, or one out of range.
-    member_of: Vec<u32>,
+    /// The member number of each peer from the `first` member to the last, or one out of range.
+    member_of: Box<[u32]>,
+    first: Peer,
     outbound: Vec<Outbound>,
     inbound: Vec<Inbound>,
     pool: Pool,
@@ -134,13 +135,14 @@ impl Shm {
     /// The transport of one member of a node. It takes the `memory`, since a ring can have only one writer.
     pub fn new(memory: NodeMemory, options: Options) -> Self {
         let NodeMemory { ref segment, peers: ref members, me, .. } = memory;
-        let mut member_of = vec![u32::MAX; members.iter().max().map_or(0, |last| last.index() + 1)];
+        let [first, last] = [members.iter().min(), members.iter().max()].map(|it| *it.expect("a node has members"));
+        let mut member_of = vec![u32::MAX; last.index() - first.index() + 1].into_boxed_slice();
         let (mut outbound, mut inbound) = (Vec::new(), Vec::new());
         for (index, &peer) in members.iter().enumerate() {
             let member = segment.member(index);
             // This process reaches itself by another transport.
             if index != me {
-                member_of[peer.index()] = index as u32;
+                member_of[peer.index() - first.index()] = index as u32;
             }
             outbound.push(Outbound {
                 ring: Producer::new(segment.ring(me, index)),
@@ -156,6 +158,7 @@ impl Shm {
             me,
             mine: segment.member(me),
             member_of,
+            first,
             outbound,
             inbound,
             pool: segment.pool(me),
@@ -185,7 +188,8 @@ impl Shm {
 
     #[inline(always)]
     fn member(&self, peer: Peer) -> Option<usize> {
-        self.member_of.get(peer.index()).map(|&member| member as usize).filter(|&member| member < self.outbound.len())
+        let member = *self.member_of.get(peer.0.wrapping_sub(self.first.0) as usize)? as usize;
+        (member < self.outbound.len()).then_some(member)
     }
 
     #[inline(always)]
@@ -366,7 +370,7 @@ impl Transport for Shm {
 
     fn try_send(&mut self, to: Peer, wanted: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let long = Long { head: 0, body: wanted, piece: Some(FILLED_PIECE) };
-        self.send_long(self.member_of[to.index()] as usize, long, |slot, _| fill(slot))
+        self.send_long(self.member_of[to.index() - self.first.index()] as usize, long, |slot, _| fill(slot))
     }
 
     /// A frame that fits one cell of the ring is written with no call.
@@ -393,7 +397,13 @@ impl Transport for Shm {
     fn send_piece(&mut self, to: Peer, head: &[u8], body: impl Body, part: Range<usize>) -> Option<usize> {
         let piece = if body.as_bytes().is_some() { Self::piece_for(body.len()) } else { FILLED_PIECE };
         let long = Long { head: head.len(), body: part.len(), piece: Some(piece) };
-        self.send_body(self.member_of[to.index()] as usize, long, |start| start.copy_from_slice(head), body, part.start)
+        self.send_body(
+            self.member_of[to.index() - self.first.index()] as usize,
+            long,
+            |start| start.copy_from_slice(head),
+            body,
+            part.start,
+        )
     }
 
     #[inline(always)]
