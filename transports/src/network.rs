@@ -16,6 +16,8 @@ pub enum Network {
     Tcp(Box<Tcp>),
     #[cfg(feature = "sim")]
     Simulated(Box<crate::sim::Endpoint>),
+    #[cfg(feature = "sim")]
+    Timed(crate::sim::timed::Endpoint),
 }
 
 macro_rules! each {
@@ -28,6 +30,8 @@ macro_rules! each {
             Network::Tcp($transport) => $call,
             #[cfg(feature = "sim")]
             Network::Simulated($transport) => $call,
+            #[cfg(feature = "sim")]
+            Network::Timed($transport) => $call,
         }
     };
 }

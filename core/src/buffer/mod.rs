@@ -27,7 +27,7 @@ use std::ptr::{self, NonNull};
 use ferrule_transports::{Body, Span};
 
 pub(crate) use self::scratch::Scratch;
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Predefined};
 use crate::error::Result;
 
 /// Scattered data goes to scattered data through this many bytes, which stay in the first-level cache.
@@ -118,6 +118,14 @@ impl<'a> Buffer<'a> {
     pub(crate) fn of_words<W: Word>(words: &'a mut [W]) -> Self {
         // SAFETY: the borrow keeps the words alive and everyone else out, and any bytes are words.
         unsafe { Self::unchecked(words.as_mut_ptr().cast(), size_of_val(words), &Datatype::BYTE) }
+    }
+
+    /// Numbers to reduce.
+    pub(crate) fn of_numbers(numbers: &'a mut [u64]) -> Self {
+        // SAFETY: as for words.
+        unsafe {
+            Self::unchecked(numbers.as_mut_ptr().cast(), numbers.len(), &Datatype::predefined(Predefined::Uint64T))
+        }
     }
 
     /// Bytes that may only be read.

@@ -27,6 +27,7 @@ pub(crate) struct Scratch {
     memory: Vec<Unit>,
     /// How much of its capacity is in use.
     units: usize,
+    is_zeroed: bool,
 }
 
 impl Scratch {
@@ -34,6 +35,7 @@ impl Scratch {
     pub(crate) fn new(count: usize, datatype: &Datatype) -> Result<Self> {
         let mut scratch = Self::uninitialised(count, datatype)?;
         scratch.memory.spare_capacity_mut()[..scratch.units].fill_with(MaybeUninit::zeroed);
+        scratch.is_zeroed = true;
         Ok(scratch)
     }
 
@@ -54,7 +56,7 @@ impl Scratch {
             .map_err(|_| error!(NoMem, "cannot allocate {len} bytes for {count} elements of {datatype}"))?;
         let base = memory.as_mut_ptr().cast::<u8>().wrapping_offset(low.wrapping_neg());
         // SAFETY: the memory covers the elements' footprint, and lasts as long as the scratch (rule 1).
-        Ok(Self { buffer: unsafe { Buffer::unchecked(base, count, datatype) }, memory, units })
+        Ok(Self { buffer: unsafe { Buffer::unchecked(base, count, datatype) }, memory, units, is_zeroed: false })
     }
 
     /// Room for `len` bytes that are certain to be written before they are read.
@@ -76,6 +78,13 @@ impl Scratch {
     #[inline]
     pub(crate) fn buffer(&self) -> &Buffer<'_> {
         &self.buffer
+    }
+
+    /// The same as plain bytes. Panics unless it is one run that [`Scratch::new`] has made.
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        let start = self.buffer.run().filter(|_| self.is_zeroed).expect("the scratch is one zeroed run");
+        // SAFETY: the bytes are initialised, and the exclusive borrow ends every loan of the buffer.
+        unsafe { std::slice::from_raw_parts_mut(start, self.buffer.len()) }
     }
 }
 

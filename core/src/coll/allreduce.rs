@@ -1,53 +1,57 @@
-//! Allreduce. If p is not a power of two, both algorithms take two more rounds of the whole vector.
+//! Allreduce. If p is not a power of two, the flat algorithms take two more rounds of the whole vector.
 //!
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
+//! | Hierarchical, short | A reduce and a broadcast within the node, around an allreduce among the leaders | Across nodes |
+//! | Hierarchical, long | A [seal](super::seal), 2nβ + nγ within the node, and an allreduce of n / k bytes among the leaders | Across nodes |
 //! | Recursive doubling | log p (α + nβ + nγ) | While latency dominates |
 //! | Rabenseifner | 2α log p + (2nβ + nγ) (p − 1) / p | For long vectors |
 
-use super::barrier::doublings;
-use super::select::Operation;
-use super::tree::{Climber, Tree};
-use super::{Reduction, Team};
-use crate::buffer::Scratch;
+use super::ascent::{Ascent, evenly, unevenly};
+use super::hierarchy::{ByLevels, Levels};
+use super::select::{Operation, halved_from};
+use super::{Collective, Reduction, Team};
 use crate::error::Result;
 use crate::settings::Algorithm;
 
-impl Team<'_> {
+impl<'a> Team<'a> {
     pub(crate) async fn allreduce(self, reduction: &Reduction<'_>) -> Result<()> {
-        let (input, out, tree) = (reduction.input(), &reduction.recv, Tree::new(self.size));
-        let algorithm = self.select(Operation::Allreduce, self.shape_of_reduction(reduction));
-        match algorithm {
-            Algorithm::Segment => return self.reduce_in_segment(reduction, None).await,
-            Algorithm::Hierarchical => return self.allreduce_by_levels(reduction).await,
-            _ => {}
-        }
-        let deputy = Climber::deputy(tree, tree.leaf(self.rank), 0);
-        if deputy != self.rank {
-            self.send(deputy, input).await;
-            self.recv(deputy, out).await;
-            return Ok(());
-        }
-        if self.size == 1 {
-            reduction.send.iter().for_each(|send| send.copy_to(out));
-            return Ok(());
-        }
-        let spare = Scratch::like(out)?;
-        let mut climber = Climber::new(self, &reduction.op, 0, [input, out, spare.buffer()]).await;
-        if algorithm == Algorithm::Rabenseifner {
-            let rounds = climber.halve(self.runtime().settings().allreduce_rabenseifner_from).await;
-            for (bit, kept, given) in rounds.into_iter().rev() {
-                let partner = climber.partner(bit);
-                self.exchange(partner, &out.elements(kept), partner, &out.elements(given)).await;
+        let (input, out, ascent) = (reduction.input(), &reduction.recv, Ascent::halving(self.size, self.rank));
+        match self.select(Operation::Allreduce, self.shape_of_reduction(reduction)) {
+            Algorithm::Segment => self.reduce_in_segment(reduction, None).await?,
+            Algorithm::Hierarchical => self.allreduce_by_levels(reduction).await?,
+            Algorithm::Rabenseifner => {
+                let from = halved_from(self.runtime().settings().allreduce_rabenseifner_from, self.size);
+                let steps = ascent.steps(unevenly(out, ascent.shares(), from));
+                self.climb(steps.clone(), &reduction.op, input, out).await?;
+                self.descend(steps, out).await;
             }
-        } else {
-            for bit in doublings(tree.leaves) {
-                climber.absorb(climber.partner(bit), Some(0..out.count()), 0..out.count()).await;
+            _ => {
+                // Partners trade everything in each round, so only a pair has a way back.
+                let steps = ascent.steps(|_| 0..out.count());
+                self.climb(steps.clone(), &reduction.op, input, out).await?;
+                self.descend(steps.clone().next().filter(|step| step.bit == 0).into_iter(), out).await;
             }
-        }
-        if let Some(mate) = climber.pair_mate() {
-            self.send(mate, out).await;
         }
         Ok(())
+    }
+
+    fn allreduce_by_levels(self, reduction: &'a Reduction<'a>) -> ByLevels<'a> {
+        Box::pin(async move {
+            let (out, shares) = (&reduction.recv, self.shares_for(reduction.input().len()));
+            if shares > 1 {
+                self.compare_lengths(reduction, |seals| Collective::Allreduce(seals)).await?;
+                if self.call.has_given_up() {
+                    return Ok(());
+                }
+            }
+            let (levels @ Levels { led, .. }, cut) = (self.levels(shares), evenly(out.count(), shares));
+            levels.reduce_to_leaders(reduction).await?;
+            if let Some((share, leaders)) = led {
+                let recv = out.elements(cut(share..share + 1));
+                leaders.allreduce(&Reduction { send: None, recv, op: reduction.op.clone() }).await?;
+            }
+            levels.spread(out, cut).await
+        })
     }
 }

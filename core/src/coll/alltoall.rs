@@ -2,24 +2,36 @@
 //!
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
-//! | Bruck | ⌈log p⌉ (α + pnβ / 2), over 2 ⌈log p⌉ connections | For short, regular blocks on many ranks |
+//! | Hierarchical | That of the [gateways](super::gateways) | For short, regular blocks on many ranks, across nodes |
+//! | Bruck | ⌈log p⌉ (α + pnβ / 2), over 2 ⌈log p⌉ connections | For those on one node, or on too many |
+//! | Padded | An allreduce, and then one of those for [padded](super::padded) blocks | For irregular blocks on many ranks |
 //! | Direct | (p − 1) (α + nβ), with a bounded number of messages under way at once | Otherwise, unless in place |
 //! | Pairwise | (p − 1) (α + nβ), one after another | In place, where it needs room for only one block |
 
 use super::barrier::doublings;
+use super::padded::{Cells, Census};
 use super::select::{Operation, Shape};
 use super::{Blocks, Team};
 use crate::buffer::Scratch;
 use crate::datatype::Datatype;
 use crate::error::Result;
+use crate::op::Builtin;
 use crate::settings::Algorithm;
 
 impl Team<'_> {
     pub(super) async fn alltoall(self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
         let shape =
             Shape { bytes: recv.len_of(self.rank), is_in_place: send.is_none(), ..self.shape_of_exchange(recv) };
-        match (self.select(Operation::Alltoall, shape), send) {
+        match self.select(Operation::Alltoall, self.with_gateways(shape)) {
+            Algorithm::Padded => Box::pin(self.alltoall_padded(send, recv)).await,
+            algorithm => self.alltoall_by(algorithm, send, recv).await,
+        }
+    }
+
+    async fn alltoall_by(self, algorithm: Algorithm, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
+        match (algorithm, send) {
             (Algorithm::Segment, _) => self.segment().alltoall(send, recv).await,
+            (Algorithm::Hierarchical, _) => Box::pin(self.alltoall_by_gateways(send.unwrap_or(recv), recv)).await,
             (Algorithm::Bruck, _) => Box::pin(self.alltoall_bruck(send, recv)).await,
             (Algorithm::Direct, Some(send)) => {
                 self.alltoall_directly(send, recv).await;
@@ -27,6 +39,23 @@ impl Team<'_> {
             }
             _ => self.alltoall_pairwise(send, recv).await,
         }
+    }
+
+    /// The ranks count their short blocks together. If they have few, as in a halo exchange, all go directly.
+    async fn alltoall_padded(self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
+        let (settings, blocks) = (self.runtime().settings(), send.unwrap_or(recv));
+        let mut census = Census::of(self.others().map(|rank| blocks.len_of(rank)), settings.alltoall_aggregate_up_to);
+        self.allreduce_words(census.counts(), Builtin::Sum).await?;
+        let (cells, few) = (self.size * self.size, self.size * settings.alltoall_partners as usize);
+        let Some(room) = census.best_room(cells, few) else {
+            return self.alltoall_by(Algorithm::Direct, send, recv).await;
+        };
+        let mut cells = Cells::new(self.size, room)?;
+        let unsent = Blocks::Irregular((0..self.size).map(|rank| cells.put(rank, blocks.get(rank))).collect());
+        let shape = Shape { bytes: room, is_regular: true, has_segment: false, is_in_place: true, ..self.shape() };
+        self.alltoall_by(self.select(Operation::Alltoall, self.with_gateways(shape)), None, &cells.blocks()).await?;
+        let unfilled = Blocks::Irregular((0..self.size).map(|rank| cells.take(self, rank, recv.get(rank))).collect());
+        self.alltoall_by(Algorithm::Direct, send.and(Some(&unsent)), &unfilled).await
     }
 
     /// A block reaches its rank by one hop for each bit that is set in the distance to it.
@@ -52,7 +81,7 @@ impl Team<'_> {
     }
 
     /// Each rank starts with a different partner. The bound on partners keeps a large job from flooding any one rank.
-    async fn alltoall_directly(self, send: &Blocks<'_>, recv: &Blocks<'_>) {
+    pub(super) async fn alltoall_directly(self, send: &Blocks<'_>, recv: &Blocks<'_>) {
         let (mut own, at_once) = (Some(self.rank), self.runtime().settings().alltoall_partners as usize);
         for first in (1..self.size.max(2)).step_by(at_once) {
             let distances = first..self.size.min(first + at_once);
@@ -80,12 +109,8 @@ impl Team<'_> {
                 block.copy_to(scratch.buffer());
                 scratch.buffer().elements(0..block.len())
             });
-            match (recv.is_sent(&outgoing), recv.is_sent(&block)) {
-                (true, true) => self.exchange(partner, &outgoing, partner, &block).await,
-                (true, false) => self.send(partner, &outgoing).await,
-                (false, true) => _ = self.recv(partner, &block).await,
-                (false, false) => {}
-            }
+            let [outgoing, block] = [&outgoing, &block].map(|it| recv.is_sent(it).then_some(it));
+            self.trade(partner, outgoing, block).await;
         }
         Ok(())
     }

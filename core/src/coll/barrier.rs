@@ -2,19 +2,21 @@
 //!
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
-//! | Dissemination | ⌈log p⌉ α | Always, without a segment or a hierarchy |
+//! | Hierarchical | A barrier among the leaders, and one within the node before and after that | Across nodes |
+//! | Dissemination | ⌈log p⌉ α | Otherwise, without a segment |
 
 use super::Team;
+use super::hierarchy::{ByLevels, Levels};
 use super::select::Operation;
 use crate::buffer::Buffer;
 use crate::settings::Algorithm;
 
 /// 1, 2, 4 and so on, below `size`.
-pub(super) fn doublings(size: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(super) fn doublings(size: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
     (0..size.next_power_of_two().ilog2()).map(|round| 1 << round)
 }
 
-impl Team<'_> {
+impl<'a> Team<'a> {
     pub(crate) async fn barrier(self) {
         match self.select(Operation::Barrier, self.shape()) {
             Algorithm::Segment => self.segment().barrier().await,
@@ -27,5 +29,16 @@ impl Team<'_> {
                 }
             }
         }
+    }
+
+    fn barrier_by_levels(self) -> ByLevels<'a, ()> {
+        let Levels { node, led, .. } = self.levels(1);
+        Box::pin(async move {
+            node.barrier().await;
+            if let Some((_, leaders)) = led {
+                leaders.barrier().await;
+            }
+            node.barrier().await;
+        })
     }
 }

@@ -2,22 +2,31 @@
 //!
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
+//! | Hierarchical, short | A broadcast among the leaders, and one within the node | Across nodes |
+//! | Hierarchical, long | A broadcast of n / k bytes among the leaders, and 2nβ within the node | Across nodes |
 //! | Binomial tree | ⌈log p⌉ (α + nβ) | While latency dominates |
-//! | Scatter, then ring | (⌈log p⌉ + p − 1) α + 2nβ (p − 1) / p | For long buffers on many ranks |
+//! | Double tree, in pieces of m bytes | ⌈log p⌉ (α + 2mβ) + nβ | For long buffers |
+//!
+//! A long broadcast starts with a short one of the root's [`Seal`].
 
+use std::ops::Range;
+
+use super::Team;
+use super::ascent::evenly;
 use super::binomial::Binomial;
+use super::hierarchy::{ByLevels, Levels};
+use super::seal::Seal;
 use super::select::{Operation, Shape};
 use super::team::poison;
-use super::{Blocks, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::settings::Algorithm;
 
-impl Team<'_> {
+impl<'a> Team<'a> {
     pub(crate) async fn bcast(self, buffer: &Buffer<'_>, root: usize) -> Result<()> {
-        let shape = Shape { bytes: buffer.len(), ..self.shape() };
+        let shape = Shape { bytes: buffer.len() * self.shares(), ..self.shape() };
         let mut algorithm = self.select(Operation::Bcast, shape);
         if algorithm == Algorithm::Segment {
             let poison = (self.call.has_given_up() && self.rank == root).then(poison);
@@ -28,13 +37,15 @@ impl Team<'_> {
             algorithm = self.select(Operation::Bcast, Shape { has_segment: false, ..shape });
         }
         match algorithm {
-            Algorithm::Hierarchical => self.bcast_by_levels(buffer, root).await,
-            Algorithm::Ring => Box::pin(self.bcast_by_ring(buffer, root)).await,
-            _ => {
-                self.bcast_by_tree(buffer, root).await;
-                Ok(())
+            Algorithm::Hierarchical if self.shares_for(buffer.len()) == 1 => self.bcast_by_levels(buffer, root).await?,
+            // The leaders of a share have had the seal of the whole.
+            Algorithm::DoubleTree if self.shares() > 1 => Box::pin(self.bcast_by_double_tree(buffer, root)).await,
+            Algorithm::Hierarchical | Algorithm::DoubleTree => {
+                self.bcast_long(buffer, root, algorithm == Algorithm::Hierarchical).await?;
             }
+            _ => self.bcast_by_tree(buffer, root).await,
         }
+        Ok(())
     }
 
     async fn bcast_by_tree(self, buffer: &Buffer<'_>, root: usize) {
@@ -51,36 +62,116 @@ impl Team<'_> {
         self.finish_all(tree.children().map(|(child, ..)| self.isend(child, buffer)).collect()).await;
     }
 
-    async fn bcast_by_ring(self, buffer: &Buffer<'_>, root: usize) -> Result<()> {
-        let packed = buffer.bytes().is_none().then(|| Scratch::new(buffer.len(), &Datatype::BYTE)).transpose()?;
-        let bytes =
-            buffer.bytes().or_else(|| Some(packed.as_ref()?.buffer().clone())).expect("one of the two is there");
-        if packed.is_some() && self.rank == root {
-            buffer.copy_to(&bytes);
-        }
-        let start = |place: usize| (bytes.len() as u128 * place as u128 / self.size as u128) as usize;
-        let pieces = |place: usize, count: usize| bytes.elements(start(place)..start(place + count));
+    fn bcast_by_levels(self, buffer: &'a Buffer<'a>, root: usize) -> ByLevels<'a> {
+        let Levels { hierarchy, node, led, .. } = self.levels(1);
+        let root_node = hierarchy.nodes.node_of(root);
+        let inner_root = if root_node == hierarchy.node { hierarchy.nodes.place_of(root) } else { 0 };
+        Box::pin(async move {
+            // The root's node goes first, unless the root leads it and can serve the longer way first.
+            if inner_root > 0 {
+                node.bcast(buffer, inner_root).await?;
+            }
+            if let Some((_, leaders)) = led {
+                leaders.bcast(buffer, root_node).await?;
+            }
+            if inner_root == 0 { node.bcast(buffer, 0).await } else { Ok(()) }
+        })
+    }
 
-        let tree = Binomial::new(self, root);
-        if let Some(parent) = tree.parent() {
-            self.recv(parent, &pieces(tree.place, tree.subtree)).await;
-        }
-        let sends =
-            tree.children().map(|(child, distance, count)| self.isend(child, &pieces(tree.place + distance, count)));
-        self.finish_all(sends.collect()).await;
+    /// Long data is cut as bytes, since the ranks' types may differ. A rank that expects another length than the root's
+    /// still takes part, so that the others can end.
+    fn bcast_long(self, buffer: &'a Buffer<'a>, root: usize, by_levels: bool) -> ByLevels<'a> {
+        Box::pin(async move {
+            let mut seal = Seal::of(buffer.len());
+            if by_levels {
+                self.bcast_by_levels(&seal.buffer(), root).await?;
+            } else {
+                self.bcast_by_tree(&seal.buffer(), root).await;
+            }
+            let Some(len) = seal.len().filter(|_| self.call.outcome().is_ok()) else {
+                self.call.fail(mismatch(Seal::LEN, buffer.len()));
+                return Ok(());
+            };
+            let in_place = buffer.bytes().filter(|bytes| bytes.len() == len);
+            let packed = Scratch::new(if in_place.is_some() { 0 } else { len }, &Datatype::BYTE)?;
+            if self.rank == root {
+                buffer.copy_to(packed.buffer());
+            }
+            let bytes = in_place.as_ref().unwrap_or(packed.buffer());
+            if by_levels {
+                self.bcast_in_shares(bytes, root).await?;
+            } else {
+                self.bcast_by_double_tree(bytes, root).await;
+            }
+            if self.rank != root {
+                packed.buffer().copy_to(buffer);
+            }
+            if len != buffer.len() {
+                self.call.fail(mismatch(len, buffer.len()));
+            }
+            Ok(())
+        })
+    }
 
-        // The root's buffer may be read-only, and is whole already: the ring is cut before it.
-        let blocks = Blocks::Irregular((0..self.size).map(|rank| pieces(self.before(rank, root), 1)).collect());
-        self.pass_round_ring(&blocks, Some(root)).await;
-        if packed.is_some() && self.rank != root {
-            bytes.copy_to(buffer);
+    async fn bcast_in_shares(self, bytes: &Buffer<'_>, root: usize) -> Result<()> {
+        let shares = self.shares_for(bytes.len());
+        let (levels @ Levels { hierarchy, node, ascent, led }, cut) =
+            (self.levels(shares), evenly(bytes.len(), shares));
+        let (part, root_node) = (|share| bytes.elements(cut(share..share + 1)), hierarchy.nodes.node_of(root));
+        let inner_root = (root_node == hierarchy.node).then(|| hierarchy.nodes.place_of(root));
+        if self.rank == root {
+            let others = (0..shares).filter(|&share| ascent.leader(share) != node.rank);
+            node.finish_all(others.map(|share| node.isend(ascent.leader(share), &part(share))).collect()).await;
         }
-        Ok(())
+        if let Some((share, leaders)) = led {
+            if let Some(inner_root) = inner_root.filter(|_| self.rank != root) {
+                node.recv(inner_root, &part(share)).await;
+            }
+            leaders.bcast(&part(share), root_node).await?;
+        }
+        // The root's buffer may be read-only, so it cannot take part in spreading.
+        match inner_root {
+            Some(inner_root) => node.bcast(bytes, inner_root).await,
+            None => levels.spread(bytes, cut).await,
+        }
+    }
+
+    /// Each half goes down a binary tree, a piece at a time. One tree is the other's mirror image, so a rank has
+    /// children in at most one, and sends no more than it receives. There are at least three ranks.
+    async fn bcast_by_double_tree(self, bytes: &Buffer<'_>, root: usize) {
+        // More pieces fill the pipeline sooner, and cost more messages. The sum of the two is least near a square root.
+        let most = bytes.len() / self.runtime().settings().bcast_piece.max(1);
+        let count = (most * self.shares()).isqrt().min(most / 2).max(1);
+        let cut = evenly(bytes.len(), 2 * count);
+        // The pieces go to the two trees in turn. In each, the parent of position i is i / 2, and the root is 0.
+        let mirrored = |piece: usize, at: usize| if piece % 2 == 1 { self.before(0, at) } else { at };
+        let rank_at = |piece, position| self.after(root, mirrored(piece, position));
+        let own = |piece| mirrored(piece, self.before(self.rank, root));
+        let children = |position: usize| -> Range<usize> { (2 * position).max(1)..self.size.min(2 * position + 2) };
+        let part = |piece| bytes.elements(cut(piece..piece + 1));
+
+        let receive = |piece| (self.rank != root).then(|| self.irecv(rank_at(piece, own(piece) / 2), &part(piece)));
+        let (receives, mut last): (Vec<_>, _) = ((0..2 * count).map(receive).collect(), Vec::new());
+        for (piece, receiving) in receives.into_iter().enumerate() {
+            match receiving {
+                Some(receiving) if children(own(piece)).is_empty() => last.push(receiving),
+                Some(receiving) => _ = self.finish(receiving).await,
+                None => {}
+            }
+            last.extend(children(own(piece)).map(|child| self.isend(rank_at(piece, child), &part(piece))));
+        }
+        self.finish_all(last).await;
     }
 }
 
 #[cold]
 pub(super) fn mismatch(sent: usize, expected: usize) -> Error {
-    let message = format!("the root broadcast {sent} bytes, but this rank expects {expected}");
+    let message = match (sent, expected) {
+        (Seal::LEN, _) => {
+            format!("the root broadcast another number of bytes than the {expected} that this rank expects")
+        }
+        (_, Seal::LEN) => format!("the root broadcast {sent} bytes, but this rank expects another number"),
+        _ => format!("the root broadcast {sent} bytes, but this rank expects {expected}"),
+    };
     if sent > expected { error!(Truncate, "{message}") } else { error!(Other, "{message}") }
 }

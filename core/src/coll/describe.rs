@@ -1,5 +1,7 @@
 //! A collective call as plain data, which serves its blocking, nonblocking and persistent forms alike.
 
+use std::ops::Range;
+
 use crate::buffer::Buffer;
 use crate::envelope::Rank;
 use crate::op::{Kernel, Op};
@@ -79,6 +81,33 @@ impl<'a> Blocks<'a> {
             Self::Irregular(blocks) => blocks[index].len(),
         }
     }
+
+    /// The blocks of consecutive `ranks`, joined if they are regular.
+    pub(super) fn of_ranks(&self, ranks: Range<usize>) -> impl Iterator<Item = Buffer<'a>> {
+        let joined = if self.is_regular() { ranks.len().max(1) } else { 1 };
+        ranks.step_by(joined).map(move |first| match self {
+            Self::Regular { all, count } => all.elements(first * count..(first + joined) * count),
+            Self::Irregular(blocks) => blocks[first].clone(),
+        })
+    }
+
+    /// The blocks of some `runs` of ranks, each with its place among the `packed` bytes, where they lie back to back.
+    pub(super) fn beside<'p>(
+        &self,
+        runs: impl Iterator<Item = Range<usize>>,
+        packed: &Buffer<'p>,
+    ) -> impl Iterator<Item = (Buffer<'a>, Buffer<'p>)> {
+        runs.flat_map(|run| self.of_ranks(run)).scan(0, |end, block| {
+            *end += block.len();
+            let place = packed.elements(*end - block.len()..*end);
+            Some((block, place))
+        })
+    }
+}
+
+/// Where each of some lengths starts if they lie back to back, and then where the last ends.
+pub(super) fn starts_of(lens: impl Iterator<Item = usize>) -> Vec<usize> {
+    lens.chain([0]).scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect()
 }
 
 /// The operands of a reduction.

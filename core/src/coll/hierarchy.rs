@@ -1,148 +1,180 @@
 //! Two levels: within each node, and among the nodes' leaders.
 //!
-//! Only leaders touch the network, which divides the traffic and the connections by the ranks on a node. Each level
-//! chooses its own algorithm. A broadcast or a reduce costs the same collective on both levels. A barrier or an
-//! allreduce costs one on the leaders, and one within the node before and after that.
+//! Only leaders touch the network, which divides the traffic and the connections by the ranks on a node. Short data has
+//! one leader on each node, its first rank. Long data is cut into *shares*, each with its own leader, since one core
+//! cannot copy and combine as fast as a link carries. The leaders of one share on all nodes are a team.
 
+use std::ops::Range;
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use ferrule_bootstrap::NodeMap;
 
-use super::{Reduction, Team};
-use crate::buffer::{Buffer, Scratch};
-use crate::envelope::Rank;
+use super::Team;
+use super::ascent::Ascent;
+use super::barrier::doublings;
+use super::seal::Seal;
+use super::team::Members;
+use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::op::Op;
 use crate::runtime::Participants;
+use crate::settings::Settings;
 
-/// Where a communicator's ranks are.
+/// Where the ranks of a group are, and the caller among them.
+#[derive(Clone)]
 pub(crate) struct Hierarchy {
-    neighbours: Vec<Rank>,
-    leaders: Vec<Rank>,
-    /// The node of each rank, as an index into `leaders`. Empty if there is only one.
-    nodes: Vec<u32>,
-    /// Each node's ranks are consecutive.
-    is_in_blocks: bool,
+    pub(crate) nodes: NodeMap,
+    pub(crate) node: usize,
+    pub(super) place: usize,
+    sections: OnceLock<Option<Arc<Self>>>,
 }
 
 impl Hierarchy {
     pub(super) fn new(comm: &Participants) -> Self {
-        let (mut numbers, mut leaders, process) = (FxHashMap::default(), Vec::new(), comm.runtime().process());
-        // Only a process's own job is known to it by node, and all ranks must find the same hierarchy.
-        let is_one_job = comm.group().peers().all(|peer| process.is_in_job(peer));
-        let number = |(rank, peer)| {
-            *numbers.entry(if is_one_job { process.node_of(peer) } else { rank }).or_insert_with(|| {
-                leaders.push(Rank(rank));
-                leaders.len() as u32 - 1
-            })
+        let (group, process, rank) = (comm.group(), comm.runtime().process(), comm.rank().index());
+        let nodes = if group.is_first(process.job_size()) {
+            process.nodes().clone()
+        } else if !group.peers().all(|peer| process.is_in_job(peer)) {
+            // Only a process's own job is known to it by node, and all ranks must find the same hierarchy.
+            (0..group.size()).collect()
+        } else if process.nodes().nodes() == 1 {
+            NodeMap::one_node(group.size())
+        } else {
+            group.peers().map(|peer| process.node_of(peer)).collect()
         };
-        let nodes: Vec<u32> = (0..).zip(comm.group().peers()).map(number).collect();
-        let (here, is_in_blocks) = (nodes[comm.rank().index()], nodes.is_sorted());
-        let neighbours = (0..).map(Rank).zip(&nodes).filter(|&(_, &node)| node == here).map(|(rank, _)| rank).collect();
-        Self { neighbours, nodes: if leaders.len() > 1 { nodes } else { Vec::new() }, leaders, is_in_blocks }
+        Self::of(nodes, rank)
     }
 
-    /// The ranks on this node.
-    pub(crate) fn neighbours(&self) -> &[Rank] {
-        &self.neighbours
+    fn of(nodes: NodeMap, rank: usize) -> Self {
+        Self { node: nodes.node_of(rank), place: nodes.place_of(rank), nodes, sections: OnceLock::new() }
     }
 
-    /// The first rank of each node.
-    pub(crate) fn leaders(&self) -> &[Rank] {
-        &self.leaders
+    /// The nodes as an all-to-all sees them. A node has at most one gateway for each node, so a few large ones would
+    /// have too few. Each then counts as several, which are sections of its ranks.
+    pub(super) fn in_sections(&self, settings: &Settings) -> &Self {
+        let cut = || {
+            let (map, nodes) = (&self.nodes, self.nodes.nodes());
+            let wanted = leaders_for(map.size().div_ceil(nodes), settings);
+            let each = doublings(wanted).find(|each| each * each * nodes >= wanted).filter(|&each| each > 1)?;
+            let section = |rank| (map.node_of(rank), map.place_of(rank) * each / map.size_of(map.node_of(rank)));
+            Some(Self::of((0..map.size()).map(section).collect(), map.rank_at(self.node, self.place)).into())
+        };
+        self.sections.get_or_init(cut).as_deref().unwrap_or(self)
     }
 
+    /// The number of ranks on this node.
+    #[inline]
+    pub(super) fn node_size(&self) -> usize {
+        if self.is_one_node() { self.nodes.size() } else { self.nodes.size_of(self.node) }
+    }
+
+    #[inline]
     pub(super) fn is_one_node(&self) -> bool {
-        self.leaders.len() == 1
+        self.nodes.nodes() == 1
     }
 
     /// Whether there are several nodes, and some node has several ranks.
+    #[inline]
     pub(super) fn has_levels(&self) -> bool {
-        (2..self.nodes.len()).contains(&self.leaders.len())
+        (2..self.nodes.size()).contains(&self.nodes.nodes())
     }
 
     /// Combining node by node keeps the order of the operands only if each node's ranks are consecutive.
     pub(super) fn keeps_order_for(&self, op: &Op) -> bool {
-        self.is_in_blocks || op.is_commutative()
+        op.is_commutative() || self.nodes.is_in_blocks()
     }
 
-    /// The team of this node, among `all` the communicator's ranks.
+    /// The rank on a `node` that leads one of so many `shares`.
+    pub(super) fn leader(&self, node: usize, share: usize, shares: usize) -> usize {
+        self.nodes.rank_at(node, Ascent::new(self.nodes.size_of(node), 0, shares).leader(share))
+    }
+
+    /// The team of this node, among `all` the group's ranks.
     pub(super) fn node<'a>(&'a self, all: Team<'a>) -> Team<'a> {
-        all.subset(&self.neighbours, self.neighbours.partition_point(|rank| rank.index() < all.rank))
+        all.with_members(Members::Node(self), self.place, self.node_size())
     }
 }
 
-/// The algorithms of each level call back into the choice that has led here, so their futures are boxed.
-type Levels<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+/// The leaders of a node that could have at `most` so many. They are a power of two.
+pub(super) fn leaders_for(most: usize, settings: &Settings) -> usize {
+    1 << most.clamp(1, settings.node_leaders as usize).ilog2()
+}
+
+/// The algorithms of each level call back into the choice that has led to them, so their futures are boxed.
+pub(super) type ByLevels<'a, T = Result<()>> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// One rank's view of both levels.
+#[derive(Clone, Copy)]
+pub(super) struct Levels<'a> {
+    pub(super) hierarchy: &'a Hierarchy,
+    pub(super) node: Team<'a>,
+    /// The way from the node's ranks to its leaders.
+    pub(super) ascent: Ascent,
+    /// The share that the caller leads, and the team of that share's leaders.
+    pub(super) led: Option<(usize, Team<'a>)>,
+}
 
 impl<'a> Team<'a> {
-    /// The hierarchy, the team of this node, and that of the leaders if the caller is one.
-    fn levels(self) -> (&'a Hierarchy, Self, Option<Self>) {
-        let hierarchy = self.hierarchy.expect("the hierarchy was chosen for a team that has one");
+    pub(super) fn hierarchy(self) -> &'a Hierarchy {
+        self.hierarchy.expect("the hierarchy was chosen for a team that has one")
+    }
+
+    /// The number of shares for so many bytes, which is the same on all nodes. A seal has one.
+    pub(super) fn shares_for(self, bytes: usize) -> usize {
+        let settings = self.runtime().settings();
+        if bytes < settings.leaders_from || bytes <= Seal::LEN {
+            return 1;
+        }
+        leaders_for(self.hierarchy().nodes.fewest().min(bytes / settings.leader_share.max(1)), settings)
+    }
+
+    pub(super) fn levels(self, shares: usize) -> Levels<'a> {
+        let hierarchy = self.hierarchy();
         let mut node = hierarchy.node(self);
         node.node_segment = self.node_segment;
-        let leaders = (node.rank == 0).then(|| self.subset(&hierarchy.leaders, hierarchy.nodes[self.rank] as usize));
-        (hierarchy, node, leaders)
+        let ascent = Ascent::new(node.size, node.rank, shares);
+        let leaders = |share: usize| {
+            let members = Members::Leaders { hierarchy, share: share as u16, shares: shares as u16 };
+            (share, self.with_members(members, hierarchy.node, hierarchy.nodes.nodes()))
+        };
+        Levels { hierarchy, node, ascent, led: ascent.led().map(leaders) }
     }
 
-    pub(super) fn barrier_by_levels(self) -> Levels<'a, ()> {
-        let (_, node, leaders) = self.levels();
-        Box::pin(async move {
-            node.barrier().await;
-            if let Some(leaders) = leaders {
-                leaders.barrier().await;
-            }
-            node.barrier().await;
-        })
+    /// The nodes, if rank order is not node order.
+    pub(super) fn interleaved(self) -> Option<&'a NodeMap> {
+        self.hierarchy.map(|hierarchy| &hierarchy.nodes).filter(|nodes| !nodes.is_in_blocks())
     }
 
-    pub(super) fn bcast_by_levels(self, buffer: &'a Buffer<'a>, root: usize) -> Levels<'a, Result<()>> {
-        let (hierarchy, node, leaders) = self.levels();
-        // The root's node goes first, unless the root leads it and can serve the longer way first.
-        let inner_root = hierarchy.neighbours.binary_search(&Rank::at(root)).unwrap_or(0);
-        Box::pin(async move {
-            if inner_root > 0 {
-                node.bcast(buffer, inner_root).await?;
-            }
-            if let Some(leaders) = leaders {
-                leaders.bcast(buffer, hierarchy.nodes[root] as usize).await?;
-            }
-            if inner_root == 0 { node.bcast(buffer, 0).await } else { Ok(()) }
-        })
+    /// The same ranks in node order, and the position of the `root` in it.
+    pub(super) fn in_node_order(self, root: usize) -> (Self, usize) {
+        let Some(nodes) = self.interleaved() else { return (self, root) };
+        let team = self.with_members(Members::InNodeOrder(nodes), nodes.position_of(self.rank), self.size);
+        (team, nodes.position_of(root))
     }
 
-    pub(super) fn allreduce_by_levels(self, reduction: &'a Reduction<'a>) -> Levels<'a, Result<()>> {
-        let (_, node, leaders) = self.levels();
-        Box::pin(async move {
-            node.reduce(reduction, 0).await?;
-            if let Some(leaders) = leaders {
-                leaders.allreduce(&Reduction { send: None, ..reduction.clone() }).await?;
-            }
-            node.bcast(&reduction.recv, 0).await
-        })
+    /// The rank at a position in node order.
+    pub(super) fn at_position(self, position: usize) -> usize {
+        self.interleaved().map_or(position, |nodes| nodes.rank_in_node_order(position))
     }
+}
 
-    pub(super) fn reduce_by_levels(self, reduction: &'a Reduction<'a>, root: usize) -> Levels<'a, Result<()>> {
-        let (hierarchy, node, leaders) = self.levels();
-        let (me, root_node) = (self.rank, hierarchy.nodes[root] as usize);
-        Box::pin(async move {
-            let Some(leaders) = leaders else {
-                node.reduce(reduction, 0).await?;
-                if me == root {
-                    self.recv(hierarchy.leaders[root_node].index(), &reduction.recv).await;
-                }
-                return Ok(());
-            };
-            let scratch = (me != root).then(|| Scratch::like(reduction.input())).transpose()?;
-            let recv = scratch.as_ref().map_or(&reduction.recv, Scratch::buffer).clone();
-            let partial = Reduction { recv, ..reduction.clone() };
-            node.reduce(&partial, 0).await?;
-            let partial = Reduction { send: None, ..partial };
-            leaders.reduce(&partial, root_node).await?;
-            if leaders.rank == root_node && me != root {
-                self.send(root, &partial.recv).await;
+impl Levels<'_> {
+    /// Gives the whole node what its leaders have of a `buffer`. `cut` says which elements some shares are.
+    pub(super) async fn spread(
+        &self,
+        buffer: &Buffer<'_>,
+        cut: impl Fn(Range<usize>) -> Range<usize> + Copy,
+    ) -> Result<()> {
+        let (node, shares) = (self.node, self.ascent.shares());
+        // In a segment, a rank copies each byte once. By messages it copies it in, and then out again for a partner.
+        if shares == 1 || node.shape().has_segment && node.size > 2 {
+            for share in 0..shares {
+                node.bcast(&buffer.elements(cut(share..share + 1)), self.ascent.leader(share)).await?;
             }
-            Ok(())
-        })
+        } else {
+            node.descend(self.ascent.steps(cut), buffer).await;
+        }
+        Ok(())
     }
 }

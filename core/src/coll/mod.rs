@@ -5,25 +5,29 @@
 //! algorithms. This file gives each call its tag, its team and its segment.
 //!
 //! Each collective's file states what its algorithms cost for p ranks and n bytes. There α is the latency of a message,
-//! β the time to move a byte, and γ the time to combine one.
+//! β the time to move a byte, and γ the time to combine one. A [`hierarchy`] has N nodes, each with k leaders.
 
 mod allgather;
 mod allreduce;
 mod alltoall;
+mod ascent;
 mod barrier;
 mod bcast;
 mod binomial;
 mod compare;
 mod describe;
+mod gateways;
 mod gather;
 mod hierarchy;
 mod inter;
 mod neighbor;
+mod padded;
 mod pieces;
 mod queue;
 mod reduce;
 mod reduce_scatter;
 mod scan;
+mod seal;
 mod segment;
 mod select;
 mod team;
@@ -113,6 +117,16 @@ impl Collectives {
         self.hierarchy.get_or_init(|| Hierarchy::new(comm))
     }
 
+    /// Saves a duplicate from finding out again where the ranks are.
+    pub(crate) fn share_hierarchy_with(&self, comm: &Participants, duplicate: &Self) {
+        duplicate.hierarchy.get_or_init(|| self.hierarchy(comm).clone());
+    }
+
+    /// This rank's part in the call that has this `tag`.
+    pub(crate) fn call<'a>(&'a self, comm: &'a Participants, tag: Tag) -> Result<Call<'a>> {
+        Call::new(comm, self.hierarchy(comm), tag)
+    }
+
     /// All ranks make the same calls in the same order, so a count names one.
     pub(crate) fn next_tag(&self) -> Tag {
         Tag(count(&self.calls) << 1 & Tag::MAX.0)
@@ -190,7 +204,7 @@ impl Collectives {
         let runtime = comm.runtime();
         // With `--check` all calls are one sequence, so that a blocking call is compared with a nonblocking one.
         let own_tag = Tag(count(&self.blocking_calls) << 1 & Tag::MAX.0 | 1);
-        let call = Call::new(comm, if runtime.settings().check { self.next_tag() } else { own_tag })?.blocking();
+        let call = self.call(comm, if runtime.settings().check { self.next_tag() } else { own_tag })?.blocking();
         let segment = (tries_segment && self.may_use_segment(comm, collective)).then_some(&self.blocking_segment);
         runtime.block_on_for(|| Awaited::Collective(comm.context()), self.perform(comm, call, collective, segment))
     }
@@ -212,7 +226,7 @@ impl Collectives {
         if let Some(ticket) = ticket {
             self.queue.await_turn(ticket).await;
         }
-        let outcome = match Call::new(comm, tag) {
+        let outcome = match self.call(comm, tag) {
             Ok(call) => self.perform(comm, call, collective, ticket.map(|_| &self.nonblocking_segment)).await,
             Err(error) => Err(error),
         };
@@ -234,13 +248,13 @@ impl Collectives {
         collective: &Collective<'_>,
     ) -> Result<()> {
         let segment = self.may_use_segment(comm, collective).then_some(&rounds.segment);
-        self.perform(comm, Call::new(comm, rounds.tag)?, collective, segment).await
+        self.perform(comm, self.call(comm, rounds.tag)?, collective, segment).await
     }
 
     /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
     /// there.
     pub(crate) fn last_barrier(&self, comm: &Participants) -> Result<()> {
-        comm.runtime().block_on(self.perform(comm, Call::new(comm, LAST)?, &Collective::Barrier, None))
+        comm.runtime().block_on(self.perform(comm, self.call(comm, LAST)?, &Collective::Barrier, None))
     }
 
     /// Whether a call would use a segment of this node's ranks, if they can get one. They all find the same.
@@ -251,7 +265,8 @@ impl Collectives {
             Collective::Bcast { .. } => (Operation::Bcast, true, true),
             Collective::Reduce(reduction, _) => (Operation::Reduce, reduction.kernel().is_some(), true),
             Collective::Allreduce(reduction) => (Operation::Allreduce, reduction.kernel().is_some(), true),
-            Collective::Allgather { recv, .. } => (Operation::Allgather, recv.is_regular(), false),
+            Collective::Allgather { recv, .. } => (Operation::Allgather, recv.is_regular(), true),
+            Collective::ReduceScatter(..) => (Operation::Allreduce, false, true),
             Collective::Alltoall { recv, .. } => (Operation::Alltoall, recv.is_regular(), false),
             _ => return false,
         };
@@ -262,7 +277,7 @@ impl Collectives {
             has_levels: has_levels && hierarchy.has_levels(),
             ..Shape::default()
         };
-        Segment::is_possible(process, hierarchy.neighbours().len())
+        Segment::is_possible(process, hierarchy.node_size())
             && matches!(select(operation, shape, process.settings()), Algorithm::Segment | Algorithm::Hierarchical)
     }
 
@@ -279,11 +294,9 @@ impl Collectives {
             if comm.runtime().settings().check {
                 Box::pin(team.compare(collective)).await?;
             }
-            let hierarchy = self.hierarchy(comm);
             if let Some(segment) = segment {
-                team.node_segment = segment.get_or_open(&call, hierarchy).await?;
+                team.node_segment = segment.get_or_open(&call, team.hierarchy()).await?;
             }
-            team.hierarchy = Some(hierarchy);
         }
         match collective.elementwise() {
             Some(reduction) if !reduction.is_one_piece() => {

@@ -26,10 +26,10 @@ impl Team<'_> {
         let Neighbors { sources, destinations, opposed } = neighbors;
         // What is sent downwards arrives from above. Where both neighbours are one process, only order says which.
         let places = (0..sources.len()).map(|place| place ^ usize::from(*opposed));
-        let mut transfers: Vec<_> =
-            places.filter_map(|at| Some(self.irecv(sources[at]?.index(), &recv.get(at)))).collect();
-        transfers
-            .extend(destinations.iter().enumerate().filter_map(|(at, &to)| Some(self.isend(to?.index(), &send(at)))));
-        self.finish_all(transfers).await;
+        let receives = places.filter_map(|at| Some((sources[at]?.index(), recv.get(at))));
+        let sends = destinations.iter().enumerate().filter_map(|(at, &to)| Some((to?.index(), send(at))));
+        let receives = receives.filter(|(_, block)| recv.is_sent(block)).map(|(from, block)| self.irecv(from, &block));
+        let sends = sends.filter(|(_, block)| recv.is_sent(block)).map(|(to, block)| self.isend(to, &block));
+        self.finish_all(receives.chain(sends).collect()).await;
     }
 }

@@ -3,44 +3,114 @@
 //! | Algorithm | Cost | Chosen |
 //! |---|---|---|
 //! | Allreduce | That of an allreduce of the whole vector, which has the fewest rounds | For short vectors |
+//! | Hierarchical | The same as recursive halving, of which a link carries only n bytes | Otherwise, across nodes |
+//! | Recursive halving | A [seal](super::seal), and (log p + 1) α + nβ + nγ | Otherwise, on many ranks |
 //! | Pairwise | (p − 1) α + (nβ + nγ) (p − 1) / p | Otherwise |
 
+use std::ops::Range;
+
+use super::ascent::{Ascent, evenly};
+use super::describe::starts_of;
 use super::pieces::pieces;
 use super::select::{Operation, Shape};
 use super::tree::Combiner;
-use super::{Reduction, Team};
+use super::{Collective, Reduction, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
+use crate::op::Op;
 use crate::settings::Algorithm;
 
-fn share<'a>(whole: &Buffer<'a>, starts: &[usize], rank: usize) -> Buffer<'a> {
+fn block<'a>(whole: &Buffer<'a>, starts: &[usize], rank: usize) -> Buffer<'a> {
     whole.elements(starts[rank]..starts[rank + 1])
 }
 
+/// Which of some ranges overlap the `wanted` one, and where. They lie back to back, and `range` gives each.
+fn overlaps(
+    wanted: Range<usize>,
+    candidates: Range<usize>,
+    range: impl Fn(usize) -> Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let Range { start, end } = wanted;
+    let from_first = candidates.map(move |index| (index, range(index))).take_while(move |(_, it)| it.start < end);
+    from_first.map(move |(index, it)| (index, it.start.max(start)..it.end.min(end))).filter(|(_, it)| it.start < it.end)
+}
+
 impl Team<'_> {
-    pub(super) async fn reduce_scatter(mut self, reduction: &Reduction<'_>, counts: &[usize]) -> Result<()> {
+    /// In place, a piece of the result overwrites only operands of that piece and of earlier ones.
+    pub(super) async fn reduce_scatter(self, reduction: &Reduction<'_>, counts: &[usize]) -> Result<()> {
         let (input, out) = (reduction.input(), reduction.recv.elements(0..counts[self.rank]));
-        let starts: Vec<usize> =
-            counts.iter().chain([&0]).scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
-        let shape = Shape { ranks: self.size, bytes: input.len(), ..Shape::default() };
-        if self.select(Operation::ReduceScatter, shape) == Algorithm::Allreduce {
-            // A rank with another count may have chosen the other algorithm, and only talks on one level.
-            self.hierarchy = None;
-            let whole = Scratch::like(input)?;
-            self.allreduce(&Reduction {
-                send: Some(input.clone()),
-                recv: whole.buffer().clone(),
-                op: reduction.op.clone(),
-            })
-            .await?;
-            share(whole.buffer(), &starts, self.rank).copy_to(&out);
-            return Ok(());
+        let starts = starts_of(counts.iter().copied());
+        let shape = Shape { has_segment: false, ..self.shape_of_reduction(reduction) };
+        match self.select(Operation::ReduceScatter, shape) {
+            Algorithm::Allreduce => {
+                let whole = Scratch::like(input)?;
+                let (send, recv) = (Some(input.clone()), whole.buffer().clone());
+                self.allreduce(&Reduction { send, recv, op: reduction.op.clone() }).await?;
+                block(whole.buffer(), &starts, self.rank).copy_to(&out);
+            }
+            Algorithm::Pairwise => {
+                for piece in pieces(counts.iter().copied().max().unwrap_or(0), input.datatype()) {
+                    let block = |rank| block(input, &starts, rank).clipped(&piece);
+                    self.trade_shares(reduction, block, out.clipped(&piece)).await?;
+                }
+            }
+            algorithm => {
+                self.compare_lengths(reduction, |seals| Collective::Allreduce(seals)).await?;
+                self.call.outcome()?;
+                for piece in pieces(input.count(), input.datatype()).filter(|piece| !piece.is_empty()) {
+                    let by_levels = algorithm == Algorithm::Hierarchical;
+                    Box::pin(self.halve_and_deliver(by_levels, &reduction.op, input, piece, &starts, &out)).await?;
+                }
+            }
         }
-        // In place, a piece of the result overwrites only operands of that piece and of earlier ones.
-        for piece in pieces(counts.iter().copied().max().unwrap_or(0), input.datatype()) {
-            self.trade_shares(reduction, |rank| share(input, &starts, rank).clipped(&piece), out.clipped(&piece))
+        Ok(())
+    }
+
+    /// Halves a `piece` of the `input` until each of many ranks holds a part of the result, whatever the blocks are.
+    /// These then send the parts to the ranks whose blocks they are in.
+    async fn halve_and_deliver(
+        self,
+        by_levels: bool,
+        op: &Op,
+        input: &Buffer<'_>,
+        piece: Range<usize>,
+        starts: &[usize],
+        out: &Buffer<'_>,
+    ) -> Result<()> {
+        let input = input.elements(piece.clone());
+        let scratch = Scratch::uninitialised(input.count(), input.datatype())?;
+        let (result, shares) = (scratch.buffer(), if by_levels { self.shares_for(input.len()) } else { 1 });
+        let across = Ascent::halving(if by_levels { self.hierarchy().nodes.nodes() } else { self.size }, 0);
+        let (each, cut) = (across.shares(), evenly(input.count(), shares * across.shares()));
+        let (mut led, mut partial) = (Some((0, self)), &input);
+        if by_levels {
+            let levels = self.levels(shares);
+            let steps = levels.ascent.steps(move |shares| cut(shares.start * each..shares.end * each));
+            levels.node.climb(steps, op, &input, result).await?;
+            (led, partial) = (levels.led, result);
+        }
+        let mut held = None;
+        if let Some((share, team)) = led {
+            let (ascent, first) = (Ascent::halving(team.size, team.rank), share * each);
+            team.climb(ascent.steps(move |parts| cut(first + parts.start..first + parts.end)), op, partial, result)
                 .await?;
+            held = ascent.led().map(|part| first + part);
         }
+
+        let holder = |part: usize| {
+            let leader = across.leader(part % each);
+            if by_levels { self.hierarchy().leader(leader, part / each, shares) } else { leader }
+        };
+        let shift = |range: Range<usize>, from: usize, to: usize| range.start + to - from..range.end + to - from;
+        let elements = |part: usize| shift(cut(part..part + 1), 0, piece.start);
+        let block = |rank: usize| starts[rank]..starts[rank + 1];
+        let receives = overlaps(block(self.rank), 0..shares * each, elements)
+            .map(|(part, it)| (holder(part), out.elements(shift(it, starts[self.rank], 0))));
+        let sends = held
+            .into_iter()
+            .flat_map(|part| overlaps(elements(part), 0..self.size, block))
+            .map(|(rank, it)| (rank, result.elements(shift(it, piece.start, 0))));
+        self.exchange_all(sends, receives).await;
         Ok(())
     }
 

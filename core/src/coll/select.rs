@@ -14,6 +14,7 @@ pub(super) enum Operation {
     Reduce,
     Allreduce,
     ReduceScatter,
+    Scan,
     Gather,
     Scatter,
     Allgather,
@@ -21,12 +22,13 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::Barrier,
         Self::Bcast,
         Self::Reduce,
         Self::Allreduce,
         Self::ReduceScatter,
+        Self::Scan,
         Self::Gather,
         Self::Scatter,
         Self::Allgather,
@@ -42,8 +44,10 @@ pub(super) struct Shape {
     pub(super) has_segment: bool,
     /// They are on several nodes, some node has several, and the operation may be done node by node.
     pub(super) has_levels: bool,
-    /// The bytes of a vector, of a block of a gather, a scatter or an all-to-all, or of the whole result of an
-    /// allgather.
+    /// The nodes that each leader would talk to in a hierarchical all-to-all.
+    pub(super) nodes_per_gateway: usize,
+    /// The bytes of a vector, of a broadcast with all its shares, of a block of a gather, a scatter or an all-to-all,
+    /// or of the whole result of an allgather.
     pub(super) bytes: usize,
     /// The elements of a vector.
     pub(super) count: usize,
@@ -53,20 +57,31 @@ pub(super) struct Shape {
     pub(super) is_in_place: bool,
 }
 
-/// The algorithm for a call. Whether that is the segment or the hierarchy does not depend on the length.
+/// The shortest vector that so many `ranks` halve. Without halving they would move all of it in each round, and the
+/// `setting` is for the sum of that.
+#[inline]
+pub(super) fn halved_from(setting: usize, ranks: usize) -> usize {
+    setting / ranks.ilog2().max(1) as usize
+}
+
+/// The algorithm for a call. If it uses a segment at some length, it is the segment or the hierarchy at length 0.
 #[inline(always)]
 pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) -> Algorithm {
     use Algorithm::{
-        Binomial, Bruck, Direct, Dissemination, Hierarchical, Pairwise, Rabenseifner, RecursiveDoubling, Ring, Segment,
+        Binomial, Bruck, Direct, Dissemination, DoubleTree, Hierarchical, Padded, Pairwise, Rabenseifner,
+        RecursiveDoubling, RecursiveHalving, Ring, Segment,
     };
-    use Operation::{Allgather, Allreduce, Alltoall, Barrier, Bcast, Gather, Reduce, ReduceScatter, Scatter};
+    use Operation::{Allgather, Allreduce, Alltoall, Barrier, Bcast, Gather, Reduce, ReduceScatter, Scan, Scatter};
 
     let Shape { ranks, bytes, count, .. } = shape;
     let can_run = |&algorithm: &Algorithm| match (operation, algorithm) {
         (_, Segment) => shape.has_segment,
+        (Alltoall, Hierarchical) => shape.has_levels && shape.is_regular,
         (_, Hierarchical) => shape.has_levels,
         (Gather | Scatter, Binomial) | (Alltoall, Bruck) => shape.is_regular,
+        (_, Padded) => !shape.is_regular,
         (Alltoall, Direct) => !shape.is_in_place,
+        (Bcast, DoubleTree) => ranks > 2,
         _ => true,
     };
     let named = match operation {
@@ -75,38 +90,47 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
         Reduce => settings.reduce_algorithm,
         Allreduce => settings.allreduce_algorithm,
         ReduceScatter => settings.reduce_scatter_algorithm,
+        Scan => settings.scan_algorithm,
         Gather => settings.gather_algorithm,
         Scatter => settings.scatter_algorithm,
         Allgather => settings.allgather_algorithm,
         Alltoall => settings.alltoall_algorithm,
     };
     // Recursive halving gives a share to as many ranks as the greatest power of two among them.
-    let has_shares = || count >> ranks.ilog2() > 0;
+    let is_halved = |setting| bytes >= halved_from(setting, ranks) && count >> ranks.ilog2() > 0;
     let is_short_on_many =
         || bytes <= settings.gather_binomial_up_to && ranks >= settings.gather_binomial_ranks as usize;
     let is_short_exchange_on_many =
-        || bytes <= settings.alltoall_bruck_up_to && ranks >= settings.alltoall_bruck_ranks as usize;
+        || bytes <= settings.alltoall_aggregate_up_to && ranks >= settings.alltoall_aggregate_ranks as usize;
+    let has_few_partners = || shape.nodes_per_gateway <= settings.alltoall_partners as usize;
+    let has_long_blocks = || bytes > settings.allgather_bruck_up_to && bytes / ranks >= settings.allgather_ring_from;
+    let is_worth_halving = || ranks >= settings.halving_ranks as usize;
     if let Some(named) = named.filter(can_run) {
         return named;
     }
     match operation {
         _ if can_run(&Segment) => Segment,
-        _ if can_run(&Hierarchical) => Hierarchical,
-        Barrier => Dissemination,
-        Bcast if bytes >= settings.bcast_ring_from && ranks >= settings.bcast_ring_ranks as usize => Ring,
-        Reduce if bytes >= settings.reduce_rabenseifner_from && ranks >= 4 && has_shares() => Rabenseifner,
-        Bcast | Reduce => Binomial,
-        Allreduce if bytes >= settings.allreduce_rabenseifner_from && has_shares() => Rabenseifner,
-        Allreduce => RecursiveDoubling,
-        ReduceScatter if bytes <= settings.reduce_scatter_allreduce_up_to => Algorithm::Allreduce,
+        Gather | Scatter | Alltoall if can_run(&Padded) && ranks >= settings.padded_ranks as usize => Padded,
         Gather | Scatter if can_run(&Binomial) && is_short_on_many() => Binomial,
         Gather | Scatter => Direct,
-        Allgather if ranks <= settings.allgather_direct_ranks as usize => Direct,
-        Allgather if bytes <= settings.allgather_bruck_up_to => Bruck,
-        Allgather => Ring,
+        Alltoall if can_run(&Hierarchical) && is_short_exchange_on_many() && has_few_partners() => Hierarchical,
         Alltoall if can_run(&Bruck) && is_short_exchange_on_many() => Bruck,
         Alltoall if can_run(&Direct) => Direct,
-        Alltoall | ReduceScatter => Pairwise,
+        Alltoall => Pairwise,
+        Allgather if ranks <= settings.allgather_direct_ranks as usize => Direct,
+        Allgather if has_long_blocks() => Ring,
+        ReduceScatter if bytes <= settings.reduce_scatter_allreduce_up_to => Algorithm::Allreduce,
+        _ if can_run(&Hierarchical) => Hierarchical,
+        Barrier => Dissemination,
+        Bcast if can_run(&DoubleTree) && bytes >= settings.bcast_double_tree_from => DoubleTree,
+        Reduce if ranks >= 4 && is_halved(settings.reduce_rabenseifner_from) => Rabenseifner,
+        Bcast | Reduce => Binomial,
+        Allreduce if is_halved(settings.allreduce_rabenseifner_from) => Rabenseifner,
+        Scan if is_worth_halving() && is_halved(settings.scan_halving_from) => RecursiveHalving,
+        Allreduce | Scan => RecursiveDoubling,
+        ReduceScatter if is_worth_halving() => RecursiveHalving,
+        ReduceScatter => Pairwise,
+        Allgather => Bruck,
     }
 }
 
@@ -134,8 +158,8 @@ mod tests {
         };
         let apart = Shape { ranks: 6, bytes: 8000, count: 1000, ..Shape::default() };
         let together = Shape { has_segment: true, ..apart };
-        assert_eq!(choice("FERRULE_ALLREDUCE_RABENSEIFNER_FROM", "8001", apart), Algorithm::RecursiveDoubling);
-        assert_eq!(choice("FERRULE_ALLREDUCE_RABENSEIFNER_FROM", "8000", apart), Algorithm::Rabenseifner);
+        assert_eq!(choice("FERRULE_ALLREDUCE_RABENSEIFNER_FROM", "16002", apart), Algorithm::RecursiveDoubling);
+        assert_eq!(choice("FERRULE_ALLREDUCE_RABENSEIFNER_FROM", "16000", apart), Algorithm::Rabenseifner);
         assert_eq!(choice("FERRULE_ALLREDUCE_ALGORITHM", "auto", together), Algorithm::Segment);
         assert_eq!(choice("FERRULE_ALLREDUCE_ALGORITHM", "rabenseifner", together), Algorithm::Rabenseifner);
         assert_eq!(choice("FERRULE_ALLREDUCE_ALGORITHM", "segment", apart), Algorithm::RecursiveDoubling);

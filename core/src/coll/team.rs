@@ -10,6 +10,7 @@
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
+use ferrule_bootstrap::NodeMap;
 use ferrule_transports::Peer;
 
 use super::hierarchy::Hierarchy;
@@ -49,6 +50,8 @@ pub(crate) struct Call<'a> {
     context: Context,
     rank: Rank,
     tag: Tag,
+    /// Where the ranks of the local group are, if it has a communicator.
+    hierarchy: Option<&'a Hierarchy>,
     /// The caller waits for the call to end, so a receive may wait on the spot.
     is_blocking: bool,
     /// It is a reduction.
@@ -60,7 +63,7 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(comm: &'a Participants, tag: Tag) -> Result<Self> {
+    pub(super) fn new(comm: &'a Participants, hierarchy: &'a Hierarchy, tag: Tag) -> Result<Self> {
         let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
         let (local, targets) =
             (side(if comm.is_inter() { Lane::Local } else { Lane::Collective })?, side(Lane::Collective)?);
@@ -71,6 +74,7 @@ impl<'a> Call<'a> {
             context: comm.context(),
             rank: comm.rank(),
             tag,
+            hierarchy: Some(hierarchy),
             is_blocking: false,
             is_exact: false,
             is_left_out_of_profile: false,
@@ -94,6 +98,7 @@ impl<'a> Call<'a> {
             context,
             rank,
             tag,
+            hierarchy: None,
             is_blocking: false,
             is_exact: false,
             is_left_out_of_profile: false,
@@ -121,7 +126,7 @@ impl<'a> Call<'a> {
         Team {
             call: self,
             side,
-            members: None,
+            members: Members::All,
             rank: self.rank.index(),
             size: side.group.size(),
             hierarchy: None,
@@ -131,7 +136,7 @@ impl<'a> Call<'a> {
 
     /// The caller's own group.
     pub(crate) fn local(&self) -> Team<'_> {
-        self.team(self.local)
+        Team { hierarchy: self.hierarchy, ..self.team(self.local) }
     }
 
     /// The group that ranks refer to. In an intercommunicator the caller is not in it, and can only send and receive.
@@ -158,7 +163,7 @@ impl<'a> Call<'a> {
     }
 
     #[cold]
-    fn disagree(&self, class: Class, how: &str) {
+    pub(super) fn disagree(&self, class: Class, how: &str) {
         self.fail(Error::new(class, format_args!("the ranks disagree on how much data there is: {how}")));
     }
 
@@ -168,16 +173,32 @@ impl<'a> Call<'a> {
     }
 }
 
+/// Which ranks of a group a team has.
+#[derive(Clone, Copy)]
+pub(super) enum Members<'a> {
+    All,
+    Listed(&'a [Rank]),
+    /// Those of the caller's node.
+    Node(&'a Hierarchy),
+    /// The leader of one share on each node.
+    Leaders {
+        hierarchy: &'a Hierarchy,
+        share: u16,
+        shares: u16,
+    },
+    /// All, node by node.
+    InNodeOrder(&'a NodeMap),
+}
+
 /// Ranks `0..size`, of which the caller is `rank`.
 #[derive(Clone, Copy)]
 pub(crate) struct Team<'a> {
     pub(super) call: &'a Call<'a>,
     side: Side<'a>,
-    /// Their ranks in the group, unless they are all of it.
-    members: Option<&'a [Rank]>,
+    members: Members<'a>,
     pub(super) rank: usize,
     pub(super) size: usize,
-    /// Where they are, if they are a whole intracommunicator.
+    /// Where they are, if they are a communicator's whole local group.
     pub(super) hierarchy: Option<&'a Hierarchy>,
     /// The segment of those on this node, if the call has one.
     pub(super) node_segment: Option<&'a Segment>,
@@ -201,7 +222,11 @@ impl Transfer<'_> {
 impl<'a> Team<'a> {
     /// The team of the group's `members`, among which the caller is at `rank`.
     pub(crate) fn subset(self, members: &'a [Rank], rank: usize) -> Self {
-        Self { members: Some(members), rank, size: members.len(), hierarchy: None, node_segment: None, ..self }
+        self.with_members(Members::Listed(members), rank, members.len())
+    }
+
+    pub(super) fn with_members(self, members: Members<'a>, rank: usize, size: usize) -> Self {
+        Self { members, rank, size, hierarchy: None, node_segment: None, ..self }
     }
 
     pub(crate) fn size(self) -> usize {
@@ -216,8 +241,24 @@ impl<'a> Team<'a> {
         self.call.runtime
     }
 
+    #[inline(always)]
     fn member(self, index: usize) -> Rank {
-        self.members.map_or(Rank::at(index), |members| members[index])
+        fn look_up(members: Members<'_>, index: usize) -> usize {
+            match members {
+                Members::All => index,
+                Members::Listed(members) => members[index].index(),
+                Members::Node(hierarchy) => hierarchy.nodes.rank_at(hierarchy.node, index),
+                Members::Leaders { hierarchy, share, shares } => hierarchy.leader(index, share.into(), shares.into()),
+                Members::InNodeOrder(nodes) => nodes.rank_in_node_order(index),
+            }
+        }
+        Rank::at(if let Members::All = self.members { index } else { look_up(self.members, index) })
+    }
+
+    /// How many teams like this one use the same links at once.
+    #[inline]
+    pub(super) fn shares(self) -> usize {
+        if let Members::Leaders { shares, .. } = self.members { shares.into() } else { 1 }
     }
 
     pub(super) fn peer(self, index: usize) -> Peer {
@@ -254,8 +295,8 @@ impl<'a> Team<'a> {
 
     #[inline]
     pub(super) fn shape_of_exchange(self, blocks: &Blocks<'_>) -> Shape {
-        let is_regular = blocks.is_regular();
-        Shape { ranks: self.size, has_segment: self.shape().has_segment && is_regular, is_regular, ..Shape::default() }
+        let (shape, is_regular) = (self.shape(), blocks.is_regular());
+        Shape { has_segment: shape.has_segment && is_regular, is_regular, ..shape }
     }
 
     #[inline(always)]
@@ -362,6 +403,33 @@ impl<'a> Team<'a> {
                 Some(request) if self.call.has_given_up() => Box::pin(self.retract(to, request)).await,
                 _ => _ = self.finish(sending).await,
             }
+        }
+    }
+
+    /// Sends and receives some messages all at once. One of them may be from the caller to itself.
+    pub(super) async fn exchange_all<'b>(
+        self,
+        sends: impl Iterator<Item = (usize, Buffer<'b>)>,
+        receives: impl Iterator<Item = (usize, Buffer<'b>)>,
+    ) {
+        let (mut transfers, mut given, mut room) = (Vec::new(), None, None);
+        for (from, buffer) in receives {
+            if from == self.rank { room = Some(buffer) } else { transfers.push(self.irecv(from, &buffer)) }
+        }
+        for (to, buffer) in sends {
+            if to == self.rank { given = Some(buffer) } else { transfers.push(self.isend(to, &buffer)) }
+        }
+        given.zip(room).inspect(|(given, room)| self.copy(given, room));
+        self.finish_all(transfers).await;
+    }
+
+    /// An exchange with one partner, in which either way may have no message.
+    pub(super) async fn trade(self, partner: usize, send: Option<&Buffer<'_>>, recv: Option<&Buffer<'_>>) {
+        match (send, recv) {
+            (Some(send), Some(recv)) => self.exchange(partner, send, partner, recv).await,
+            (Some(send), None) => self.send(partner, send).await,
+            (None, Some(recv)) => _ = self.recv(partner, recv).await,
+            (None, None) => {}
         }
     }
 

@@ -1,8 +1,11 @@
 //! Collectives over plain values, for the library's own agreements.
 
-use super::{Blocks, Call, Team};
+use std::ops::RangeInclusive;
+
+use super::{Blocks, Call, Reduction, Team};
 use crate::buffer::{Buffer, Word};
 use crate::error::{Class, Error, Result};
+use crate::op::{Builtin, Op};
 
 /// Byte strings as one, each after its length.
 pub(crate) fn join_lists(lists: &[Vec<u8>]) -> Vec<u8> {
@@ -26,6 +29,26 @@ impl Team<'_> {
         let mut all = vec![words; self.size];
         self.allgather(None, &Blocks::Regular { all: Buffer::of_words(&mut all), count: size_of_val(&words) }).await?;
         self.call.outcome().map(|()| all)
+    }
+
+    /// Combines everyone's `words`, in place.
+    pub(crate) async fn allreduce_words(self, words: &mut [u64], op: Builtin) -> Result<()> {
+        self.allreduce(&Reduction { send: None, recv: Buffer::of_numbers(words), op: Op::predefined(op) }).await?;
+        self.call.outcome()
+    }
+
+    /// The least and the greatest of everyone's `value`.
+    pub(crate) async fn extremes(self, value: u64) -> Result<RangeInclusive<u64>> {
+        let mut words = [!value, value];
+        self.allreduce_words(&mut words, Builtin::Max).await?;
+        Ok(!words[0]..=words[1])
+    }
+
+    /// Returns once a message has come straight from every rank, and with it everything that each has sent before.
+    pub(crate) async fn hear_from_all(self) -> Result<()> {
+        let nothing = Blocks::Regular { all: Buffer::empty(), count: 0 };
+        self.alltoall_directly(&nothing, &nothing).await;
+        self.call.outcome()
     }
 
     /// Gives everyone the first rank's `answer` to the `words` of all. It is for the ranks of a node, where each pair
@@ -95,8 +118,9 @@ impl Team<'_> {
 
     /// Succeeds everywhere, or fails everywhere with the error of the first rank that has one.
     pub(crate) async fn agree<T>(self, outcome: Result<T>) -> Result<T> {
-        let failures = self.allgather_words([u32::from(outcome.is_err())]).await?;
-        if let Some(first) = failures.iter().position(|&[failed]| failed != 0) {
+        let mut first = [if outcome.is_err() { self.rank } else { self.size } as u64];
+        self.allreduce_words(&mut first, Builtin::Min).await?;
+        if let Some(first) = Some(first[0] as usize).filter(|&first| first < self.size) {
             let error = outcome.as_ref().err().filter(|_| first == self.rank).cloned();
             self.bcast_outcome(error.map(Err), first).await?;
         }

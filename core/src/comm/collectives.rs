@@ -84,13 +84,15 @@ impl Comm {
     }
 
     /// The ranks on this node.
-    pub(crate) fn neighbours(&self) -> &[Rank] {
-        self.0.collectives.hierarchy(self.participants()).neighbours()
+    pub(crate) fn neighbours(&self) -> Vec<Rank> {
+        let hierarchy = self.0.collectives.hierarchy(self.participants());
+        hierarchy.nodes.ranks_on(hierarchy.node).map(Rank::at).collect()
     }
 
     /// The first rank of each node.
-    pub(crate) fn leaders(&self) -> &[Rank] {
-        self.0.collectives.hierarchy(self.participants()).leaders()
+    pub(crate) fn leaders(&self) -> Vec<Rank> {
+        let nodes = &self.0.collectives.hierarchy(self.participants()).nodes;
+        (0..nodes.nodes()).map(|node| Rank::at(nodes.rank_at(node, 0))).collect()
     }
 
     /// The tag for one of the library's own collective steps, which all ranks take in the same order.
@@ -100,7 +102,7 @@ impl Comm {
 
     /// This rank's part in such a step.
     pub(crate) fn call(&self, tag: Tag) -> Result<Call<'_>> {
-        Call::new(self.participants(), tag)
+        self.0.collectives.call(self.participants(), tag)
     }
 
     /// Runs such a step among the local group.
@@ -110,8 +112,8 @@ impl Comm {
 
     /// Fails on all ranks unless they give the same `value`.
     pub(crate) fn require_same(&self, value: u64, what: &str) -> Result<()> {
-        let values = self.together(async |team| team.allgather_words([value]).await)?;
-        ensure!(values.iter().all(|&[other]| other == value), NotSame, "the ranks give different {what}");
+        let values = self.together(async |team| team.extremes(value).await)?;
+        ensure!(values == (value..=value), NotSame, "the ranks give different {what}");
         Ok(())
     }
 }

@@ -22,6 +22,33 @@ fn table<const N: usize>(rows: &[[u32; N]]) -> ContextTable {
     rows.iter().map(|row| Context(row[0])).collect()
 }
 
+/// Whether all ranks have picked the `own` context. If not, they pick their next from after the highest.
+async fn is_common(team: Team<'_>, own: Context) -> Result<bool> {
+    let picked = team.extremes(own.0.into()).await?;
+    team.runtime().catch_up_with(Context(*picked.end() as u32));
+    Ok(picked.start() == picked.end())
+}
+
+/// Everyone's contexts. Only if they differ does that take a table.
+async fn contexts_of(team: Team<'_>, own: Context) -> Result<ContextTable> {
+    if is_common(team, own).await? {
+        return Ok(ContextTable::Uniform(own));
+    }
+    team.allgather_words([own.0]).await.map(|rows| table(&rows))
+}
+
+/// The caller's context for a new communicator, and everyone's. Ranks that have made different numbers of communicators
+/// pick a second time, and then the same unless other threads pick too.
+async fn pick_contexts(team: Team<'_>) -> Result<(OwnContext, ContextTable)> {
+    let first = OwnContext::new(team.runtime());
+    if is_common(team, first.get()).await? {
+        let contexts = ContextTable::Uniform(first.get());
+        return Ok((first, contexts));
+    }
+    let second = OwnContext::new(team.runtime());
+    contexts_of(team, second.get()).await.map(|contexts| (second, contexts))
+}
+
 impl Comm {
     /// Everyone's `words`: those of the targets, and those of the local group if that is another.
     pub(super) async fn survey<const N: usize>(
@@ -37,14 +64,21 @@ impl Comm {
         Ok((call.swap_words(&local).await?, Some(local)))
     }
 
-    fn twin(&self, topology: Option<Arc<Topology>>) -> Self {
-        let (own, local) = (OwnContext::new(self.runtime()), self.is_inter().then(|| self.group().clone()));
-        Self::new(Participants::new(own, self.targets().clone(), local), topology, self.0.session.clone())
+    fn twin(&self, own: OwnContext, topology: Option<Arc<Topology>>) -> Self {
+        let local = self.is_inter().then(|| self.group().clone());
+        let twin = Self::new(Participants::new(own, self.targets().clone(), local), topology, self.0.session.clone());
+        self.0.collectives.share_hierarchy_with(self.participants(), &twin.0.collectives);
+        twin
     }
 
     async fn complete_twin(&self, tag: Tag, twin: &Self) -> Result<Status> {
-        let (targets, local) = self.survey(tag, [twin.context().0]).await?;
-        twin.participants().set_contexts(table(&targets), local.as_deref().map(table));
+        let call = self.call(tag)?;
+        if self.is_inter() {
+            let local = call.local().allgather_words([twin.context().0]).await?;
+            twin.participants().set_contexts(table(&call.swap_words(&local).await?), Some(table(&local)));
+        } else {
+            twin.participants().set_contexts(contexts_of(call.local(), twin.context()).await?, None);
+        }
         Ok(Status::EMPTY)
     }
 
@@ -54,14 +88,19 @@ impl Comm {
     }
 
     pub(crate) fn dup_with(&self, topology: Option<Arc<Topology>>) -> Result<Self> {
-        let twin = self.twin(topology);
-        self.runtime().block_on(self.complete_twin(self.next_tag(), &twin))?;
-        Ok(twin)
+        let (runtime, tag) = (self.runtime(), self.next_tag());
+        if self.is_inter() {
+            let twin = self.twin(OwnContext::new(runtime), topology);
+            return runtime.block_on(self.complete_twin(tag, &twin)).map(|_| twin);
+        }
+        let (own, contexts) = runtime.block_on(pick_contexts(self.call(tag)?.local()))?;
+        Ok(self.twin(own, topology).with_contexts(contexts, None))
     }
 
     /// Starts a [`Comm::dup`]. The new communicator can be used once the request is complete.
     pub fn idup(&self) -> Result<(Self, Request)> {
-        let (comm, twin, tag) = (self.clone(), self.twin(self.0.topology.clone()), self.next_tag());
+        let twin = self.twin(OwnContext::new(self.runtime()), self.0.topology.clone());
+        let (comm, tag) = (self.clone(), self.next_tag());
         Ok((twin.clone(), self.runtime().spawn(self.context(), async move { comm.complete_twin(tag, &twin).await })?))
     }
 
@@ -144,9 +183,8 @@ impl Comm {
     }
 
     fn from_team(runtime: &Runtime, team: Team<'_>, group: &Group, session: Option<Arc<Session>>) -> Result<Self> {
-        let own = OwnContext::new(runtime);
-        let contexts = runtime.block_on(team.allgather_words([own.get().0]))?;
-        Ok(Self::new(Participants::new(own, group.clone(), None), None, session).with_contexts(table(&contexts), None))
+        let (own, contexts) = runtime.block_on(pick_contexts(team))?;
+        Ok(Self::new(Participants::new(own, group.clone(), None), None, session).with_contexts(contexts, None))
     }
 }
 

@@ -8,8 +8,7 @@ const SHOWN: usize = 5;
 impl Comm {
     /// Prints this rank's leftovers. All ranks of the world call it.
     pub(crate) fn report_leftovers(&self) -> Result<()> {
-        // Once something has come from every rank, so has everything that it sent before.
-        self.together(async |team| team.alltoall_lists(vec![vec![0]; team.size()]).await)?;
+        self.together(async |team| team.hear_from_all().await)?;
         let runtime = self.runtime();
         let (requests, mut messages) = {
             let engine = runtime.lock();

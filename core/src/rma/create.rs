@@ -43,10 +43,10 @@ impl Backing {
         let are_enough = if is_shared { neighbours.len() == comm.size() } else { neighbours.len() > 1 };
         let mut shortage = None;
         if let Some(node) = runtime.process().node_memory().filter(|_| are_enough) {
-            let team = all.subset(neighbours, neighbours.partition_point(|&rank| rank < me));
+            let team = all.subset(&neighbours, neighbours.partition_point(|&rank| rank < me));
             match SharedParts::allocate(team, node, len, alignment(hints), packed).await {
                 Ok(parts) => {
-                    return Ok(Self { shared: Some(parts), sharers: neighbours.to_vec(), is_direct: true, ..backing });
+                    return Ok(Self { shared: Some(parts), sharers: neighbours, is_direct: true, ..backing });
                 }
                 Err(error) => shortage = Some(error),
             }

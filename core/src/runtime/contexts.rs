@@ -1,5 +1,5 @@
-//! Context ids. Each process picks its own for a new communicator and tells the others, so creation is one allgather,
-//! never has to be retried, and cannot interfere with another creation, in any thread.
+//! Context ids. Each process picks its own for a new communicator and tells the others, so creation takes a bounded
+//! number of rounds, and cannot interfere with another creation, in any thread.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -75,6 +75,14 @@ impl Drop for OwnContext {
 }
 
 impl Runtime {
+    /// Skips the contexts up to one that another process has picked, if that is ahead in the cycle.
+    pub(crate) fn catch_up_with(&self, picked: Context) {
+        let last = &mut self.0.contexts.table().last;
+        if picked.0.wrapping_sub(*last).cast_signed() > 0 {
+            *last = picked.0;
+        }
+    }
+
     /// Lists a new communicator under its context, for deadlock reports to find.
     pub(crate) fn list_communicator(&self, context: Context, communicator: Weak<Communicator>) {
         self.0.contexts.table().live.insert(context, Some(communicator));

@@ -141,7 +141,7 @@ settings! {
         => "segment" | "hierarchical" | "dissemination";
     /// The algorithm of broadcasts.
     "FERRULE_BCAST_ALGORITHM" bcast_algorithm: Option<Algorithm> = "auto"
-        => "segment" | "hierarchical" | "binomial" | "ring";
+        => "segment" | "hierarchical" | "binomial" | "double-tree";
     /// The algorithm of reductions to a root.
     "FERRULE_REDUCE_ALGORITHM" reduce_algorithm: Option<Algorithm> = "auto"
         => "segment" | "hierarchical" | "binomial" | "rabenseifner";
@@ -150,17 +150,20 @@ settings! {
         => "segment" | "hierarchical" | "recursive-doubling" | "rabenseifner";
     /// The algorithm of reduce-scatters.
     "FERRULE_REDUCE_SCATTER_ALGORITHM" reduce_scatter_algorithm: Option<Algorithm> = "auto"
-        => "allreduce" | "pairwise";
+        => "allreduce" | "hierarchical" | "recursive-halving" | "pairwise";
+    /// The algorithm of scans.
+    "FERRULE_SCAN_ALGORITHM" scan_algorithm: Option<Algorithm> = "auto"
+        => "hierarchical" | "recursive-doubling" | "recursive-halving";
     /// The algorithm of gathers.
-    "FERRULE_GATHER_ALGORITHM" gather_algorithm: Option<Algorithm> = "auto" => "binomial" | "direct";
+    "FERRULE_GATHER_ALGORITHM" gather_algorithm: Option<Algorithm> = "auto" => "binomial" | "padded" | "direct";
     /// The algorithm of scatters.
-    "FERRULE_SCATTER_ALGORITHM" scatter_algorithm: Option<Algorithm> = "auto" => "binomial" | "direct";
+    "FERRULE_SCATTER_ALGORITHM" scatter_algorithm: Option<Algorithm> = "auto" => "binomial" | "padded" | "direct";
     /// The algorithm of allgathers.
     "FERRULE_ALLGATHER_ALGORITHM" allgather_algorithm: Option<Algorithm> = "auto"
-        => "segment" | "direct" | "bruck" | "ring";
+        => "segment" | "hierarchical" | "direct" | "bruck" | "ring";
     /// The algorithm of all-to-alls.
     "FERRULE_ALLTOALL_ALGORITHM" alltoall_algorithm: Option<Algorithm> = "auto"
-        => "segment" | "bruck" | "direct" | "pairwise";
+        => "segment" | "hierarchical" | "bruck" | "padded" | "direct" | "pairwise";
     /// The most ranks of a node that run a collective in a segment.
     "FERRULE_SEGMENT_RANKS" segment_ranks: u32 = "64", 1 to 512;
     /// The most segments that a rank makes. Further communicators use messages, with the same results.
@@ -171,30 +174,44 @@ settings! {
     "FERRULE_SEGMENT_ONE_STEP_UP_TO" segment_one_step_up_to: usize = "2k";
     /// The most that the other ranks' operands have together in such a step.
     "FERRULE_SEGMENT_ONE_STEP_TOTAL" segment_one_step_total: usize = "8k";
-    /// The shortest broadcast that goes round a ring.
-    "FERRULE_BCAST_RING_FROM" bcast_ring_from: usize = "512k";
-    /// The fewest ranks among which it does.
-    "FERRULE_BCAST_RING_RANKS" bcast_ring_ranks: u32 = "5";
-    /// The shortest reduction to a root that uses Rabenseifner's algorithm.
-    "FERRULE_REDUCE_RABENSEIFNER_FROM" reduce_rabenseifner_from: usize = "64k";
-    /// The shortest allreduce that does.
+    /// The most ranks of a node that share its part in a long collective, or in a short all-to-all.
+    "FERRULE_NODE_LEADERS" node_leaders: u32 = "32", 1 to 512;
+    /// The shortest data that they share.
+    "FERRULE_LEADERS_FROM" leaders_from: usize = "4k";
+    /// The shortest share of that.
+    "FERRULE_LEADER_SHARE" leader_share: usize = "1k";
+    /// The shortest broadcast that goes down two trees in a pipeline.
+    "FERRULE_BCAST_DOUBLE_TREE_FROM" bcast_double_tree_from: usize = "16k";
+    /// The shortest piece in that pipeline.
+    "FERRULE_BCAST_PIECE" bcast_piece: usize = "4k";
+    /// A reduction to a root on p ranks uses Rabenseifner's algorithm once its length times log₂ p is this much.
+    "FERRULE_REDUCE_RABENSEIFNER_FROM" reduce_rabenseifner_from: usize = "48k";
+    /// The same for an allreduce.
     "FERRULE_ALLREDUCE_RABENSEIFNER_FROM" allreduce_rabenseifner_from: usize = "32k";
     /// The longest vector that a reduce-scatter treats as an allreduce.
     "FERRULE_REDUCE_SCATTER_ALLREDUCE_UP_TO" reduce_scatter_allreduce_up_to: usize = "2k";
+    /// A scan on p ranks uses recursive halving once its length times log₂ p is this much.
+    "FERRULE_SCAN_HALVING_FROM" scan_halving_from: usize = "48k";
+    /// The fewest ranks among which a scan or a reduce-scatter does.
+    "FERRULE_HALVING_RANKS" halving_ranks: u32 = "8";
     /// The longest block that a gather or a scatter sends along a tree.
     "FERRULE_GATHER_BINOMIAL_UP_TO" gather_binomial_up_to: usize = "1k";
     /// The fewest ranks among which it does.
     "FERRULE_GATHER_BINOMIAL_RANKS" gather_binomial_ranks: u32 = "9";
     /// The most ranks among which an allgather sends each block straight to all.
     "FERRULE_ALLGATHER_DIRECT_RANKS" allgather_direct_ranks: u32 = "4";
-    /// The longest result for which a larger allgather uses Bruck's algorithm, and not a ring.
+    /// The longest result for which a larger allgather never uses a ring.
     "FERRULE_ALLGATHER_BRUCK_UP_TO" allgather_bruck_up_to: usize = "256k";
-    /// The longest block for which an all-to-all uses Bruck's algorithm.
-    "FERRULE_ALLTOALL_BRUCK_UP_TO" alltoall_bruck_up_to: usize = "256";
+    /// The shortest average block for which it does beyond that.
+    "FERRULE_ALLGATHER_RING_FROM" allgather_ring_from: usize = "2k";
+    /// The longest block that an all-to-all sends in one message with others.
+    "FERRULE_ALLTOALL_AGGREGATE_UP_TO" alltoall_aggregate_up_to: usize = "256";
     /// The fewest ranks among which it does.
-    "FERRULE_ALLTOALL_BRUCK_RANKS" alltoall_bruck_ranks: u32 = "32";
-    /// How many partners a rank sends to at once in a direct all-to-all.
+    "FERRULE_ALLTOALL_AGGREGATE_RANKS" alltoall_aggregate_ranks: u32 = "32";
+    /// How many partners a rank sends to at once in an all-to-all. Short blocks are aggregated so that it has no more.
     "FERRULE_ALLTOALL_PARTNERS" alltoall_partners: u32 = "32", 1 to 1000000;
+    /// The fewest ranks among which the `v` and `w` forms of gather, scatter and all-to-all aggregate short blocks.
+    "FERRULE_PADDED_RANKS" padded_ranks: u32 = "64";
     /// A put or a get goes by RDMA if its target has at most so many runs, each of which is one transfer.
     "FERRULE_RMA_FEW_RUNS" rma_few_runs: u32 = "16";
     /// It also does if the runs are this long on average. Otherwise one message costs less.
@@ -225,7 +242,7 @@ mod tests {
         assert_eq!(shown("FERRULE_TRANSPORTS", " TCP, shm\r"), "tcp,shm");
         assert_eq!(shown("FERRULE_LOG", "Fallback, transport"), "transport,fallback");
         assert_eq!(shown("FERRULE_LOG", "debug"), shown("FERRULE_LOG", "1"));
-        assert_eq!(shown("FERRULE_BCAST_ALGORITHM", "RING"), "ring");
+        assert_eq!(shown("FERRULE_ALLGATHER_ALGORITHM", "RING"), "ring");
         assert_eq!(read("FERRULE_UNEXPECTED_BYTES", "2 MiB").unwrap().0.unexpected_bytes, 2 << 20);
         assert!(read("FERRULE_STATS", "Yes").unwrap().0.stats);
         assert_eq!(read("FERRULE_VERBS_PKEY", "0X80aB").unwrap().0.verbs_pkey, Some(0x80ab));
@@ -241,7 +258,7 @@ mod tests {
         assert!(read("FERRULE_VERBS_GID_INDEX", "256").is_err());
         assert!(read("FERRULE_RDMA_RAILS", "0").unwrap_err().to_string().ends_with("a number from 1 to 4"));
         let message = read("FERRULE_GATHER_ALGORITHM", "ring").unwrap_err().to_string();
-        assert!(message.ends_with("must be one of auto, binomial, direct"), "{message}");
+        assert!(message.ends_with("must be one of auto, binomial, padded, direct"), "{message}");
     }
 
     #[test]

@@ -223,10 +223,14 @@ algorithms! {
     Dissemination = "dissemination",
     /// Along a binomial tree around the root.
     Binomial = "binomial",
+    /// In a pipeline, with each half going down a binary tree whose inner ranks are leaves of the other.
+    DoubleTree = "double-tree",
     /// Each rank passes blocks on to the next.
     Ring = "ring",
     /// In each round, every rank trades all that it has with a partner.
     RecursiveDoubling = "recursive-doubling",
+    /// In each round, every rank trades half of what it has left with a partner.
+    RecursiveHalving = "recursive-halving",
     /// A reduce-scatter by recursive halving, and then a gather or an allgather.
     Rabenseifner = "rabenseifner",
     /// Each block goes straight to its rank, with many under way at once.
@@ -235,6 +239,8 @@ algorithms! {
     Bruck = "bruck",
     /// Each block goes straight to its rank, one partner at a time.
     Pairwise = "pairwise",
+    /// Short blocks of different lengths are padded to one, and then go as regular blocks do.
+    Padded = "padded",
     /// An allreduce, of which each rank keeps its share.
     Allreduce = "allreduce",
 }

@@ -7,7 +7,7 @@ use ferrule_core::{
 use crate::job::{Setup, counter, each_seed, pattern, typed, words};
 
 /// The settings that name an algorithm, each with the names that it takes.
-fn algorithms() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+pub(crate) fn algorithms() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
     let names = |setting: &Setting| Some(setting.form.strip_prefix("one of auto, ")?.split(", ").collect());
     Settings::ALL.iter().filter_map(move |setting| Some((setting.name, names(setting)?)))
 }
@@ -74,33 +74,35 @@ fn composition(mine: &mut [u64], result: &mut Vec<u64>, in_place: bool) -> Reduc
     Reduction { send: (!in_place).then(|| words(mine)), recv: words(result), op }
 }
 
+pub(crate) fn check_reductions(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let (size, mut mine, mut result) = (world.size(), operand(me, len), Vec::new());
+    perform(world, len, Collective::Allreduce(composition(&mut mine, &mut result, in_place)));
+    assert!(result == composed(0..size, len));
+    for root in [0, size / 2, size - 1] {
+        let reduction = composition(&mut mine, &mut result, in_place && me == root);
+        perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
+        assert!(result == if me == root { composed(0..size, len) } else { vec![0; len] });
+    }
+    perform(world, len, Collective::Scan(composition(&mut mine, &mut result, in_place)));
+    assert!(result == composed(0..me + 1, len));
+    perform(world, len, Collective::Exscan(composition(&mut mine, &mut result, in_place)));
+    assert!(me == 0 || result == composed(0..me, len));
+
+    let start = |rank: usize| len * rank * rank / (size * size);
+    let counts: Vec<_> = (0..size).map(|rank| start(rank + 1) - start(rank)).collect();
+    perform(world, len, Collective::ReduceScatter(composition(&mut mine, &mut result, in_place), counts.clone()));
+    assert!(result[..counts[me]] == composed(0..size, len)[start(me)..start(me + 1)]);
+    assert!(mine == operand(me, len));
+}
+
 #[test]
 fn reductions_combine_in_rank_order() {
-    each_shape(8200, |world, me, len, in_place| {
-        let (size, mut mine, mut result) = (world.size(), operand(me, len), Vec::new());
-        perform(world, len, Collective::Allreduce(composition(&mut mine, &mut result, in_place)));
-        assert!(result == composed(0..size, len));
-        for root in [0, size / 2, size - 1] {
-            let reduction = composition(&mut mine, &mut result, in_place && me == root);
-            perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
-            assert!(result == if me == root { composed(0..size, len) } else { vec![0; len] });
-        }
-        perform(world, len, Collective::Scan(composition(&mut mine, &mut result, in_place)));
-        assert!(result == composed(0..me + 1, len));
-        perform(world, len, Collective::Exscan(composition(&mut mine, &mut result, in_place)));
-        assert!(me == 0 || result == composed(0..me, len));
-
-        let start = |rank: usize| len * rank * rank / (size * size);
-        let counts: Vec<_> = (0..size).map(|rank| start(rank + 1) - start(rank)).collect();
-        perform(world, len, Collective::ReduceScatter(composition(&mut mine, &mut result, in_place), counts.clone()));
-        assert!(result[..counts[me]] == composed(0..size, len)[start(me)..start(me + 1)]);
-        assert!(mine == operand(me, len));
-    });
+    each_shape(8200, check_reductions);
 }
 
 #[test]
 fn a_sum_has_the_same_bits_at_every_rank_root_and_length_by_messages_and_in_a_segment() {
-    for (seed, ranks) in [(0, 7), (1, 8), (2, 11)] {
+    for (seed, ranks) in [(0, 7), (1, 8), (1, 9), (2, 11), (2, 14)] {
         let sums = Setup::both_ways(seed, ranks).map(|mut setup| {
             setup.network.slot = 8192;
             setup
@@ -129,67 +131,90 @@ fn a_sum_has_the_same_bits_at_every_rank_root_and_length_by_messages_and_in_a_se
     }
 }
 
+pub(crate) fn check_bcast(world: &Comm, me: usize, len: usize, _: bool) {
+    for root in [0, world.size() - 1] {
+        let mut data = pattern(if me == root { 9 } else { 0 }, len);
+        perform(world, len, Collective::Bcast { buffer: words(&mut data), root: Root::Rank(Rank::at(root)) });
+        assert!(data == pattern(9, len));
+    }
+}
+
 #[test]
 fn a_broadcast_reaches_everyone_from_any_root() {
-    each_shape(66_000, |world, me, len, _| {
-        for root in [0, world.size() - 1] {
-            let mut data = pattern(if me == root { 9 } else { 0 }, len);
-            perform(world, len, Collective::Bcast { buffer: words(&mut data), root: Root::Rank(Rank::at(root)) });
-            assert!(data == pattern(9, len));
-        }
-    });
+    each_shape(66_000, check_bcast);
 }
 
 fn regular(all: &mut [u64], len: usize) -> Blocks<'static> {
     Blocks::Regular { all: words(all), count: len }
 }
 
+pub(crate) fn check_gathers(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let (size, root) = (world.size(), world.size() / 2);
+    let whole: Vec<_> = (0..size).flat_map(|rank| pattern(rank + 1, len)).collect();
+    let (mut mine, mut all) = (pattern(me + 1, len), vec![0; size * len]);
+    let own = |mine: &mut [u64], in_place: bool| (!in_place).then(|| words(mine));
+    let prepare = |all: &mut [u64], in_place: bool| {
+        all.fill(0);
+        all[me * len..][..len].copy_from_slice(&pattern((me + 1) * usize::from(in_place), len));
+        regular(all, len)
+    };
+
+    perform(world, len, Collective::Allgather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place) });
+    assert!(all == whole);
+    let (in_place, is_root, root) = (in_place && me == root, me == root, Root::Rank(Rank::at(root)));
+    perform(world, len, Collective::Gather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place), root });
+    assert!(!is_root || all == whole);
+    mine.fill(0);
+    perform(world, len, Collective::Scatter { send: regular(&mut all, len), recv: own(&mut mine, in_place), root });
+    assert!(in_place || mine == pattern(me + 1, len));
+}
+
 #[test]
 fn gathers_and_scatters_put_each_block_in_its_place() {
-    each_shape(7000, |world, me, len, in_place| {
-        let (size, root) = (world.size(), world.size() / 2);
-        let whole: Vec<_> = (0..size).flat_map(|rank| pattern(rank + 1, len)).collect();
-        let (mut mine, mut all) = (pattern(me + 1, len), vec![0; size * len]);
-        let own = |mine: &mut [u64], in_place: bool| (!in_place).then(|| words(mine));
-        let prepare = |all: &mut [u64], in_place: bool| {
-            all.fill(0);
-            all[me * len..][..len].copy_from_slice(&pattern((me + 1) * usize::from(in_place), len));
-            regular(all, len)
-        };
+    each_shape(7000, check_gathers);
+}
 
-        perform(
-            world,
-            len,
-            Collective::Allgather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place) },
-        );
-        assert!(all == whole);
-        let (in_place, is_root, root) = (in_place && me == root, me == root, Root::Rank(Rank::at(root)));
-        perform(
-            world,
-            len,
-            Collective::Gather { send: own(&mut mine, in_place), recv: prepare(&mut all, in_place), root },
-        );
-        assert!(!is_root || all == whole);
-        mine.fill(0);
-        perform(world, len, Collective::Scatter { send: regular(&mut all, len), recv: own(&mut mine, in_place), root });
-        assert!(in_place || mine == pattern(me + 1, len));
-    });
+pub(crate) fn check_uneven_gathers(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let (size, root) = (world.size(), world.size() * 2 / 3);
+    let block = |rank: usize| pattern(rank + 1, len * [1, 0, 1, 2, 1, 9][rank % 6]);
+    let (whole, mut mine): (Vec<_>, _) = ((0..size).map(block).collect(), block(me));
+    let blank = |rank| if rank == me && in_place { block(me) } else { vec![0; block(rank).len()] };
+    let blocks = |all: &mut [Vec<u64>]| Blocks::Irregular(all.iter_mut().map(|block| words(block)).collect());
+    let mut all: Vec<_> = (0..size).map(blank).collect();
+    perform(world, len, Collective::Allgather { send: (!in_place).then(|| words(&mut mine)), recv: blocks(&mut all) });
+    assert!(all == whole);
+
+    let (has_own, used, root) =
+        (!in_place || me != root, if me == root { size } else { 0 }, Root::Rank(Rank::at(root)));
+    all = (0..used).map(blank).collect();
+    perform(world, len, Collective::Gather { send: has_own.then(|| words(&mut mine)), recv: blocks(&mut all), root });
+    assert!(all == whole[..used]);
+    mine.fill(0);
+    perform(world, len, Collective::Scatter { send: blocks(&mut all), recv: has_own.then(|| words(&mut mine)), root });
+    assert!(!has_own || mine == block(me));
+}
+
+#[test]
+fn gathers_and_scatters_of_uneven_blocks_do_too() {
+    each_shape(700, check_uneven_gathers);
+}
+
+pub(crate) fn check_alltoallv(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let block = |from: usize, to: usize| pattern(from * 100 + to, len * ((from + to) % 3));
+    let mut sent: Vec<_> = (0..world.size()).map(|to| block(me, to)).collect();
+    let mut received = sent.clone();
+    let blocks = |all: &mut [Vec<u64>]| Blocks::Irregular(all.iter_mut().map(|block| words(block)).collect());
+    perform(
+        world,
+        len,
+        Collective::Alltoall { send: (!in_place).then(|| blocks(&mut sent)), recv: blocks(&mut received) },
+    );
+    assert!(received.iter().enumerate().all(|(from, received)| *received == block(from, me)));
 }
 
 #[test]
 fn an_all_to_all_of_uneven_blocks_transposes_them() {
-    each_shape(700, |world, me, len, in_place| {
-        let block = |from: usize, to: usize| pattern(from * 100 + to, len * ((from + to) % 3));
-        let mut sent: Vec<_> = (0..world.size()).map(|to| block(me, to)).collect();
-        let mut received = sent.clone();
-        let blocks = |all: &mut [Vec<u64>]| Blocks::Irregular(all.iter_mut().map(|block| words(block)).collect());
-        perform(
-            world,
-            len,
-            Collective::Alltoall { send: (!in_place).then(|| blocks(&mut sent)), recv: blocks(&mut received) },
-        );
-        assert!(received.iter().enumerate().all(|(from, received)| *received == block(from, me)));
-    });
+    each_shape(700, check_alltoallv);
 }
 
 #[test]
@@ -245,40 +270,54 @@ fn summed(ranks: usize, len: usize) -> Vec<u64> {
     (0..len).map(|at| operands.iter().map(|operand| operand[at]).sum()).collect()
 }
 
+pub(crate) fn check_sums(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let (mut mine, mut result, root) = (operand(me, len), Vec::new(), world.size() - 1);
+    perform(world, len, Collective::Allreduce(sum(&mut mine, &mut result, in_place)));
+    assert!(result == summed(world.size(), len));
+    let reduction = sum(&mut mine, &mut result, in_place && me == root);
+    perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
+    assert!(me != root || result == summed(world.size(), len));
+    perform(world, len, Collective::Scan(sum(&mut mine, &mut result, in_place)));
+    assert!(result == summed(me + 1, len));
+    let cut = |rank: usize| len * rank / world.size();
+    let counts = (0..world.size()).map(|rank| cut(rank + 1) - cut(rank)).collect();
+    perform(world, len, Collective::ReduceScatter(sum(&mut mine, &mut result, in_place), counts));
+    assert!(result.starts_with(&summed(world.size(), len)[cut(me)..cut(me + 1)]));
+}
+
 #[test]
 fn a_predefined_reduction_gives_the_sum() {
-    each_shape(20_000, |world, me, len, in_place| {
-        let (mut mine, mut result, root) = (operand(me, len), Vec::new(), world.size() - 1);
-        perform(world, len, Collective::Allreduce(sum(&mut mine, &mut result, in_place)));
-        assert!(result == summed(world.size(), len));
-        let reduction = sum(&mut mine, &mut result, in_place && me == root);
-        perform(world, len, Collective::Reduce(reduction, Root::Rank(Rank::at(root))));
-        assert!(me != root || result == summed(world.size(), len));
-    });
+    each_shape(20_000, check_sums);
+}
+
+pub(crate) fn check_alltoall(world: &Comm, me: usize, len: usize, in_place: bool) {
+    let row = |label: &dyn Fn(usize) -> usize| (0..world.size()).flat_map(|it| pattern(label(it), len)).collect();
+    let mut sent: Vec<_> = row(&|to| me * 100 + to);
+    let mut received = sent.clone();
+    let send = (!in_place).then(|| regular(&mut sent, len));
+    perform(world, len, Collective::Alltoall { send, recv: regular(&mut received, len) });
+    assert!(received == row(&|from| from * 100 + me));
 }
 
 #[test]
 fn an_all_to_all_of_equal_blocks_transposes_them() {
-    each_shape(5000, |world, me, len, in_place| {
-        let row = |label: &dyn Fn(usize) -> usize| (0..world.size()).flat_map(|it| pattern(label(it), len)).collect();
-        let mut sent: Vec<_> = row(&|to| me * 100 + to);
-        let mut received = sent.clone();
-        let send = (!in_place).then(|| regular(&mut sent, len));
-        perform(world, len, Collective::Alltoall { send, recv: regular(&mut received, len) });
-        assert!(received == row(&|from| from * 100 + me));
-    });
+    each_shape(5000, check_alltoall);
 }
 
 #[test]
 fn a_short_all_to_all_among_many_takes_few_connections() {
     for (seed, ranks) in [(0, 32), (1, 37), (2, 63), (4, 65)] {
-        Setup::new(seed, ranks).run_without_finalize(|world, me| {
-            let mut all: Vec<_> = (0..world.size()).map(|to| (me * 100 + to) as u64).collect();
-            perform(world, 1, Collective::Alltoall { send: None, recv: regular(&mut all, 1) });
-            assert!(all.into_iter().eq((0..world.size()).map(|from| (from * 100 + me) as u64)));
-            assert!(counter(world, "connections") <= 2 * u64::from(ranks.next_power_of_two().ilog2()));
-            std::mem::forget(world.clone());
-        });
+        // A gateway talks to its whole node, which takes no connections in shared memory.
+        let by_bruck = Setup::with(seed, ranks, [("FERRULE_ALLTOALL_ALGORITHM", "bruck")].into_iter());
+        for setup in [by_bruck, Setup { shares_memory: true, ..Setup::new(seed, ranks) }] {
+            setup.run_without_finalize(|world, me| {
+                let mut all: Vec<_> = (0..world.size()).map(|to| (me * 100 + to) as u64).collect();
+                perform(world, 1, Collective::Alltoall { send: None, recv: regular(&mut all, 1) });
+                assert!(all.into_iter().eq((0..world.size()).map(|from| (from * 100 + me) as u64)));
+                assert!(counter(world, "connections") <= 2 * u64::from(ranks.next_power_of_two().ilog2()));
+                std::mem::forget(world.clone());
+            });
+        }
     }
 }
 

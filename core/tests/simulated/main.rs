@@ -3,9 +3,12 @@
 mod bsend;
 mod collectives;
 mod communicators;
+mod heap;
 mod job;
+mod layouts;
 mod p2p;
 mod progress;
 mod scale;
 mod scheduler;
+mod timed;
 mod windows;

@@ -1,37 +1,10 @@
-//! What a rank pays as the job grows. `docs/architecture.md` has the table that this prints.
+//! What a rank pays as the job grows, in blocking calls.
 
 use ferrule_core::{Builtin, Collective, Op, Rank, Reduction, Root};
 use ferrule_transports::sim::Config;
 
+use crate::heap;
 use crate::job::{Setup, counter, words};
-
-#[global_allocator]
-static ALLOCATOR: heap::Counting = heap::Counting;
-
-mod heap {
-    use std::alloc::{GlobalAlloc, Layout, System};
-    use std::cell::Cell;
-
-    thread_local!(pub(super) static HELD: Cell<isize> = const { Cell::new(0) });
-
-    /// Counts the bytes that each thread holds.
-    pub(super) struct Counting;
-
-    // SAFETY: it only forwards to the system's allocator.
-    unsafe impl GlobalAlloc for Counting {
-        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            HELD.set(HELD.get() + layout.size() as isize);
-            // SAFETY: the layout is the caller's, whose contract is the same.
-            unsafe { System.alloc(layout) }
-        }
-
-        unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-            HELD.set(HELD.get() - layout.size() as isize);
-            // SAFETY: the memory has come from `alloc` above, with this layout.
-            unsafe { System.dealloc(memory, layout) }
-        }
-    }
-}
 
 /// The most that any rank has of connections, rounds and heap bytes after one collective on a new job.
 fn cost(ranks: u32, which: &str, lockstep: bool) -> [u64; 3] {
@@ -60,8 +33,6 @@ fn cost(ranks: u32, which: &str, lockstep: bool) -> [u64; 3] {
 
 #[test]
 fn a_rank_s_costs_grow_with_the_logarithm_of_the_job() {
-    /// What the tables of peers and nodes may take for each rank of the job.
-    const TABLE_ENTRY: u64 = 200;
     for which in ["start-up", "barrier", "broadcast", "reduce", "allreduce"] {
         for ranks in [16, 64, 256, 1024u32] {
             // Out of lockstep, early arrivals lengthen the chains. In it, one rank's heap holds everyone's frames.
@@ -69,7 +40,7 @@ fn a_rank_s_costs_grow_with_the_logarithm_of_the_job() {
             let log = u64::from(ranks.ilog2());
             println!("{which} on {ranks} ranks: {connections} connections, {rounds} rounds, {} KiB", heap >> 10);
             assert!(connections <= 2 * log && rounds <= 2 * log);
-            assert!(heap <= TABLE_ENTRY * u64::from(ranks) + (4 << 10) * log + (16 << 10));
+            assert!(heap <= (4 << 10) * log + (16 << 10));
         }
     }
 }

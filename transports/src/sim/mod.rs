@@ -5,6 +5,7 @@
 //! never wait for another except by polling or through its [`Turns`].
 
 mod memory;
+pub mod timed;
 mod world;
 
 use std::collections::BTreeMap;
