@@ -52,5 +52,9 @@ pub(super) fn mpich() -> Suite {
         share_the_model();
         print!("{}", patiently(|| run(on_model(&driver()))).stdout);
     });
+    suite.test("on_uneven_nodes", move || {
+        share_the_model();
+        print!("{}", patiently(|| run(format!("MODEL_UNEVEN=1 {} coll", on_model(&driver())))).stdout);
+    });
     suite
 }
