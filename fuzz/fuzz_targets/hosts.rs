@@ -1,4 +1,4 @@
-//! Any text, as a hostfile, a host list and a Slurm allocation.
+//! Any text, as a hostfile, a host list, a Slurm allocation and a complaint of srun.
 #![no_main]
 
 #[path = "../../launcher/src/hosts/mod.rs"]
@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let mut slots = hosts::Slots::new(list, None, text.len() % 2 == 0);
         assert!((0..20).all(|rank| slots.take().is_ok() == (rank < room)));
     }
+    hosts::slurm::failed_nodes(text);
     if let Some((nodes, counts)) = text.split_once(' ') {
         hosts::slurm::hosts(nodes, counts);
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::rc::Rc;
 use std::time::Instant;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -13,15 +14,26 @@ use crate::Result;
 /// The most that one read takes, which is what a pipe holds.
 pub(crate) const CHUNK: usize = 64 << 10;
 
+/// Past this many bytes of events that wait to go up the tree, no more output is taken, so ranks that print have to wait.
+pub(crate) const MAX_BACKLOG: usize = 1 << 20;
+
+/// The most frames that one write takes.
+const FRAMES_PER_WRITE: usize = 64;
+
+/// Bytes to be sent. All channels that they go to share one copy.
+pub(crate) type Frame = Rc<[u8]>;
+
 /// A socket, or one end of a pipe, with what is yet to be parsed and yet to be written.
 pub(crate) struct Channel {
     file: File,
     received: Vec<u8>,
     /// How much of `received` has been parsed.
     parsed: usize,
-    unsent: VecDeque<u8>,
-    /// The lengths of the pieces of `unsent`, if each must leave in a write of its own.
-    writes: VecDeque<usize>,
+    unsent: VecDeque<Frame>,
+    /// How much of the first frame has been written, and how much of all has not.
+    written: usize,
+    backlog: usize,
+    frames_per_write: usize,
     ended: bool,
 }
 
@@ -29,7 +41,13 @@ impl Channel {
     pub(crate) fn new(descriptor: impl Into<OwnedFd>) -> Self {
         let file = File::from(descriptor.into());
         fcntl(&file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).expect("the descriptor is open");
-        Self { file, received: Vec::new(), parsed: 0, unsent: VecDeque::new(), writes: VecDeque::new(), ended: false }
+        let (received, parsed, unsent, written, backlog, ended) = Default::default();
+        Self { file, received, parsed, unsent, written, backlog, frames_per_write: FRAMES_PER_WRITE, ended }
+    }
+
+    /// A channel that gives each frame a write of its own, which no other writer can come between if it is short.
+    pub(crate) fn with_whole_writes(descriptor: impl Into<OwnedFd>) -> Self {
+        Self { frames_per_write: 1, ..Self::new(descriptor) }
     }
 
     /// Reads once, and says whether anything came.
@@ -61,38 +79,46 @@ impl Channel {
         self.ended
     }
 
-    /// Queues `bytes` for [`Channel::flush`].
-    pub(crate) fn send(&mut self, bytes: &[u8]) {
-        self.unsent.extend(bytes);
-    }
-
-    /// Queues `bytes` for one write, which no other writer can come between if it is short. Not for a channel that
-    /// [`Channel::send`] is used on.
-    pub(crate) fn send_whole(&mut self, bytes: &[u8]) {
-        self.unsent.extend(bytes);
-        self.writes.push_back(bytes.len());
+    /// Queues a `frame` for [`Channel::flush`].
+    pub(crate) fn send(&mut self, frame: impl Into<Frame>) {
+        let frame = frame.into();
+        self.backlog += frame.len();
+        self.unsent.extend((!frame.is_empty()).then_some(frame));
     }
 
     /// Writes what fits. What nobody is left to read is dropped: the loss shows when reading.
     pub(crate) fn flush(&mut self) {
         while !self.unsent.is_empty() {
-            let (wanted, (front, back)) = (self.writes.pop_front(), self.unsent.as_slices());
-            let length = wanted.unwrap_or(self.unsent.len());
-            let pieces = [&front[..length.min(front.len())], &back[..length.saturating_sub(front.len())]];
-            let written = match self.file.write_vectored(&pieces.map(IoSlice::new)) {
-                Ok(written) => written,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-                Err(_) => return (self.unsent, self.writes) = Default::default(),
+            let mut frames: Vec<_> =
+                self.unsent.iter().take(self.frames_per_write).map(|it| IoSlice::new(it)).collect();
+            frames[0].advance(self.written);
+            let length = match self.file.write_vectored(&frames) {
+                Ok(length) => length,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => self.backlog,
             };
-            self.unsent.drain(..written);
-            if written < length {
-                return wanted.into_iter().for_each(|wanted| self.writes.push_front(wanted - written));
+            (self.written, self.backlog) = (self.written + length, self.backlog - length);
+            while let Some(length) = self.unsent.front().map(|it| it.len()).filter(|&length| length <= self.written) {
+                self.written -= length;
+                self.unsent.pop_front();
             }
         }
     }
 
+    /// Writes all that is queued, however long that takes.
+    pub(crate) fn drain(&mut self) {
+        loop {
+            let mut poll = Poll::<()>::new();
+            poll.flush(self);
+            if self.backlog == 0 {
+                return;
+            }
+            poll.wait(None).for_each(drop);
+        }
+    }
+
     pub(crate) fn backlog(&self) -> usize {
-        self.unsent.len()
+        self.backlog
     }
 }
 

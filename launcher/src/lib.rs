@@ -2,8 +2,9 @@
 //!
 //! The *head* is the process that the user starts. It decides where ranks go, prints their output and judges how the
 //! job ended. On each node an *agent* starts the ranks, serves them PMI-1 and ends them. The head forks the agent of
-//! its own node, so that a process is left to clean up even when the head is killed. It reaches the others through
-//! the standard input and output of ssh or srun, so it listens on no port. Each is one thread around `poll`.
+//! its own node, so that a process is left to clean up even when the head is killed. On any other node, ssh or srun
+//! starts a *relay*, which forks the agent there and may log in to further nodes. The links of this tree are the
+//! standard input and output of ssh or srun, so nothing listens on a port. Each process is one thread around `poll`.
 //!
 //! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
@@ -11,9 +12,12 @@ mod agent;
 mod channel;
 mod head;
 mod hosts;
+mod open_files;
 mod options;
 mod packets;
 mod processes;
+mod relay;
+mod tree;
 mod wire;
 
 use std::ffi::OsString;
@@ -42,7 +46,7 @@ pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
     let outcome = Invocation::parse(arguments).and_then(|invocation| match invocation {
         Invocation::Help => Ok(print(include_str!("help.txt"))),
         Invocation::Version => Ok(print(concat!("mpiexec (Ferrule) ", env!("CARGO_PKG_VERSION"), "\n"))),
-        Invocation::Agent => Ok(agent::serve_standard_streams()),
+        Invocation::Agent => Ok(relay::serve()),
         Invocation::Run(options) => head::run(*options),
     });
     outcome.unwrap_or_else(|message| {

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::hosts::{self, Host, MAX_RANKS};
 use crate::wire::Placement;
 
-/// The argument that makes `mpiexec` a node's agent.
+/// The argument that makes `mpiexec` a node's relay, which starts its agent.
 pub(crate) const AGENT: &str = "--agent";
 
 /// The default for `--timeout`, by the name that test suites know from MPICH.
@@ -36,6 +36,7 @@ pub(crate) struct Options {
     pub(crate) ranks_per_host: Option<u32>,
     pub(crate) placement: Placement,
     pub(crate) rsh: Option<Vec<String>>,
+    fan_out: Option<u32>,
     pub(crate) host_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) on_deadlock: OnDeadlock,
@@ -50,6 +51,14 @@ impl Options {
         let variable = first.resolve(&self.environment).remove_entry(OsStr::new("FERRULE_LINK_TIMEOUT"));
         let (settings, _) = Settings::from_variables(variable).map_err(|error| error.to_string())?;
         Ok(settings.link_timeout())
+    }
+
+    /// The most hosts that one process logs in to. This concerns no rank, so it does not matter what they are passed.
+    pub(crate) fn fan_out(&self) -> Result<u32> {
+        let variables = self.environment.site.variables().chain(std::env::vars_os());
+        let variables = variables.chain(self.environment.set.iter().cloned());
+        let settings = Settings::from_variables(variables.filter(|(name, _)| name == "FERRULE_FAN_OUT"));
+        Ok(self.fan_out.unwrap_or(settings.map_err(|error| error.to_string())?.0.fan_out))
     }
 }
 
@@ -168,9 +177,15 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         "report-bindings" => options.placement.report = true,
         "rsh" | "launcher-exec" => {
             let command = shlex::split(&words.text()?).filter(|command| !command.is_empty());
-            options.rsh =
-                Some(command.ok_or_else(|| format!("{} needs a command, with its quotes closed", words.option))?);
+            let mut command =
+                command.ok_or_else(|| format!("{} needs a command, with its quotes closed", words.option))?;
+            // Relays run it too, and they are in another directory.
+            if let Some(path) = std::path::absolute(&command[0]).ok().filter(|_| command[0].contains('/')) {
+                command[0] = path.to_str().unwrap_or(&command[0]).into();
+            }
+            options.rsh = Some(command);
         }
+        "fan-out" => options.fan_out = Some(words.count()?),
         "host-timeout" => options.host_timeout = Some(words.seconds()?),
         "timeout" => options.timeout = Some(words.seconds()?),
         "on-deadlock" => {

@@ -1,22 +1,91 @@
-//! What the head and its agents say to each other. Both are the same build, so the format is private.
+//! What the head, the relays and the agents say to each other. All are the same build, so the format is private.
+//!
+//! A frame that goes down the tree is an [`Audience`] and an [`Order`], except that a relay's first is a [`Join`]. A
+//! frame that goes up is a [`NodeId`] and an [`Event`].
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
+use ferrule_bootstrap::pmi::mapping;
 use ferrule_bootstrap::report::Report;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
-/// Starts an agent's first line, which ends with its version. What comes before it is from a login script, and
-/// events follow it in [`crate::packets`].
+/// Starts a relay's first line, which goes on with its version and its host. What comes before it is from a login
+/// script, and events follow it in [`crate::packets`].
 pub(crate) const GREETING: &str = "\0ferrule agent ";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+pub(crate) const GARBLED: &str = "it sent something that is not from mpiexec";
+
 const MAX_FRAME: usize = 1 << 30;
+
+pub(crate) fn greeting(host: &str) -> String {
+    format!("{GREETING}{VERSION} on {host}\n")
+}
+
+/// The version and the host, from what follows [`GREETING`].
+pub(crate) fn read_greeting(rest: &str) -> (&str, &str) {
+    rest.split_once(" on ").unwrap_or((rest, ""))
+}
+
+/// A host with an agent. The head numbers them as its jobs first need them.
+pub(crate) type NodeId = u32;
+
+/// The nodes that an order is for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Audience(Vec<Range<NodeId>>);
+
+impl Audience {
+    pub(crate) fn everyone() -> Self {
+        Self(Vec::from_iter(Some(0..NodeId::MAX)))
+    }
+
+    pub(crate) fn of(nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        let mut nodes = Vec::from_iter(nodes);
+        nodes.sort_unstable();
+        Self(nodes.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[run.len() - 1] + 1).collect())
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<NodeId>> {
+        self.0.iter().cloned()
+    }
+
+    pub(crate) fn includes(&self, node: NodeId) -> bool {
+        self.0.iter().any(|range| range.contains(&node))
+    }
+}
+
+/// Tells the relays at the end of a link who they are.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Join {
+    /// The one host of a login, or all hosts of a Slurm step, each of which gets all that is sent on the link.
+    pub(crate) hosts: Vec<(NodeId, String)>,
+    pub(crate) liveness: Liveness,
+    /// Whether the parent sends [`Order::Alive`].
+    pub(crate) expects_pulse: bool,
+}
+
+impl Join {
+    /// The index in `hosts` of the relay that calls its host this. A login's host may call itself anything.
+    pub(crate) fn place_of(&self, host: &str) -> Option<usize> {
+        self.hosts.iter().position(|(_, name)| self.hosts.len() == 1 || name.eq_ignore_ascii_case(host))
+    }
+}
+
+/// How a link is known to work.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Liveness {
+    /// The period of [`Event::Alive`] and [`Order::Alive`].
+    pub(crate) pulse: Duration,
+    /// The longest silence.
+    pub(crate) timeout: Duration,
+}
 
 /// A rank of one of the jobs that an `mpiexec` runs: job 0, or one spawned later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,20 +106,30 @@ impl fmt::Display for RankId {
 /// Keys and values of a job's PMI store.
 pub(crate) type Pairs = Vec<(String, String)>;
 
-/// From the head to an agent.
+/// From the head to agents, unless it says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    /// Send [`Event::Alive`] this often.
-    Pulse(Duration),
+    /// From a relay to the relays below it, and no further.
+    Alive,
+    /// To a relay: start that of another node with this command.
+    Reach {
+        node: NodeId,
+        host: String,
+        login: Vec<String>,
+    },
     Start(Box<Launch>),
     /// Kill the ranks of a spawned job that could not start whole.
     Cancel {
         job: u32,
     },
-    /// Every rank of the job has reached the barrier, having put these.
-    Release {
+    /// Some of what the job's ranks have put before the barrier that is about to end.
+    Store {
         job: u32,
         pairs: Pairs,
+    },
+    /// Every rank of the job has reached the barrier.
+    Release {
+        job: u32,
     },
     /// The answer to an [`Event::Request`]: a port if one was asked for, or why not.
     Answer {
@@ -71,7 +150,7 @@ pub(crate) enum Order {
     },
 }
 
-/// One node's part of a job.
+/// A job, as all its nodes get it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub(crate) job: u32,
@@ -84,8 +163,18 @@ pub(crate) struct Launch {
     pub(crate) placement: Placement,
     /// Empty if the only rank is the process that started `mpiexec`.
     pub(crate) programs: Vec<Program>,
-    /// Each rank on this node, with the index of its program.
-    pub(crate) ranks: Vec<(u32, u32)>,
+    /// The nodes that the mapping numbers.
+    pub(crate) nodes: Vec<NodeId>,
+}
+
+impl Launch {
+    /// Each rank on a `node`, with the index of its program.
+    pub(crate) fn share(&self, node: NodeId) -> Vec<(u32, u32)> {
+        let hosts = mapping::parse(&self.mapping, self.size as usize).expect("the head has written it");
+        let ranks = (0..).zip(hosts).filter(|&(_, host)| self.nodes[host as usize] == node);
+        let program = |rank| self.programs.partition_point(|program| program.ranks.end <= rank) as u32;
+        ranks.map(|(rank, _)| (rank, program(rank))).collect()
+    }
 }
 
 /// The options that place ranks within a node, as they were typed.
@@ -98,6 +187,7 @@ pub(crate) struct Placement {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Program {
+    pub(crate) ranks: Range<u32>,
     /// The executable, then its arguments.
     pub(crate) words: Vec<OsString>,
     pub(crate) directory: OsString,
@@ -107,10 +197,17 @@ pub(crate) struct Program {
     pub(crate) environment: BTreeMap<OsString, OsString>,
 }
 
-/// From an agent to the head.
+/// From an agent to the head, unless it says otherwise.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Event {
+    /// From an agent or a relay to its parent, and no further.
     Alive,
+    /// From the node's parent: its relay has greeted, and takes orders.
+    Joined,
+    /// From the node's parent, or its relay: nothing more will come from the node, for this reason.
+    Lost(String),
+    /// From the node's parent: a line from ssh, srun or a login script.
+    Remark(String),
     Started {
         job: u32,
         outcome: std::result::Result<(), NotStarted>,
@@ -155,7 +252,7 @@ pub(crate) enum Event {
         exit: Exit,
         phase: Phase,
     },
-    /// The agent's last word.
+    /// The last word of an agent or a relay to its parent.
     Left,
 }
 
@@ -215,10 +312,9 @@ pub(crate) enum Phase {
     Aborted,
 }
 
-/// A length, the value, and a newline, without which srun would hold the frame back.
+/// A frame is its length and a value.
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut frame = postcard::to_extend(value, vec![0; 4]).expect("the types here are plain data");
-    frame.push(b'\n');
     let length = frame.len() as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     frame
@@ -226,7 +322,7 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Takes the first frame off `bytes` and gives its length, or `None` if it is not all there yet.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<(T, usize)>> {
-    let garbled = || "it sent something that is not from mpiexec".to_owned();
+    let garbled = || GARBLED.to_owned();
     let Some(&header) = bytes.first_chunk() else { return Ok(None) };
     let length =
         Some(u32::from_le_bytes(header) as usize).filter(|n| (5..MAX_FRAME).contains(n)).ok_or_else(garbled)?;

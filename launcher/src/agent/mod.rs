@@ -9,6 +9,7 @@ mod start;
 mod vfork;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -17,18 +18,15 @@ use ferrule_bootstrap::pmi::Ticket;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 
 use self::listener::Doorway;
 use self::rank::Rank;
 use self::service::{Service, refusal};
-use self::start::Starter;
-use crate::channel::{Channel, Poll, earliest};
-use crate::wire::{self, Event, Exit, Fault, Launch, NotStarted, Order, Phase, RankId, Stream};
-use crate::{HANDLED_SIGNALS, hosts, packets, processes};
-
-/// Past this many bytes unsent to the head, ranks that print have to wait.
-const MAX_BACKLOG: usize = 1 << 20;
+use self::start::{Place, Starter};
+use crate::channel::{Channel, MAX_BACKLOG, Poll, earliest};
+use crate::wire::{self, Audience, Event, Exit, Fault, Launch, NodeId, NotStarted, Order, Phase, RankId, Stream};
+use crate::{HANDLED_SIGNALS, hosts, processes};
 
 /// How long a wrapper has to pass on the status of an MPI program that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(200);
@@ -48,6 +46,7 @@ enum Source {
 }
 
 struct Agent {
+    node: NodeId,
     orders: Channel,
     events: Channel,
     signals: SignalFd,
@@ -70,15 +69,10 @@ struct Ending {
     attempts: u32,
 }
 
-/// Serves a head that is at the other end of standard input and output.
-pub(crate) fn serve_standard_streams() -> u8 {
-    let streams = || Ok((io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?));
-    serve(streams(), true)
-}
-
-/// Serves the head through a pair of descriptors, for orders and for events, and gives an exit status.
-pub(crate) fn serve(link: io::Result<(OwnedFd, OwnedFd)>, remote: bool) -> u8 {
-    match link.and_then(|(orders, events)| Agent::new(orders, events, remote)) {
+/// Serves the head or a relay through a pair of descriptors, for orders and for events, and gives an exit status. A
+/// relay expects a `pulse`.
+pub(crate) fn serve(link: io::Result<(OwnedFd, OwnedFd)>, node: NodeId, pulse: Option<Duration>) -> u8 {
+    match link.and_then(|(orders, events)| Agent::new(orders, events, node, pulse)) {
         Ok(agent) => {
             agent.run();
             0
@@ -91,10 +85,15 @@ pub(crate) fn serve(link: io::Result<(OwnedFd, OwnedFd)>, remote: bool) -> u8 {
 }
 
 impl Agent {
-    fn new(orders: OwnedFd, events: OwnedFd, remote: bool) -> io::Result<Self> {
+    fn new(orders: OwnedFd, events: OwnedFd, node: NodeId, pulse: Option<Duration>) -> io::Result<Self> {
+        let remote = pulse.is_some();
+        if remote {
+            // These are the relay's link to its parent, which must close when the relay dies.
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            dup2_stdin(&null).and(dup2_stdout(&null))?;
+        }
         // With a session and a name of its own, the agent survives what is aimed at mpiexec, and can clean up.
-        // It fails only where the remote shell has made a session already.
-        let _ = setsid();
+        setsid()?;
         prctl::set_name(c"ferrule-agent")?;
         prctl::set_child_subreaper(true)?;
         // SAFETY: no handler is installed. Were SIGCHLD ignored, as a parent may leave it, no status could be had.
@@ -112,18 +111,17 @@ impl Agent {
         unsafe { libc::fcntl(signals.as_raw_fd(), libc::F_DUPFD_CLOEXEC, Ticket::DESCRIPTOR) };
 
         let doorway = Doorway::open()?;
-        let mut events = Channel::new(events);
-        events.send_whole(format!("{}{}\n", wire::GREETING, wire::VERSION).as_bytes());
         Ok(Self {
+            node,
             orders: Channel::new(orders),
-            events,
+            events: Channel::new(events),
             signals,
             starter: Starter::new(remote, doorway.name)?,
             doorway,
             service: Service::default(),
             ranks: BTreeMap::new(),
             feeding: false,
-            pulse: None,
+            pulse: pulse.map(|period| (period, Instant::now() + period)),
             ending: None,
         })
     }
@@ -145,10 +143,10 @@ impl Agent {
             if knocked {
                 self.open_door();
             }
-            self.keep_time();
             if self.ending.is_some() && (!self.reap() || self.ending.as_ref().is_some_and(|e| e.attempts == 0)) {
                 return self.leave();
             }
+            self.keep_time();
         }
     }
 
@@ -156,7 +154,7 @@ impl Agent {
     fn wait(&mut self) -> impl Iterator<Item = Source> + use<> {
         for (id, reply) in self.service.replies.drain(..) {
             if let Some(connection) = self.ranks.get_mut(&id).and_then(|rank| rank.connection.as_mut()) {
-                connection.send(&reply.to_bytes());
+                connection.send(reply);
             }
         }
         self.forget_spent_ranks();
@@ -174,7 +172,8 @@ impl Agent {
                 }
             }
         }
-        self.send_events(&mut poll);
+        self.queue_events();
+        poll.flush(&mut self.events);
         for (&id, rank) in self.ranks.iter().filter(|_| self.events.backlog() < MAX_BACKLOG) {
             for (pipe, stream) in rank.output.iter().zip([Stream::Out, Stream::Err]) {
                 pipe.iter().for_each(|pipe| poll.receive(pipe, Source::Output(id, stream)));
@@ -190,10 +189,8 @@ impl Agent {
         poll.wait(earliest(self.ranks.values().map(|rank| rank.missed).chain(timers)))
     }
 
-    fn send_events(&mut self, poll: &mut Poll<Source>) {
-        let frames: Vec<_> = self.service.events.drain(..).map(|event| wire::encode(&event)).collect();
-        packets::split(&frames.concat()).for_each(|packet| self.events.send_whole(&packet));
-        poll.flush(&mut self.events);
+    fn queue_events(&mut self) {
+        self.service.events.drain(..).for_each(|event| self.events.send(wire::encode(&(self.node, event))));
     }
 
     fn forget_spent_ranks(&mut self) {
@@ -209,8 +206,8 @@ impl Agent {
     fn hear_head(&mut self) {
         self.orders.receive();
         loop {
-            match self.orders.next(wire::decode) {
-                Ok(Some(order)) => self.obey(order),
+            match self.orders.next(wire::decode::<(Audience, Order)>) {
+                Ok(Some((_, order))) => self.obey(order),
                 Ok(None) if !self.orders.has_ended() => return,
                 _ => return self.end(Duration::ZERO, Signal::SIGKILL, Duration::ZERO),
             }
@@ -220,7 +217,7 @@ impl Agent {
     fn obey(&mut self, order: Order) {
         let known = |number| Signal::try_from(number).unwrap_or(Signal::SIGKILL);
         match order {
-            Order::Pulse(period) => self.pulse = Some((period, Instant::now() + period)),
+            Order::Alive | Order::Reach { .. } => unreachable!("a relay keeps these to itself"),
             Order::Start(launch) => {
                 let outcome = self.start(&launch);
                 self.service.events.push(Event::Started { job: launch.job, outcome });
@@ -228,11 +225,12 @@ impl Agent {
             Order::Cancel { job } => {
                 self.ranks.iter().filter(|(id, _)| id.job == job).for_each(|(_, rank)| rank.signal(Signal::SIGKILL));
             }
-            Order::Release { job, pairs } => self.service.release(job, pairs),
+            Order::Store { job, pairs } => self.service.store(job, pairs),
+            Order::Release { job } => self.service.release(job),
             Order::Answer { to, answer } => self.service.answer(to, answer),
             Order::Input(bytes) => match self.ranks.get_mut(&RankId { job: 0, rank: 0 }) {
                 Some(Rank { input: Some(input), .. }) if !bytes.is_empty() => {
-                    input.send(&bytes);
+                    input.send(bytes);
                     self.feeding = true;
                 }
                 Some(rank) => rank.input = None,
@@ -248,20 +246,21 @@ impl Agent {
     }
 
     fn start(&mut self, launch: &Launch) -> Result<(), NotStarted> {
-        self.service.add(launch);
+        let share = launch.share(self.node);
+        self.service.add(launch, &share);
         if launch.programs.is_empty() {
             let socket = io::stdin().as_fd().try_clone_to_owned().expect("standard input is open");
             self.ranks.insert(RankId { job: launch.job, rank: 0 }, Rank::new(None, Channel::new(socket)));
             return Ok(());
         }
-        let (ranks, placement) = (launch.ranks.len(), &launch.placement);
+        let (ranks, placement) = (share.len(), &launch.placement);
         let affinities = self.service.hardware.affinities(placement, ranks, ranks < launch.size as usize);
         let affinities = affinities.map_err(|reason| NotStarted { reason, status: 1 })?;
         // A program that is missing is found out before any rank starts.
-        let programs = launch.ranks.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
+        let programs = share.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
         let images = programs.map(|program| Ok((program, self.starter.image(&launch.programs[program as usize])?)));
         let images: BTreeMap<_, _> = images.collect::<Result<_, _>>()?;
-        for (index, &(rank, program)) in launch.ranks.iter().enumerate() {
+        for (index, &(rank, program)) in share.iter().enumerate() {
             let (id, affinity) = (RankId { job: launch.job, rank }, affinities.get(index));
             if let Some(affinity) = affinity {
                 self.service.affinity(id, affinity);
@@ -269,7 +268,8 @@ impl Agent {
                 self.service.events.extend(placement.report.then(report));
             }
             let mask = affinity.filter(|affinity| !affinity.is_imaginary).and_then(|affinity| affinity.cpus.to_mask());
-            self.ranks.insert(id, self.starter.start(&images[&program], launch, index, mask)?);
+            let place = Place { id, size: launch.size, local_rank: index, local_size: ranks };
+            self.ranks.insert(id, self.starter.start(&images[&program], place, mask)?);
         }
         Ok(())
     }
@@ -283,7 +283,7 @@ impl Agent {
                 rank.admit(visitor.process, visitor.connection);
                 self.hear_rank(id);
             } else {
-                visitor.connection.send(&refusal("response_to_init", "this rank is taken").to_bytes());
+                visitor.connection.send(refusal("response_to_init", "this rank is taken").to_bytes());
                 visitor.connection.flush();
                 rank.turn_away(visitor.connection);
             }
@@ -373,13 +373,7 @@ impl Agent {
             }
         }
         self.service.events.push(Event::Left);
-        loop {
-            let mut poll = Poll::new();
-            self.send_events(&mut poll);
-            if self.events.backlog() == 0 {
-                return;
-            }
-            poll.wait(None).for_each(drop);
-        }
+        self.queue_events();
+        self.events.drain();
     }
 }

@@ -8,6 +8,7 @@ use ferrule_bootstrap::report::News;
 use super::blocked::BlockedRanks;
 use super::hardware::{Affinity, Hardware};
 use crate::Result;
+use crate::channel::Frame;
 use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
 
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub(crate) struct Service {
     jobs: HashMap<u32, Job>,
     pub(super) hardware: Hardware,
     pub(super) blocked: BlockedRanks,
-    pub(crate) replies: Vec<(RankId, Message)>,
+    pub(crate) replies: Vec<(RankId, Frame)>,
     pub(crate) events: Vec<Event>,
 }
 
@@ -48,7 +49,8 @@ struct Member {
 }
 
 impl Service {
-    pub(crate) fn add(&mut self, launch: &Launch) {
+    /// Adds this node's `share` of a job: its ranks, each with the index of its program.
+    pub(crate) fn add(&mut self, launch: &Launch, share: &[(u32, u32)]) {
         let member = |&(rank, program): &(u32, u32)| (rank, Member { program, ..Member::default() });
         let job = Job {
             name: launch.name,
@@ -57,7 +59,7 @@ impl Service {
             mapping: launch.mapping.clone(),
             store: launch.pairs.iter().cloned().chain([(MAPPING_KEY.into(), launch.mapping.clone())]).collect(),
             fresh: Vec::new(),
-            members: launch.ranks.iter().map(member).collect(),
+            members: share.iter().map(member).collect(),
             waiting: 0,
         };
         self.jobs.insert(launch.job, job);
@@ -182,21 +184,28 @@ impl Service {
             }
             _ => return Err(format!("{command:.60?} is not a PMI-1.1 request")),
         };
-        self.replies.push((from, reply));
+        self.replies.push((from, reply.to_bytes().into()));
         Ok(())
     }
 
+    /// Keeps some of what the job's ranks have put.
+    pub(crate) fn store(&mut self, index: u32, pairs: Pairs) {
+        if let Some(job) = self.jobs.get_mut(&index) {
+            job.store.extend(pairs);
+        }
+    }
+
     /// Ends a barrier.
-    pub(crate) fn release(&mut self, index: u32, pairs: Pairs) {
+    pub(crate) fn release(&mut self, index: u32) {
         let Some(job) = self.jobs.get_mut(&index) else { return };
-        job.store.extend(pairs);
         job.waiting = 0;
         let addresses = job.members.keys().filter_map(|&rank| Some((rank, job.store.get(&address_key(rank, 0))?)));
         let addresses = addresses.fold(Message::new("cards"), |message, (rank, address)| message.with(rank, address));
+        let addresses = Frame::from(addresses.to_bytes());
         for (&rank, member) in &mut job.members {
             let reply = match member.awaits.take_if(|reply| ["cards", "barrier_out"].contains(reply)) {
                 Some("cards") => addresses.clone(),
-                Some(reply) => Message::new(reply),
+                Some(reply) => Message::new(reply).to_bytes().into(),
                 None => continue,
             };
             self.replies.push((RankId { job: index, rank }, reply));
@@ -212,7 +221,7 @@ impl Service {
             Ok(None) => Message::new(command).with("rc", 0),
             Err(reason) => refusal(command, &reason),
         };
-        self.replies.push((to, reply));
+        self.replies.push((to, reply.to_bytes().into()));
     }
 }
 
@@ -226,7 +235,7 @@ mod tests {
 
     fn two_ranks() -> Service {
         let mut service = Service::default();
-        service.add(&Launch { size: 3, ranks: vec![(0, 0), (1, 0)], ..Launch::default() });
+        service.add(&Launch { size: 3, ..Launch::default() }, &[(0, 0), (1, 0)]);
         service
     }
 
@@ -244,9 +253,10 @@ mod tests {
         assert!(service.replies.is_empty());
 
         pairs.push((address_key(2, 0), "cc".into()));
-        service.release(0, pairs);
+        service.store(0, pairs);
+        service.release(0);
         serve(&mut service, 0, &format!("cmd=get key={}", address_key(2, 0))).unwrap();
-        let replies: Vec<_> = service.replies.iter().map(|(_, reply)| reply.to_bytes()).collect();
+        let replies: Vec<_> = service.replies.iter().map(|(_, reply)| &reply[..]).collect();
         assert_eq!(replies.concat(), b"cmd=cards 0=aa 1=bb\ncmd=cards 0=aa 1=bb\ncmd=get_result rc=0 value=cc\n");
     }
 

@@ -13,19 +13,19 @@ use std::path::{Path, PathBuf};
 use ferrule_bootstrap::pmi::Ticket;
 use nix::errno::Errno;
 use nix::sched::CpuSet;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, access};
 
 use super::rank::Rank;
 use super::vfork::Child;
 use crate::channel::Channel;
-use crate::wire::{Launch, NotStarted, Program};
+use crate::open_files::OpenFiles;
+use crate::wire::{NotStarted, Program, RankId};
 
 /// Variables of an outer launcher, which would mislead a rank.
-const LAUNCHERS: [&str; 4] = ["MPI_LOCAL", "PMI_", "PMIX_", "OMPI_COMM_WORLD_"];
+const LAUNCHERS: [&str; 5] = ["MPI_LOCAL", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_STEP_NUM_TASKS="];
 
-/// Variables that describe the head's host or login, and keep their own values on other hosts.
-const HOST_BOUND: [&str; 9] = [
+/// Variables that describe the head's host, login or job step, and keep their own values on other hosts.
+const HOST_BOUND: [&str; 10] = [
     "HOSTNAME=",
     "HOST=",
     "DISPLAY=",
@@ -35,15 +35,24 @@ const HOST_BOUND: [&str; 9] = [
     "SLURMD_NODENAME=",
     "SLURM_NODEID=",
     "SLURM_TOPOLOGY_",
+    "SLINGSHOT_",
 ];
 
 pub(super) struct Starter {
-    /// Whether the head is on another host.
+    /// Whether the agent is a relay's, and so has neither the head's environment nor its input.
     remote: bool,
     ticket: u64,
-    /// The limits on open files that ranks inherit. The agent has several for each rank, so it raises its own.
-    open_files: (u64, u64),
+    open_files: OpenFiles,
     no_input: File,
+}
+
+/// A rank's place in its job, and among the job's ranks on this node.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) id: RankId,
+    pub(super) size: u32,
+    pub(super) local_rank: usize,
+    pub(super) local_size: usize,
 }
 
 /// A program as this node runs it, worked out once for all its ranks.
@@ -56,10 +65,7 @@ pub(super) struct Image {
 
 impl Starter {
     pub(super) fn new(remote: bool, ticket: u64) -> io::Result<Self> {
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        // Where this is refused, a job too large for the old limit says so when it starts.
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-        Ok(Self { remote, ticket, open_files: (soft, hard), no_input: File::open("/dev/null")? })
+        Ok(Self { remote, ticket, open_files: OpenFiles::raise(), no_input: File::open("/dev/null")? })
     }
 
     pub(super) fn image(&self, program: &Program) -> Result<Image, NotStarted> {
@@ -85,16 +91,9 @@ impl Starter {
         })
     }
 
-    /// Starts the `index`th of the node's ranks.
-    pub(super) fn start(
-        &self,
-        image: &Image,
-        launch: &Launch,
-        index: usize,
-        cpus: Option<CpuSet>,
-    ) -> Result<Rank, NotStarted> {
+    pub(super) fn start(&self, image: &Image, place: Place, cpus: Option<CpuSet>) -> Result<Rank, NotStarted> {
         let name = OsStr::from_bytes(image.arguments[0].as_bytes());
-        self.try_start(image, launch, index, cpus).map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
+        self.try_start(image, place, cpus).map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ENOENT) => cannot_run(name, 127, "its interpreter does not exist"),
             Some(Errno::EMFILE) => {
                 cannot_run(name, 126, "too many ranks for the limit on open files. Raise it with `ulimit -Hn`.")
@@ -104,22 +103,23 @@ impl Starter {
         })
     }
 
-    fn try_start(&self, image: &Image, launch: &Launch, index: usize, cpus: Option<CpuSet>) -> io::Result<Rank> {
+    fn try_start(&self, image: &Image, place: Place, cpus: Option<CpuSet>) -> io::Result<Rank> {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
-        let (ticket, number) = (Ticket { name: self.ticket, key: u128::from_ne_bytes(key) }, launch.ranks[index].0);
+        let ticket = Ticket { name: self.ticket, key: u128::from_ne_bytes(key) };
+        let Place { id: RankId { job, rank }, size, local_rank, local_size } = place;
         let variables = [
             format!("{}={ticket}", Ticket::VARIABLE),
             format!("PMI_FD={}", Ticket::DESCRIPTOR),
-            format!("PMI_RANK={number}"),
-            format!("PMI_SIZE={}", launch.size),
-            format!("PMI_SPAWNED={}", launch.job.min(1)),
-            format!("MPI_LOCALRANKID={index}"),
-            format!("MPI_LOCALNRANKS={}", launch.ranks.len()),
+            format!("PMI_RANK={rank}"),
+            format!("PMI_SIZE={size}"),
+            format!("PMI_SPAWNED={}", job.min(1)),
+            format!("MPI_LOCALRANKID={local_rank}"),
+            format!("MPI_LOCALNRANKS={local_size}"),
         ];
 
         let (ours, theirs) = UnixStream::pair()?;
-        let reads_input = (launch.job, number) == (0, 0);
+        let reads_input = (job, rank) == (0, 0);
         let (input, out, err) = ((reads_input && self.remote).then(io::pipe).transpose()?, io::pipe()?, io::pipe()?);
         // `Agent::new` keeps the ticket's descriptor number occupied, so nothing here has it.
         let mut descriptors =

@@ -9,9 +9,10 @@ use std::os::fd::RawFd;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, CpuSet, clone, sched_setaffinity};
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, setpgid};
+
+use crate::open_files::OpenFiles;
 
 /// Room for the child's few calls. `execvpe` also copies the arguments there, for a script without a `#!` line.
 const STACK: usize = 64 << 10;
@@ -25,8 +26,7 @@ pub(super) struct Child<'a> {
     /// Each of the agent's descriptors that it gets, with its number there. No number is among the former.
     pub(super) descriptors: &'a [(RawFd, RawFd)],
     pub(super) cpus: Option<CpuSet>,
-    /// The soft and hard limits.
-    pub(super) open_files: (u64, u64),
+    pub(super) open_files: OpenFiles,
 }
 
 impl Child<'_> {
@@ -57,7 +57,7 @@ impl Child<'_> {
             signal(Signal::SIGPIPE, SigHandler::SigDfl)?;
             SigSet::empty().thread_set_mask()?;
             self.descriptors.iter().try_for_each(|&(from, to)| Errno::result(libc::dup2(from, to)).map(drop))?;
-            setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)?;
+            self.open_files.restore()?;
             Errno::result(libc::chdir(self.directory.as_ptr()))?;
             Errno::result(libc::execvpe(self.executable.as_ptr(), arguments.as_ptr(), variables.as_ptr())).map(drop)
         }

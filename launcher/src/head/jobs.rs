@@ -6,86 +6,121 @@ use std::time::Instant;
 use ferrule_bootstrap::Error;
 use ferrule_bootstrap::pmi::mapping;
 
-use super::node::Node;
+use super::barrier::Barrier;
+use super::nodes::Loss;
 use super::plan::{self, Plan};
-use super::remote::Remote;
 use super::verdict::Verdict;
 use super::{Head, Stage};
-use crate::wire::{Event, Exit, Launch, NotStarted, Order, Pairs, Phase, Placement, RankId, Request};
-use crate::{Result, hosts};
+use crate::Result;
+use crate::wire::{Audience, Event, Exit, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Request};
 
 /// The job of the command line, or a spawned one.
-#[derive(Default)]
 pub(super) struct Job {
     /// The rank that spawned it.
     parent: Option<RankId>,
-    /// Indices into the head's nodes.
-    nodes: Vec<usize>,
+    nodes: Audience,
+    /// What its nodes are told once all have joined, and some that may not have.
+    pending: Option<(Launch, Vec<NodeId>)>,
     /// How many nodes have not said that they started their ranks.
     starting: usize,
     /// Whether it was a spawn that failed, and is of no more concern.
     cancelled: bool,
     /// Whether any rank is in a barrier.
     waiting: bool,
-    /// How many nodes are in it wholly, and what they have put.
-    arrived: usize,
-    pairs: Pairs,
+    barrier: Barrier,
     /// A rank that has exited, which a barrier would wait for in vain, and its node.
-    gone: Option<(RankId, usize)>,
+    gone: Option<(RankId, NodeId)>,
 }
 
 impl Head {
     pub(super) fn launch(&mut self, plan: Plan, parent: Option<RankId>, pairs: &Pairs) -> Result<()> {
-        let nodes = plan.hosts.iter().map(|host| self.node(host.as_deref())).collect::<Result<Vec<_>>>()?;
+        let nodes = self.nodes.enlist(&plan.hosts)?;
         let job = self.jobs.len() as u32;
         let name = getrandom::u64().map_err(|error| format!("cannot draw a job id: {error}"))?;
         let size = plan.ranks.len() as u32;
-        let mapping = mapping::format(&plan.ranks.iter().map(|&(host, _)| host).collect::<Vec<_>>());
+        let mapping = mapping::format(&plan.ranks);
         let universe = self.options.universe.or(self.planner.total.map(|total| total.max(size)));
         // Bound as the command line says, spawned ranks would sit on their parents' cores.
         let placement = match parent {
             Some(_) => Placement { report: self.options.placement.report, ..Placement::default() },
             None => self.options.placement.clone(),
         };
-        let mut shares = vec![Vec::new(); nodes.len()];
-        for (rank, &(host, program)) in (0..).zip(&plan.ranks) {
-            shares[host as usize].push((rank, program));
-            self.live.insert(RankId { job, rank }, nodes[host as usize]);
-        }
-        for (&node, ranks) in nodes.iter().zip(shares) {
-            let (mapping, pairs, programs) = (mapping.clone(), pairs.clone(), plan.programs.clone());
-            let launch =
-                Launch { job, name, size, mapping, universe, pairs, placement: placement.clone(), programs, ranks };
-            self.nodes[node].order(&Order::Start(Box::new(launch)));
-        }
-        self.jobs.push(Job { parent, starting: nodes.len(), nodes, ..Job::default() });
+        self.live.extend((0..).zip(&plan.ranks).map(|(rank, &host)| (RankId { job, rank }, nodes[host as usize])));
+        let (pairs, programs, awaited) = (pairs.clone(), plan.programs, nodes.clone());
+        self.jobs.push(Job {
+            parent,
+            nodes: Audience::of(nodes.clone()),
+            starting: nodes.len(),
+            barrier: Barrier::new(job, nodes.len()),
+            pending: Some((Launch { job, name, size, mapping, universe, pairs, placement, programs, nodes }, awaited)),
+            cancelled: false,
+            waiting: false,
+            gone: None,
+        });
+        self.start_pending();
         Ok(())
     }
 
-    /// The index of a host's node, whose agent is started on first use.
-    fn node(&mut self, host: Option<&str>) -> Result<usize> {
-        let key = host.map(str::to_ascii_lowercase);
-        if let Some(&index) = self.node_of_host.get(&key) {
-            return Ok(index);
-        }
-        let node = match host {
-            Some(name) => {
-                let remote = Remote::new(name, self.options.rsh.as_deref(), self.link_timeout)?;
-                Node::reach(name.into(), remote, self.pulse())?
+    /// Starts each job whose nodes have all joined. They get one order, so its size does not count for each.
+    fn start_pending(&mut self) {
+        for job in self.jobs.iter_mut().filter(|_| matches!(self.stage, Stage::Running)) {
+            let ready = job.pending.take_if(|(_, awaited)| {
+                while awaited.pop_if(|node| self.nodes.has_joined(*node)).is_some() {}
+                awaited.is_empty()
+            });
+            if let Some((launch, _)) = ready {
+                self.wants_input |= launch.job == 0 && !self.nodes.is_local(launch.nodes[0]);
+                self.nodes.tree.order(&job.nodes, &Order::Start(Box::new(launch)));
             }
-            None => Node::fork(hosts::own_name(), || self.nodes.clear())?,
-        };
-        self.nodes.push(node);
-        self.node_of_host.insert(key, self.nodes.len() - 1);
-        Ok(self.nodes.len() - 1)
+        }
     }
 
-    pub(super) fn handle(&mut self, node: usize, event: Event) {
+    /// Deals with the loss of the link to a node. Once the job is ending, that is no news.
+    fn lose(&mut self, node: NodeId, reason: &str) {
+        let loss = match self.stage {
+            Stage::Running => self.nodes.lose(node, reason),
+            Stage::Failing(_) if self.nodes.has_joined(node) => self.nodes.lose(node, reason),
+            Stage::Failing(_) | Stage::Ending(_) => None,
+        };
+        match loss {
+            // The first job has started, so only spawns can be waiting for this host.
+            Some(Loss::Unreachable(reason)) if self.jobs[0].pending.is_none() => {
+                self.nodes.do_without(node);
+                for index in 0..self.jobs.len() {
+                    let job = &mut self.jobs[index];
+                    if job.pending.take_if(|_| job.nodes.includes(node)).is_some() {
+                        self.cancel(index as u32, reason.clone());
+                    }
+                }
+            }
+            Some(Loss::Unreachable(message) | Loss::Lost(message)) => self.fail(Verdict::outside(1, message)),
+            None => {}
+        }
+    }
+
+    /// Gives up a spawned job that cannot start whole, and tells its parent why.
+    fn cancel(&mut self, index: u32, reason: String) {
+        let job = &mut self.jobs[index as usize];
+        job.cancelled = true;
+        self.nodes.tree.order(&job.nodes, &Order::Cancel { job: index });
+        self.live.retain(|rank, _| rank.job != index);
+        if let Some(parent) = job.parent {
+            self.answer(parent, Err(reason));
+        }
+    }
+
+    pub(super) fn handle(&mut self, node: NodeId, event: Event) {
         match event {
-            Event::Alive | Event::Left => {}
+            Event::Alive | Event::Left => unreachable!("a link keeps these to itself"),
+            Event::Joined => {
+                self.nodes.joined(node, matches!(self.stage, Stage::Running), &mut self.terminal);
+                self.start_pending();
+            }
+            Event::Lost(reason) => self.lose(node, &reason),
+            Event::Remark(text) => self.nodes.remark(node, text, &mut self.terminal),
             Event::Output { from, stream, bytes } => self.terminal.add(from, stream, &bytes),
             Event::Bound { rank, affinity } => {
-                self.terminal.say(&format!("{rank} on {}: {affinity}", self.nodes[node].name))
+                self.terminal.say(&format!("{rank} on {}: {affinity}", self.nodes.name(node)))
             }
             Event::Blocked { rank, report } => {
                 self.watch.update(rank, report.filter(|_| self.live.contains_key(&rank)), Instant::now());
@@ -105,50 +140,42 @@ impl Head {
                 }
             }
             Event::Failed { rank, fault } if self.live.remove(&rank).is_some() => {
-                self.fail(Verdict::of_fault(rank, &self.nodes[node].name, &fault));
+                self.fail(Verdict::of_fault(rank, self.nodes.name(node), &fault));
             }
             Event::Failed { .. } => {}
             Event::Exited { rank, exit, phase } => self.exited(node, rank, exit, phase),
         }
     }
 
-    fn started(&mut self, node: usize, index: u32, outcome: std::result::Result<(), NotStarted>) {
+    fn started(&mut self, node: NodeId, index: u32, outcome: std::result::Result<(), NotStarted>) {
         let job = &mut self.jobs[index as usize];
         job.starting -= 1;
-        let node = &self.nodes[node];
-        let place = |reason| if node.is_local() { reason } else { format!("on {}: {reason}", node.name) };
+        let host = (!self.nodes.is_local(node)).then(|| format!("on {}: ", self.nodes.name(node)));
+        let place = |reason: String| host.unwrap_or_default() + &reason;
         match (outcome.map_err(|failure| (failure.status, place(failure.reason))), job.parent) {
             _ if job.cancelled => {}
             (Ok(()), Some(parent)) if job.starting == 0 => self.answer(parent, Ok(None)),
             (Ok(()), _) => {}
             (Err((status, reason)), None) => self.fail(Verdict::outside(status, reason)),
-            (Err((_, reason)), Some(parent)) => {
-                job.cancelled = true;
-                job.nodes.iter().for_each(|&node| self.nodes[node].order(&Order::Cancel { job: index }));
-                self.live.retain(|rank, _| rank.job != index);
-                self.answer(parent, Err(reason));
-            }
+            (Err((_, reason)), Some(_)) => self.cancel(index, reason),
         }
     }
 
     fn arrived(&mut self, index: u32, pairs: Pairs) {
         let job = &mut self.jobs[index as usize];
-        job.pairs.extend(pairs);
-        job.arrived += 1;
-        if job.arrived == job.nodes.len() {
-            (job.arrived, job.waiting) = (0, false);
-            let release = Order::Release { job: index, pairs: std::mem::take(&mut job.pairs) };
-            job.nodes.iter().for_each(|&node| self.nodes[node].order(&release));
+        if let Some(orders) = job.barrier.arrive(pairs, &job.nodes) {
+            job.waiting = false;
+            orders.into_iter().for_each(|frame| self.nodes.tree.send(&job.nodes, &frame));
         }
     }
 
-    fn exited(&mut self, node: usize, rank: RankId, exit: Exit, phase: Phase) {
+    fn exited(&mut self, node: NodeId, rank: RankId, exit: Exit, phase: Phase) {
         self.terminal.release(rank);
         self.watch.update(rank, None, Instant::now());
         if self.live.remove(&rank).is_none() {
             return;
         }
-        let host = &self.nodes[node].name;
+        let host = self.nodes.name(node);
         if let Some(verdict) = Verdict::of_exit(rank, host, exit, phase) {
             return self.fail(verdict);
         }
@@ -164,7 +191,7 @@ impl Head {
 
     fn check_absence(&mut self, index: u32) {
         if let Job { waiting: true, cancelled: false, gone: Some((rank, node)), .. } = self.jobs[index as usize] {
-            self.fail(Verdict::of_absence(rank, &self.nodes[node].name));
+            self.fail(Verdict::of_absence(rank, self.nodes.name(node)));
         }
     }
 
@@ -195,7 +222,7 @@ impl Head {
 
     fn answer(&mut self, to: RankId, answer: Result<Option<String>>) {
         if let Some(&node) = self.live.get(&to) {
-            self.nodes[node].order(&Order::Answer { to, answer });
+            self.nodes.order(node, &Order::Answer { to, answer });
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The head: the process that the user starts, from the first rank's start to the job's exit status.
 
+mod barrier;
 mod console;
 mod jobs;
-mod node;
+mod nodes;
 mod plan;
-mod remote;
 mod terminal;
 mod verdict;
 mod wait_for;
@@ -19,7 +19,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::unistd::getppid;
 
 use self::jobs::Job;
-use self::node::{Heard, Node};
+use self::nodes::Nodes;
 use self::plan::{Plan, Planner};
 use self::terminal::Terminal;
 use self::verdict::{Verdict, signal_status};
@@ -27,7 +27,8 @@ use self::wait_for::WaitForGraph;
 use self::watch::Watch;
 use crate::channel::{CHUNK, Poll, earliest};
 use crate::options::{OnDeadlock, Options};
-use crate::wire::{Order, RankId};
+use crate::tree::LinkId;
+use crate::wire::{Event, NodeId, Order, RankId};
 use crate::{Result, processes};
 
 /// After a failure, how long the other ranks have to explain it or to turn out to be its cause.
@@ -42,10 +43,6 @@ const LEFTOVER_DELAY: Duration = Duration::from_millis(500);
 
 /// How long an ending job waits for a silent agent or a stalled reader.
 const FAREWELL: Duration = Duration::from_secs(4);
-
-/// A remote agent is heard this many times within the host timeout, and at least this often.
-const PULSES_PER_TIMEOUT: u32 = 6;
-const MAX_PULSE: Duration = Duration::from_secs(5);
 
 /// The status of timeout(1).
 const TIMEOUT_STATUS: u8 = 124;
@@ -65,22 +62,20 @@ enum Stage {
 enum Source {
     Signals,
     Input,
-    Node(usize),
+    Link(LinkId),
 }
 
 struct Head {
     options: Options,
     planner: Planner,
     terminal: Terminal,
-    nodes: Vec<Node>,
-    /// By name in lower case, or `None` for this machine.
-    node_of_host: HashMap<Option<String>, usize>,
+    nodes: Nodes,
     jobs: Vec<Job>,
     /// The ranks that have neither exited nor failed, with their nodes.
-    live: BTreeMap<RankId, usize>,
+    live: BTreeMap<RankId, NodeId>,
     /// Published ports, by service.
     names: HashMap<String, String>,
-    /// Whether rank 0 is on another host, and ready for more input.
+    /// Whether rank 0 is behind a relay, and ready for more input.
     wants_input: bool,
     watch: Watch,
     stage: Stage,
@@ -89,9 +84,6 @@ struct Head {
     status: u8,
     /// When the user's time is up. After that, or an interrupt, output that nobody reads is not waited for.
     deadline: Option<Instant>,
-    next_pulse: Instant,
-    /// The longest outage of the network that the job is to outlast.
-    link_timeout: Duration,
 }
 
 /// Runs a job and gives its exit status. An error means that nothing was started.
@@ -99,16 +91,13 @@ pub(crate) fn run(options: Options) -> Result<u8> {
     let adopter = options.programs.is_empty().then(getppid);
     let mut planner = Planner::new(&options)?;
     let plan = if adopter.is_some() { Plan::adopted() } else { planner.plan(&options.programs, &options, true)? };
-    let now = Instant::now();
     let mut head = Head {
         terminal: Terminal::new(options.label).map_err(|error| format!("cannot handle signals: {error}"))?,
-        wants_input: plan.hosts[0].is_some(),
-        deadline: options.timeout.map(|timeout| now + timeout),
-        link_timeout: options.link_timeout()?,
+        wants_input: false,
+        deadline: options.timeout.map(|timeout| Instant::now() + timeout),
+        nodes: Nodes::new(&options)?,
         options,
         planner,
-        nodes: Vec::new(),
-        node_of_host: HashMap::new(),
         jobs: Vec::new(),
         live: BTreeMap::new(),
         names: HashMap::new(),
@@ -116,12 +105,11 @@ pub(crate) fn run(options: Options) -> Result<u8> {
         stage: Stage::Running,
         verdict: None,
         status: 0,
-        next_pulse: now,
     };
     if let Err(reason) = head.launch(plan, None, &Vec::new()) {
         head.fail(Verdict::outside(1, reason));
     }
-    while head.nodes.iter().any(|node| !node.closed) {
+    while !head.nodes.tree.is_spent() {
         head.step();
     }
     // An adopted rank is no agent's child, but it must not wait for spawned ranks that have failed.
@@ -142,23 +130,24 @@ impl Head {
             poll.readable(&io::stdin(), Source::Input);
         }
         // While output is stalled nothing more is taken, so the ranks wait instead of filling memory.
-        for (index, node) in self.nodes.iter_mut().enumerate().filter(|_| flushed) {
-            node.watch(&mut poll, Source::Node(index));
-        }
+        self.nodes.tree.watch(&mut poll, Source::Link, flushed);
         let stage_ends = match self.stage {
             Stage::Running => earliest([self.deadline, self.watch.deadline()]),
             Stage::Failing(until) => Some(until),
             Stage::Ending(heard) => Some(heard + FAREWELL),
         };
-        let pulse = self.nodes.iter().any(|node| !node.is_local()).then_some(self.next_pulse);
-        let nodes = earliest(self.nodes.iter().map(Node::deadline));
-        for source in poll.wait(earliest([held_until, stage_ends, pulse, nodes])) {
+        for source in poll.wait(earliest([held_until, stage_ends, self.nodes.tree.deadline()])) {
             match source {
                 Source::Signals => self.hear_signals(),
                 Source::Input => self.forward_input(),
-                Source::Node(index) => self.hear_node(index),
+                Source::Link(link) => {
+                    self.nodes.tree.hear(link);
+                    self.take_events();
+                }
             }
         }
+        self.nodes.tree.keep_time(flushed);
+        self.take_events();
         self.keep_time();
     }
 
@@ -174,45 +163,26 @@ impl Head {
         true
     }
 
-    fn hear_node(&mut self, index: usize) {
-        if self.nodes[index].closed {
-            return;
-        }
-        let (heard, ended) = self.nodes[index].hear();
-        // Only the agent is worth waiting for. What a login script has left running may print for ever.
-        let is_alive = ended.is_some() || heard.iter().any(|heard| matches!(heard, Heard::Event(_)));
-        for heard in heard {
-            match heard {
-                Heard::Event(event) => self.handle(index, event),
-                Heard::Remark(text) => self.terminal.say(&format!("{}: {text}", self.nodes[index].name)),
+    fn take_events(&mut self) {
+        while let Some((node, event)) = self.nodes.tree.next_event() {
+            // Only agents are worth waiting for. What a login script has left running may print for ever.
+            if let (Stage::Ending(heard), false) = (&mut self.stage, matches!(event, Event::Remark(_))) {
+                *heard = Instant::now();
             }
+            self.handle(node, event);
         }
-        match (&mut self.stage, ended) {
-            (Stage::Ending(heard), ended) if is_alive => {
-                (*heard, self.nodes[index].closed) = (Instant::now(), ended.is_some());
-            }
-            (_, Some(reason)) => self.lose(index, &reason),
-            (_, None) => {}
-        }
-    }
-
-    fn lose(&mut self, index: usize, reason: &str) {
-        let node = &mut self.nodes[index];
-        node.abandon();
-        let message = format!("{} {}: {reason}", if node.greeted { "lost" } else { "cannot reach" }, node.name);
-        self.fail(Verdict::outside(1, message));
     }
 
     fn hear_signals(&mut self) {
         while let Ok(Some(received)) = self.terminal.signals.read_signal() {
             match Signal::try_from(received.ssi_signo as i32).expect("only named signals are asked for") {
                 Signal::SIGTSTP => {
-                    self.order_all(&Order::Signal(libc::SIGSTOP));
+                    self.nodes.order_all(&Order::Signal(libc::SIGSTOP));
                     raise(Signal::SIGSTOP).expect("a process may stop itself");
                 }
                 Signal::SIGUSR1 => self.terminal.say(&format!("the ranks now:{}", self.graph())),
                 signal @ (Signal::SIGCONT | Signal::SIGUSR2) => {
-                    self.order_all(&Order::Signal(signal as i32));
+                    self.nodes.order_all(&Order::Signal(signal as i32));
                 }
                 signal => {
                     let status = signal_status(signal as i32);
@@ -234,47 +204,12 @@ impl Head {
         bytes.truncate(length);
         self.wants_input = false;
         if let Some(&node) = self.live.get(&FIRST_RANK) {
-            self.nodes[node].order(&Order::Input(bytes));
-        }
-    }
-
-    /// TCP doubles its pause after each try, so a connection can stay silent for twice as long as its link was out.
-    fn host_timeout(&self) -> Duration {
-        self.options.host_timeout.unwrap_or(2 * (self.link_timeout + MAX_PULSE))
-    }
-
-    fn pulse(&self) -> Duration {
-        MAX_PULSE.min(self.host_timeout() / PULSES_PER_TIMEOUT)
-    }
-
-    fn check_nodes(&mut self, now: Instant) {
-        let (timeout, pulse) = (self.host_timeout(), self.pulse());
-        // Silence is counted in pulses, so that time for which the head itself was stopped does not count.
-        let is_pulse = self.next_pulse <= now;
-        if is_pulse {
-            self.next_pulse = now + pulse;
-        }
-        for index in 0..self.nodes.len() {
-            let node = &mut self.nodes[index];
-            if node.is_local() || node.closed {
-                continue;
-            }
-            node.silence += pulse * is_pulse.into();
-            let outcome = match node.silence > timeout {
-                true => Err(format!("it has not answered for {} s (see --host-timeout)", timeout.as_secs_f64())),
-                false => node.keep_time(now),
-            };
-            match (outcome, self.stage) {
-                (Ok(()), _) => {}
-                (Err(_), Stage::Ending(_)) => node.abandon(),
-                (Err(reason), _) => self.lose(index, &reason),
-            }
+            self.nodes.order(node, &Order::Input(bytes));
         }
     }
 
     fn keep_time(&mut self) {
         let now = Instant::now();
-        self.check_nodes(now);
         match self.stage {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
@@ -283,16 +218,14 @@ impl Head {
                 self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, message));
                 self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE);
             }
-            Stage::Running => {
-                let suspicion = self.watch.suspect(self.live.len(), self.nodes.len(), now);
-                suspicion.into_iter().for_each(|round| self.order_all(&Order::Confirm(round)));
+            Stage::Running if self.watch.deadline().is_some_and(|deadline| deadline <= now) => {
+                let suspicion = self.watch.suspect(self.live.len(), self.nodes.count(), now);
+                suspicion.into_iter().for_each(|round| self.nodes.order_all(&Order::Confirm(round)));
             }
             Stage::Failing(until) if until <= now || self.live.is_empty() => {
                 self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);
             }
-            Stage::Ending(heard) if heard + FAREWELL <= now => {
-                self.nodes.iter_mut().filter(|node| !node.closed).for_each(Node::abandon);
-            }
+            Stage::Ending(heard) if heard + FAREWELL <= now => self.nodes.tree.abandon(),
             _ => {}
         }
     }
@@ -327,14 +260,9 @@ impl Head {
     }
 
     fn end(&mut self, delay: Duration, signal: Signal, grace: Duration) {
-        self.order_all(&Order::End { delay, signal: signal as i32, grace });
-        // A host that is still being reached has started nothing yet.
-        self.nodes.iter_mut().filter(|node| !node.is_local() && !node.greeted && !node.closed).for_each(Node::abandon);
+        self.nodes.order_all(&Order::End { delay, signal: signal as i32, grace });
+        self.nodes.tree.stop_reaching();
         (self.stage, self.wants_input) = (Stage::Ending(Instant::now()), false);
-    }
-
-    fn order_all(&mut self, order: &Order) {
-        self.nodes.iter_mut().filter(|node| !node.closed).for_each(|node| node.order(order));
     }
 
     /// Prints the rest of the output and the verdict, and gives the exit status.
@@ -346,7 +274,7 @@ impl Head {
             self.terminal.say(&verdict.message);
             self.drain();
         }
-        self.nodes.into_iter().for_each(Node::finish);
+        self.nodes.tree.finish();
         self.verdict.map_or(self.status, |verdict| verdict.status)
     }
 

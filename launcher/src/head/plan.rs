@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use ferrule_hwloc_topo::{Machine, Policy};
@@ -18,8 +19,8 @@ pub(super) struct Plan {
     pub(super) programs: Vec<Program>,
     /// The hosts in the order of their first ranks, with `None` for this machine.
     pub(super) hosts: Vec<Option<String>>,
-    /// The index of each rank's host and of its program.
-    pub(super) ranks: Vec<(u32, u32)>,
+    /// The index of each rank's host.
+    pub(super) ranks: Vec<u32>,
 }
 
 pub(super) struct Planner {
@@ -64,19 +65,21 @@ impl Planner {
             for _ in 0..ranks {
                 let name = slots.take()?;
                 let host = *indices.entry(name.to_ascii_lowercase()).or_insert_with(|| plan.add_host(name));
-                plan.ranks.push((host, index as u32));
+                plan.ranks.push(host);
             }
-            plan.programs.push(self.program(program, options));
+            let end = plan.ranks.len() as u32;
+            plan.programs.push(self.program(program, end - ranks..end, options));
         }
         plan.check_crowding()?;
         Ok(plan)
     }
 
-    fn program(&self, program: &options::Program, options: &Options) -> Program {
+    fn program(&self, program: &options::Program, ranks: Range<u32>, options: &Options) -> Program {
         let environment = program.environment.resolve(&options.environment);
         let path = environment.get(&OsString::from("PATH")).cloned().or_else(|| env::var_os("PATH"));
         let directory = program.directory.as_ref().map_or(self.directory.clone(), |wdir| self.directory.join(wdir));
         Program {
+            ranks,
             words: program.words.clone(),
             path: program.path.iter().chain(&path).flat_map(env::split_paths).map(Into::into).collect(),
             origins: vec![directory.clone().into(), self.directory.clone().into()],
@@ -89,7 +92,7 @@ impl Planner {
 impl Plan {
     /// The job of one that has started this `mpiexec`.
     pub(super) fn adopted() -> Self {
-        Self { programs: Vec::new(), hosts: vec![None], ranks: vec![(0, 0)] }
+        Self { programs: Vec::new(), hosts: vec![None], ranks: vec![0] }
     }
 
     fn add_host(&mut self, name: &str) -> u32 {
@@ -103,7 +106,7 @@ impl Plan {
 
     fn check_crowding(&self) -> Result<()> {
         let mut counts = vec![0; self.hosts.len()];
-        self.ranks.iter().for_each(|&(host, _)| counts[host as usize] += 1);
+        self.ranks.iter().for_each(|&host| counts[host as usize] += 1);
         counts.iter().zip(&self.hosts).find(|(count, _)| **count > MAX_RANKS_PER_HOST).map_or(
             Ok(()),
             |(count, host)| {

@@ -15,6 +15,8 @@ pub(crate) struct Slots {
     turn: u32,
     /// Whether a turn is one rank, whatever the slots.
     in_turn: bool,
+    /// Whether every slot has been found taken, so that the list need not be searched for a free one again.
+    is_full: bool,
 }
 
 impl Slots {
@@ -25,7 +27,7 @@ impl Slots {
             hosts.retain(|host| seen.insert(host.name.to_ascii_lowercase(), ()).is_none());
             hosts.iter_mut().for_each(|host| host.slots = slots);
         }
-        Self { given: vec![0; hosts.len()], hosts, current: 0, turn: 0, in_turn }
+        Self { given: vec![0; hosts.len()], hosts, current: 0, turn: 0, in_turn, is_full: false }
     }
 
     pub(crate) fn total(&self) -> u32 {
@@ -35,8 +37,8 @@ impl Slots {
     /// The host of the next rank.
     pub(crate) fn take(&mut self) -> Result<&str> {
         // Slots that are still free go before any is shared.
-        let found = self.advance(|host, given| given < host.slots) || self.advance(|_, _| true);
-        if !found {
+        self.is_full = self.is_full || !self.advance(|host, given| given < host.slots);
+        if self.is_full && !self.advance(|_, _| true) {
             return Err(format!("max_slots allows only {} ranks on these hosts", self.given.iter().sum::<u32>()));
         }
         self.turn += 1;
