@@ -159,6 +159,16 @@ fn a_spawn_that_fails_is_an_error_and_the_job_goes_on() {
 }
 
 #[test]
+fn a_spawn_on_a_host_that_cannot_be_reached_is_an_error_and_may_be_tried_again() {
+    let spawn = "pmi mcmd=spawn nprocs=2 execname=true totspawns=1 spawnssofar=1 argcnt=0 \
+        info_num=1 info_key_0=host info_val_0=a,b endcmd";
+    let lines =
+        sorted_lines(&mut script("--rsh false --fan-out 1", &format!("init; {spawn}; {spawn}; pmi cmd=finalize")));
+    let refusals = lines.iter().filter(|line| line.starts_with("cmd=spawn_result rc=-1 msg=cannot%20reach%20"));
+    assert_eq!(refusals.count(), 2, "{lines:?}");
+}
+
+#[test]
 fn nothing_outlives_the_job_even_in_a_session_of_its_own() {
     for hosts in ["", REMOTE] {
         for signal in [Signal::SIGKILL, Signal::SIGINT] {

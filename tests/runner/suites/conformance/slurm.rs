@@ -39,12 +39,52 @@ pub(super) fn suite() -> Suite {
         on_two_nodes("salloc --nodes=2 --ntasks-per-node=2 mpiexec");
         exits(42, "salloc --nodes=2 mpiexec -n 3 ./hello abort").has("rank 2 on n. aborted")
     });
+    suite.test("all_agents_are_in_one_step", || {
+        // The nodes' names differ from the machine's, unless it takes one of them.
+        for own_name in ["localhost", "n1"] {
+            let rank = "sh -c 'echo $SLURMD_NODENAME $SLURM_STEP_ID $SLURM_STEP_NODELIST $SLINGSHOT_VNIS'";
+            write_script("job", format!("hostname {own_name} && exec mpiexec -l -ppn 2 {rank}"));
+            run("SLINGSHOT_VNIS=of-another-step salloc --quiet --nodes=2 unshare --uts ./job")
+                .has_times(2, r"^\[[01]\] n1 0 n\[1-2\]$")
+                .has_times(2, r"^\[[23]\] n2 0 n\[1-2\]$");
+        }
+        run("salloc --quiet --nodes=2 mpiexec -l -host n2,n1 printenv SLURMD_NODENAME")
+            .has(r"^\[0\] n2$")
+            .has(r"^\[1\] n1$")
+    });
+    suite.test("the_output_of_two_nodes_stays_apart", || {
+        let printed = run("salloc --quiet --nodes=2 mpiexec -l -ppn 1 seq 500000").stdout;
+        for label in ["[0] ", "[1] "] {
+            let lines = printed.lines().filter_map(|line| line.strip_prefix(label));
+            assert!(lines.map(|line| line.parse::<u32>().unwrap()).eq(1..=500_000));
+        }
+    });
+    suite.test("a_node_that_is_lost_is_named_at_once", || {
+        for victim in ["$PPID", "$relay"] {
+            let rank = format!(
+                "read -r _ _ _ relay _ </proc/$PPID/stat; [ $PMI_RANK = 0 ] || kill -KILL {victim}; exec sleep 1000"
+            );
+            exits(1, format!("salloc --quiet --nodes=2 mpiexec -ppn 1 --host-timeout 1000 sh -c '{rank}'"))
+                .has("^mpiexec: lost n2: its agent");
+        }
+    });
+    suite.test("a_node_outside_the_allocation_is_refused", || {
+        exits(1, "salloc --quiet --nodes=1 --nodelist=n1 mpiexec -host n2 true")
+            .has("srun: error")
+            .has("cannot reach n2")
+    });
+    suite.test("spawn_starts_a_step_for_new_nodes", || {
+        compile("launch/spawner");
+        run("salloc --quiet --nodes=2 --ntasks-per-node=1 mpiexec -n 1 ./spawner").has("^2 children got it right$")
+    });
     suite.test("input_passes_through_srun", || {
         let mut input = vec![0; 300_000];
         fastrand::Rng::with_seed(1).fill(&mut input);
         write("input", input);
-        run("timeout 60 salloc --quiet --nodes=1 sh -c 'mpiexec -n 1 cat <input >output'");
-        run("cmp input output")
+        for nodes in [1, 2] {
+            run(format!("timeout 60 salloc --quiet --nodes={nodes} sh -c 'mpiexec -ppn 1 cat <input >output'"));
+            run("cmp input output");
+        }
     });
     suite
 }

@@ -9,6 +9,7 @@ mod outages;
 mod placement;
 mod ssh;
 mod surroundings;
+mod tree;
 
 use super::prelude::{self, Quoted, Suite, source};
 
@@ -17,13 +18,15 @@ pub(super) fn local_rsh() -> Quoted {
     source("launch/local-rsh")
 }
 
-pub(super) fn suites() -> [Suite; 8] {
+pub(super) fn suites() -> [Suite; 10] {
     [
         placement::suite(),
         checks::suite(),
         surroundings::suite(),
         deadlocks::suite(),
         other_launchers::suite(),
+        tree::suite(),
+        tree::large_suite(),
         ssh::suite(),
         namespaces::suite(),
         outages::suite(),
