@@ -360,7 +360,8 @@ impl Agent {
                 self.ranks.values().for_each(|rank| rank.signal(ending.signal));
             }
             processes::signal(left, ending.signal);
-            let (at, attempts) = (now + ending.grace.max(KILL_INTERVAL), ending.attempts.saturating_sub(1));
+            // The search takes long on a crowded host, and the grace begins only with the signal.
+            let (at, attempts) = (Instant::now() + ending.grace.max(KILL_INTERVAL), ending.attempts.saturating_sub(1));
             *ending = Ending { at, signal: Signal::SIGKILL, grace: Duration::ZERO, attempts };
         }
     }

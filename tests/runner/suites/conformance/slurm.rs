@@ -40,13 +40,16 @@ pub(super) fn suite() -> Suite {
         exits(42, "salloc --nodes=2 mpiexec -n 3 ./hello abort").has("rank 2 on n. aborted")
     });
     suite.test("all_agents_are_in_one_step", || {
+        // This stands in for Slingshot's plugin, which gives each step a virtual network of its own.
+        write_script("prolog", "echo export SLINGSHOT_VNIS=own");
+        export("SLURM_TASK_PROLOG", here().join("prolog").to_string_lossy());
         // The nodes' names differ from the machine's, unless it takes one of them.
         for own_name in ["localhost", "n1"] {
-            let rank = "sh -c 'echo $SLURMD_NODENAME $SLURM_STEP_ID $SLURM_STEP_NODELIST $SLINGSHOT_VNIS'";
+            let rank = r#"sh -c 'echo "$SLURMD_NODENAME $SLURM_STEP_ID $SLURM_STEP_NODELIST $SLINGSHOT_VNIS"'"#;
             write_script("job", format!("hostname {own_name} && exec mpiexec -l -ppn 2 {rank}"));
             run("SLINGSHOT_VNIS=of-another-step salloc --quiet --nodes=2 unshare --uts ./job")
-                .has_times(2, r"^\[[01]\] n1 0 n\[1-2\]$")
-                .has_times(2, r"^\[[23]\] n2 0 n\[1-2\]$");
+                .has_times(2, r"^\[[01]\] n1 0 n\[1-2\] own$")
+                .has_times(2, r"^\[[23]\] n2 0 n\[1-2\] own$");
         }
         run("salloc --quiet --nodes=2 mpiexec -l -host n2,n1 printenv SLURMD_NODENAME")
             .has(r"^\[0\] n2$")

@@ -258,13 +258,24 @@ pub(super) fn suite() -> Suite {
     suite
 }
 
+/// Like [`write_login`], but a host sees only its own processes and those of the hosts below it. An agent that ends its
+/// ranks looks at every process that it sees, which thousands on one machine would take many minutes over.
+fn write_isolating_login(lines: &str) {
+    write_login(&format!("{lines}\nset -- unshare --pid --fork --kill-child --mount-proc \"$@\""));
+}
+
 /// The limit on open files is a hard one, so that the head cannot lift it.
 pub(super) fn large_suite() -> Suite {
     const JOB: &str = "prlimit --nofile=1024 mpiexec --rsh ./login -f hosts";
-    let mut suite = Suite::new("many_hosts", Tier::Conformance).load(Load::Whole).set_up(|| write_hosts(2000));
+    let mut suite =
+        Suite::new("many_hosts", Tier::Conformance).place(Place::Namespaces).load(Load::Whole).set_up(|| {
+            write_hosts(2000);
+            // So many processes on a few cores are long in answering.
+            export("FERRULE_LINK_TIMEOUT", "600");
+        });
     suite.test("two_thousand_start_in_little_memory", || {
         compile("launch/census");
-        write_login("");
+        write_isolating_login("");
         run("mkfifo input");
         let mut job = start(format!("FERRULE_TRANSPORTS=tcp sh -c 'exec {JOB} ./census <input'"));
         let input = std::fs::File::create("input").unwrap();
@@ -276,11 +287,11 @@ pub(super) fn large_suite() -> Suite {
         job.exits(0).has_times(1, ".")
     });
     suite.test("one_that_refuses_is_named", || {
-        write_login(r#"[ "$host" != h1777 ] || { echo "Connection refused" >&2; exit 255; }"#);
+        write_isolating_login(r#"[ "$host" != h1777 ] || { echo "Connection refused" >&2; exit 255; }"#);
         exits(1, format!("{JOB} true")).has("^mpiexec: cannot reach h1777: ").has_times(2, ".")
     });
     suite.test("one_that_dies_is_named", || {
-        write_login("");
+        write_isolating_login("");
         exits(1, format!("{JOB} sh -c '[ $STAND_IN != h1777 ] || kill -KILL $PPID'"))
             .has("^mpiexec: lost h1777: .* through h113.$")
             .has_times(1, ".")
