@@ -196,11 +196,13 @@ fn a_lost_host_is_named() {
 
 #[test]
 fn a_reader_that_stalls_or_leaves_does_not_keep_the_job() {
-    let (mut job, _) = start(&mut mpiexec("-n 2 yes"), 1);
-    drop(job.stdout.take());
-    assert_eq!(job.wait().unwrap().code(), Some(141));
-    let (mut job, _) = start(&mut mpiexec("--timeout 1 -n 2 yes"), 1);
-    assert_eq!(job.wait().unwrap().code(), Some(124));
+    for hosts in [String::new(), format!("{REMOTE} --fan-out 1")] {
+        let (mut job, _) = start(&mut mpiexec(&format!("{hosts} -n 2 yes")), 1);
+        drop(job.stdout.take());
+        assert_eq!(job.wait().unwrap().code(), Some(141));
+        let (mut job, _) = start(&mut mpiexec(&format!("{hosts} --timeout 1 -n 2 yes")), 1);
+        assert_eq!(job.wait().unwrap().code(), Some(124));
+    }
 }
 
 #[test]

@@ -60,6 +60,14 @@ pub(super) fn suite() -> Suite {
         write("text", &text);
         assert!(run(format!("{} timeout 60 mpiexec -host far cat text", hosts::NEAR)).stdout == text);
     });
+    suite.test("one_host_logs_in_to_the_next", || {
+        let job = "--fan-out 1 -host console,far ./hello";
+        write(".bashrc", "PATH=~/bin:$PATH\n");
+        launch(job).exits(0).has("^2 ranks on 2 nodes$").has_times(1, ".");
+        write_script("wary/ssh", r#"exec ~/bin/ssh -oUserKnownHostsFile=/dev/null "$@""#);
+        write(".bashrc", "PATH=~/wary:$PATH\n");
+        launch(job).exits(0).has("^2 ranks on 2 nodes$").has("console cannot reach far: Host key verification failed")
+    });
     suite.test("refused_login_is_not_tried_again", || {
         write("known_hosts", "");
         export("FERRULE_LINK_TIMEOUT", "600");
