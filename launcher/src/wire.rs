@@ -137,7 +137,7 @@ pub(crate) enum Order {
         answer: Result<Option<String>>,
     },
     /// More of rank 0's input, or its end if empty.
-    Input(Vec<u8>),
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Answer with [`Event::Confirmed`], after any news of the ranks.
     Confirm(u32),
     /// Pass a signal on to the ranks.
@@ -215,6 +215,7 @@ pub(crate) enum Event {
     Output {
         from: RankId,
         stream: Stream,
+        #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
     /// What a rank has long been waiting for, or `None` once it no longer is.
