@@ -284,7 +284,7 @@ pub(super) fn large_suite() -> Suite {
         eprintln!("The head has needed {peak} KiB, and has {open} open files.");
         assert!(peak < 200 << 10);
         drop(input);
-        job.exits(0).has_times(1, ".")
+        patiently(|| job.exits(0)).has_times(1, ".")
     });
     suite.test("one_that_refuses_is_named", || {
         write_isolating_login(r#"[ "$host" != h1777 ] || { echo "Connection refused" >&2; exit 255; }"#);
