@@ -14,7 +14,7 @@ use crate::Result;
 /// The most that one read takes, which is what a pipe holds.
 pub(crate) const CHUNK: usize = 64 << 10;
 
-/// Past this many bytes of events that wait to go up the tree, no more output is taken, so ranks that print have to wait.
+/// Past this many bytes of events unsent, no more output is taken, so ranks that print have to wait.
 pub(crate) const MAX_BACKLOG: usize = 1 << 20;
 
 /// The most frames that one write takes.

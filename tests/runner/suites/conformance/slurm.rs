@@ -71,6 +71,14 @@ pub(super) fn suite() -> Suite {
                 .has("^mpiexec: lost n2: its agent");
         }
     });
+    suite.test("no_rank_outlives_a_killed_mpiexec_while_the_allocation_lasts", || {
+        write_script("job", "mpiexec -ppn 1 sh -c 'echo rank $$; exec sleep 1000' & echo head $!; exec sleep 1000");
+        let job = start("salloc --quiet --nodes=2 ./job");
+        eventually(|| job.output().count(r"^(head|rank) \d+$") == 3);
+        let ids = |role| find_all(&format!(r"^{role} (\d+)$"), &job.output().stdout);
+        run(format!("sh -c 'kill -KILL {}'", ids("head")[0]));
+        eventually(|| !ids("rank").iter().any(|id| exists(&format!("/proc/{id}"))));
+    });
     suite.test("a_node_outside_the_allocation_is_refused", || {
         exits(1, "salloc --quiet --nodes=1 --nodelist=n1 mpiexec -host n2 true")
             .has("srun: error")
