@@ -70,6 +70,8 @@ pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::{Command, is_launched};
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};
+#[cfg(fuzzing)]
+pub use file::{fuzz_file_hints, fuzz_lustre_layout};
 pub use group::{Comparison, Group};
 pub use info::{Info, MEMORY_KINDS};
 pub use job::Profile;

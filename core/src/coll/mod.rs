@@ -45,7 +45,7 @@ pub use self::neighbor::Neighbors;
 use self::queue::{Queue, Ticket};
 use self::segment::{Form, LazySegment, Segment};
 use self::select::{Operation, Shape, select};
-pub(crate) use self::team::{Call, Team, Transfer};
+pub(crate) use self::team::{Call, Team};
 pub(crate) use self::values::{join_lists, split_lists};
 use crate::envelope::Tag;
 use crate::error::Result;

@@ -320,6 +320,11 @@ impl<'a> Team<'a> {
         Envelope::of(self.call.context.lane(self.side.lane), self.member(from).0, self.call.tag.0)
     }
 
+    /// What matches the call's next message from whichever rank.
+    pub(crate) fn any_source(self) -> Envelope {
+        Envelope::of(self.call.context.lane(self.side.lane), Envelope::ANY, self.call.tag.0)
+    }
+
     /// The rank `distance` further round the team.
     pub(super) fn after(self, rank: usize, distance: usize) -> usize {
         (rank + distance) % self.size

@@ -1,39 +1,19 @@
-//! The second phase of a collective access: one rank reads or writes a domain of the file for all.
+//! The second phase of a collective access: an aggregator reads or writes its domains of the file for all ranks.
 //!
-//! A message to it has the number of runs, then each run's place in the domain and its length, and for a write their
-//! bytes. It writes only the bytes that it was sent, so the holes of the views are never touched.
+//! Its buffer has a slot for each of a few domains, and a domain stays there until the round ends or another needs the
+//! slot. It writes only the bytes that it was sent, so the holes of the views are never touched.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::domains::Domains;
+use super::requests::Section;
 use super::runs::Run;
 use super::storage::Storage;
 use crate::Result;
 
-/// The bytes of a message's count, and of each run in its list.
-pub(super) const ENTRY: usize = 8;
 /// Reads are widened to multiples of this, so that one serves the neighbouring ranks too.
 const READ_GRAIN: usize = 64 << 10;
-
-/// Starts a message with the `runs` of a domain that begins at `base`, and gives their bytes.
-pub(super) fn list_runs(message: &mut Vec<u8>, base: u64, runs: impl Iterator<Item = Run>) -> usize {
-    let (start, mut bytes) = (message.len(), 0);
-    message.extend([0; ENTRY]);
-    for run in runs {
-        message.extend(((run.offset - base) << 32 | run.len as u64).to_le_bytes());
-        bytes += run.len;
-    }
-    let count = ((message.len() - start) / ENTRY - 1) as u64;
-    message[start..][..ENTRY].copy_from_slice(&count.to_le_bytes());
-    bytes
-}
-
-/// A message's runs, and what follows them.
-fn parse(message: &[u8]) -> (impl DoubleEndedIterator<Item = Range<usize>> + Clone, &[u8]) {
-    let (count, rest) = message.split_first_chunk().unwrap_or((&[0; ENTRY], &[]));
-    let (list, data) = rest.split_at(u64::from_le_bytes(*count) as usize * ENTRY);
-    let words = list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry));
-    (words.map(|word| (word >> 32) as usize..(word >> 32) as usize + word as u32 as usize), data)
-}
 
 /// A bit for each byte of a domain.
 #[derive(Default)]
@@ -62,72 +42,125 @@ impl Coverage {
     }
 }
 
-pub(super) struct Aggregator<'a> {
-    storage: &'a Storage,
-    /// Where the domain starts in the file, and its bytes.
-    base: u64,
+/// The part of a domain that a round concerns.
+#[derive(Default)]
+struct Slot {
+    /// The bytes of the file that it holds, if any.
+    held: Range<u64>,
     bytes: Vec<u8>,
     /// What writers have filled.
     covered: Coverage,
-    /// What has been read for readers, and how much of the domain the file has.
+    /// What has been read for readers, and how much of the part the file has.
     loaded: Option<Range<usize>>,
     available: usize,
-    answer: Vec<u8>,
 }
 
-impl<'a> Aggregator<'a> {
-    pub(super) fn new(storage: &'a Storage) -> Self {
-        let (bytes, covered, answer) = Default::default();
-        Self { storage, base: 0, bytes, covered, loaded: None, available: 0, answer }
-    }
-
-    pub(super) fn begin(&mut self, domain: Range<u64>) {
-        let len = (domain.end - domain.start) as usize;
-        (self.base, self.loaded, self.available) = (domain.start, None, len);
+impl Slot {
+    fn hold(&mut self, part: Range<u64>) {
+        let len = (part.end - part.start) as usize;
+        (self.held, self.loaded, self.available) = (part, None, len);
         self.bytes.resize(len, 0);
-        self.covered.0.clear();
     }
 
-    /// Takes in a writer's message.
-    pub(super) fn place(&mut self, message: &[u8]) {
-        let (runs, mut data) = parse(message);
+    fn place_of(&self, run: Run) -> Range<usize> {
+        (run.offset - self.held.start) as usize..(run.end() - self.held.start) as usize
+    }
+
+    /// Takes in a writer's section.
+    fn fill(&mut self, section: &Section<'_>) {
+        let mut data = section.data;
         self.covered.0.resize(self.bytes.len().div_ceil(64), 0);
-        for run in runs {
-            self.bytes[run.clone()]
-                .copy_from_slice(data.split_off(..run.len()).expect("it has the bytes that it lists"));
-            self.covered.add(run);
+        for run in section.runs() {
+            let place = self.place_of(run);
+            self.bytes[place.clone()]
+                .copy_from_slice(data.split_off(..run.len).expect("it has the bytes that it lists"));
+            self.covered.add(place);
         }
     }
 
-    /// Writes all that has been placed.
-    pub(super) fn write(&self) -> Result<()> {
-        self.covered.runs().try_for_each(|run| self.storage.write(self.base + run.start as u64, &self.bytes[run]))
+    /// Writes what has been filled, and then holds nothing.
+    fn empty(&mut self, storage: &Storage) -> Result<()> {
+        let written =
+            self.covered.runs().try_for_each(|run| storage.write(self.held.start + run.start as u64, &self.bytes[run]));
+        self.covered.0.clear();
+        self.held = 0..0;
+        written
     }
 
-    /// What the file has of the runs in a reader's message, unless it lists none. After an error, that is nothing.
-    pub(super) fn answer(&mut self, message: &[u8]) -> Option<(&mut [u8], Result<()>)> {
-        let (runs, _) = parse(message);
-        let (start, end) = (runs.clone().next()?.start, runs.clone().next_back()?.end);
-        let outcome = self.load(start - start % READ_GRAIN..end.next_multiple_of(READ_GRAIN).min(self.bytes.len()));
-        let available = if outcome.is_ok() { self.available } else { 0 };
-        self.answer.clear();
-        runs.for_each(|run| {
-            self.answer.extend_from_slice(&self.bytes[run.start.min(available)..run.end.min(available)])
-        });
-        Some((&mut self.answer, outcome))
+    /// Adds to an `answer` what the file has of a reader's section. False if that is not all of it.
+    fn answer(&mut self, storage: &Storage, section: &Section<'_>, answer: &mut Vec<u8>) -> Result<bool> {
+        let [first, last] = [section.runs().next(), section.runs().next_back()].map(|run| run.expect("it has runs"));
+        let (start, end) = (self.place_of(first).start, self.place_of(last).end);
+        self.load(storage, start - start % READ_GRAIN..end.next_multiple_of(READ_GRAIN).min(self.bytes.len()))?;
+        for place in section.runs().map(|run| self.place_of(run)) {
+            answer.extend_from_slice(&self.bytes[place.start.min(self.available)..place.end.min(self.available)]);
+        }
+        Ok(end <= self.available)
     }
 
     /// Widens what has been read to take in these `bytes`.
-    fn load(&mut self, bytes: Range<usize>) -> Result<()> {
+    fn load(&mut self, storage: &Storage, bytes: Range<usize>) -> Result<()> {
         let old = self.loaded.clone().unwrap_or(bytes.start..bytes.start);
         let new = old.start.min(bytes.start)..old.end.max(bytes.end);
         for part in [new.start..old.start, old.end..new.end] {
-            let got = self.storage.read(self.base + part.start as u64, &mut self.bytes[part.clone()])?;
+            let got = storage.read(self.held.start + part.start as u64, &mut self.bytes[part.clone()])?;
             if got < part.len() {
                 self.available = self.available.min(part.start + got);
             }
         }
         self.loaded = Some(new);
         Ok(())
+    }
+}
+
+pub(super) struct Aggregator<'a> {
+    storage: &'a Storage,
+    domains: &'a Domains,
+    /// The bytes of the file that all runs of the round lie within.
+    window: Range<u64>,
+    /// Those that have been used, by their numbers.
+    slots: BTreeMap<u64, Slot>,
+}
+
+impl<'a> Aggregator<'a> {
+    pub(super) fn new(storage: &'a Storage, domains: &'a Domains) -> Self {
+        Self { storage, domains, window: 0..0, slots: BTreeMap::new() }
+    }
+
+    pub(super) fn begin_round(&mut self, window: Range<u64>) {
+        self.window = window;
+    }
+
+    /// The slot that holds the domain of a `section`.
+    fn slot_for(&mut self, section: &Section<'_>) -> Result<&mut Slot> {
+        let domain = self.domains.around(section.base);
+        let part = domain.start.max(self.window.start)..domain.end.min(self.window.end);
+        let slot = self.slots.entry(self.domains.slot(section.base)).or_default();
+        if slot.held != part {
+            slot.empty(self.storage)?;
+            slot.hold(part);
+        }
+        Ok(slot)
+    }
+
+    /// Takes in a writer's message.
+    pub(super) fn take(&mut self, message: &[u8]) -> Result<()> {
+        Section::all_in(message, true).try_for_each(|section| self.slot_for(&section).map(|slot| slot.fill(&section)))
+    }
+
+    /// Fills an empty `answer` for a reader's message, up to the end of the file or the first error.
+    pub(super) fn answer(&mut self, message: &[u8], answer: &mut Vec<u8>) -> Result<()> {
+        let storage = self.storage;
+        for section in Section::all_in(message, false) {
+            if !self.slot_for(&section)?.answer(storage, &section, answer)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes all that it has taken in.
+    pub(super) fn end_round(&mut self) -> Result<()> {
+        self.slots.values_mut().map(|slot| slot.empty(self.storage)).fold(Ok(()), Result::and)
     }
 }

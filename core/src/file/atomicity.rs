@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::File;
+use super::agreement::add_up;
 use super::caching::Caching;
 use crate::{Info, Lock, Rank, Result, Window};
 
@@ -75,11 +76,12 @@ impl File {
             team.barrier().await;
             let is_granted = first.unwrap_or_else(attempt);
             let is_right = is_granted.is_some_and(|is_granted| !is_granted || first.is_some() || lock == Lock::Shared);
-            let verdicts = team.allgather_words([u32::from(is_right)]).await?;
+            let mut failures = [u64::from(!is_right)];
+            add_up(team, &mut failures).await?;
             if is_granted == Some(true) {
                 self.storage.unlock(TRIAL)?;
             }
-            Ok(!verdicts.contains(&[0]))
+            Ok(failures == [0])
         })
     }
 

@@ -2,14 +2,21 @@
 
 mod access;
 mod aggregator;
+mod agreement;
 mod atomicity;
 mod caching;
+mod config_list;
+mod domains;
+mod hints;
+mod lustre;
 mod pointers;
 mod representation;
+mod requests;
 mod runs;
 mod storage;
 mod stream;
 mod transfer;
+mod tuning;
 mod two_phase;
 mod view;
 
@@ -18,14 +25,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::atomicity::Atomicity;
-use self::caching::Caching;
+#[cfg(fuzzing)]
+pub use self::hints::fuzz_file_hints;
+#[cfg(fuzzing)]
+pub use self::lustre::fuzz_lustre_layout;
 use self::pointers::SharedPointer;
 pub use self::pointers::Whence;
 pub use self::representation::{Conversion, Representation};
 use self::storage::Storage;
 pub use self::storage::delete_file;
 pub use self::transfer::{Position, Transfer};
-use self::two_phase::Striping;
+use self::tuning::Tuning;
 pub use self::view::View;
 use crate::comm::hashed_tag;
 use crate::{Builtin, Comm, Info, Rank, Request, Result, ensure};
@@ -46,6 +56,8 @@ pub struct OpenMode {
 /// An `MPI_File`. It is ended with [`File::close`].
 pub struct File {
     comm: Comm,
+    /// As the program gave it.
+    name: String,
     mode: OpenMode,
     storage: Arc<Storage>,
     position: AtomicU64,
@@ -56,15 +68,10 @@ pub struct File {
 
 struct State {
     view: Arc<View>,
-    hints: Info,
-    /// `None` if the hints turn collective buffering off.
-    striping: Option<Arc<Striping>>,
+    tuning: Arc<Tuning>,
     /// The split collective under way.
     split: Option<Request>,
 }
-
-const STRIPE: u64 = 4 << 20;
-const SMALLEST_STRIPE: u64 = 4 << 10;
 
 impl File {
     /// Opens a file on all ranks of `comm`, or on none.
@@ -83,23 +90,17 @@ impl File {
             team.agree(first.map_or_else(|| open(false), Ok)).await
         })?;
 
-        let nodes = comm.leaders().len().to_string();
-        let defaults =
-            [("cb_buffer_size", &*STRIPE.to_string()), ("cb_nodes", &nodes), ("collective_buffering", "true")];
-        let mut in_force = Info::of(&defaults);
-        in_force.set(Caching::HINT, storage.caching.name())?;
-        // A name that is too long for a value is left out.
-        let _ = in_force.set("filename", &name.to_string_lossy());
+        let tuning = Tuning::change(&comm, &storage, None, hints)?;
         let file = Self {
+            name: name.to_string_lossy().into(),
             mode,
             storage: Arc::new(storage),
             position: 0.into(),
             shared_pointer: SharedPointer::new(&comm)?,
             atomicity: Atomicity::default(),
-            state: Mutex::new(State { view: Arc::default(), hints: in_force, striping: None, split: None }),
+            state: Mutex::new(State { view: Arc::default(), tuning, split: None }),
             comm,
         };
-        file.set_hints(hints)?;
         file.reset_pointers(|| if mode.append { file.size() } else { Ok(0) })?;
         Ok(file)
     }
@@ -176,38 +177,6 @@ impl File {
         view.displacement = displacement.map_or_else(|| self.view().byte_offset(self.shared_position()?), Ok)?;
         self.state().view = Arc::new(view);
         self.reset_pointers(|| Ok(0))
-    }
-
-    /// The hints in force.
-    pub fn hints(&self) -> Info {
-        self.comm.with_memory_kinds(self.state().hints.clone())
-    }
-
-    /// Changes the hints that it knows, together with the other ranks. Rank 0's count.
-    pub fn set_hints(&self, new: &Info) -> Result<()> {
-        let (old, size) = (self.hints(), self.comm.size() as u64);
-        let number = |key| [new, &old].iter().find_map(|hints| hints.get(key)?.trim().parse::<u64>().ok()).unwrap_or(1);
-        let is_on = [new, &old].iter().find_map(|hints| hints.flag("collective_buffering")) == Some(true);
-        let wishes =
-            [number("cb_buffer_size").clamp(SMALLEST_STRIPE, 1 << 30), number("cb_nodes").clamp(1, size), is_on.into()];
-        let [stripe, count, is_on] = self.comm.together(async |team| team.allgather_words(wishes).await)?[0];
-        let leaders = self.comm.leaders();
-        let spread = |index: u64| match leaders.len() as u64 {
-            nodes if count <= nodes => leaders[(index * nodes / count) as usize],
-            _ => Rank((index * size / count) as u32),
-        };
-        let mut state = self.state();
-        state.striping =
-            (is_on != 0).then(|| Striping { aggregators: (0..count).map(spread).collect(), stripe }.into());
-        let texts = [stripe.to_string(), count.to_string(), (is_on != 0).to_string()];
-        ["cb_buffer_size", "cb_nodes", "collective_buffering"]
-            .into_iter()
-            .zip(texts)
-            .try_for_each(|(key, text)| state.hints.set(key, &text))
-    }
-
-    fn striping(&self) -> Option<Arc<Striping>> {
-        self.state().striping.clone()
     }
 
     /// The file's bytes.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::File;
+use super::agreement::{add_up, sum_before};
 use crate::{
     Buffer, Builtin, Comm, Datatype, Info, Op, Operation, Predefined, Rank, Result, TargetBuffer, Window, error,
 };
@@ -83,9 +84,11 @@ impl File {
 
     /// Moves the shared pointer past everyone's `etypes`, and gives where the caller's start, in rank order.
     pub(super) fn take_turn(&self, etypes: u64) -> Result<u64> {
-        let counts = self.comm.together(async |team| team.allgather_words([etypes]).await)?;
-        let sum = |counts: &[[u64; 1]]| counts.as_flattened().iter().sum::<u64>();
-        Ok(self.once(|| self.shared_pointer.update(Builtin::Sum, sum(&counts)))?
-            + sum(&counts[..self.comm.rank().index()]))
+        let mut total = [etypes];
+        let before = self.comm.together(async |team| {
+            add_up(team, &mut total).await?;
+            sum_before(team, etypes).await
+        })?;
+        Ok(self.once(|| self.shared_pointer.update(Builtin::Sum, total[0]))? + before)
     }
 }

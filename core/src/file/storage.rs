@@ -15,6 +15,8 @@ use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 
 use super::OpenMode;
 use super::caching::{Caching, drop_cache, fetch_len, revalidate_directory, write_back};
+use super::hints::Striping;
+use super::lustre;
 use crate::{Class, Error, Info, Lock, Result};
 
 /// Programs written for ROMIO name the file system before the path.
@@ -57,6 +59,8 @@ pub(super) struct Storage {
     /// Absolute, since the program may change its directory before the file is deleted.
     pub(super) path: PathBuf,
     pub(super) caching: Caching,
+    /// What the file system says of its stripes. Only rank 0 asks.
+    pub(super) striping: Option<Striping>,
     is_readable: bool,
     is_dirty: AtomicBool,
     /// A [flushed](Caching::Flushed) cache may lack other nodes' writes, and must be emptied before its next use.
@@ -71,17 +75,27 @@ impl Storage {
             hints.get("file_perm").and_then(|text| u32::from_str_radix(text.trim(), 8).ok()).unwrap_or(0o666);
         revalidate_directory(path);
         occupy_standard_descriptors();
+        let is_created = creates && mode.create && lustre::create(path, permissions, hints);
         let file = OpenOptions::new()
             .read(mode.read)
             .write(mode.write)
             .create(creates && mode.create)
-            .create_new(creates && mode.create && mode.exclusive)
+            .create_new(creates && mode.create && mode.exclusive && !is_created)
             .mode(permissions)
             .open(path)
             .and_then(|file| if file.metadata()?.is_dir() { Err(Errno::EISDIR.into()) } else { Ok(file) });
         let opened = file.and_then(|file| {
             let (path, caching) = (std::path::absolute(path)?, Caching::arrange(&file, mode.write, hints)?);
-            Ok(Self { file, path, caching, is_readable: mode.read, is_dirty: false.into(), is_expired: true.into() })
+            let striping = creates.then(|| lustre::striping(&file)).flatten();
+            Ok(Self {
+                file,
+                path,
+                caching,
+                striping,
+                is_readable: mode.read,
+                is_dirty: false.into(),
+                is_expired: true.into(),
+            })
         });
         opened.map_err(|cause| failure("open", path, cause))
     }

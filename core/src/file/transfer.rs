@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::File;
 use super::access::Access;
+use super::hints::{Hints, Switch};
 use super::runs::Runs;
 use super::stream::Stream;
 use crate::{Buffer, Builtin, Request, Result, Status, ensure, error};
@@ -35,7 +36,7 @@ pub struct Transfer<'a, 'b> {
 
 impl File {
     /// Checks a transfer and moves its pointer.
-    fn prepare<'b>(&self, transfer: Transfer<'_, 'b>) -> Result<Access<'b>> {
+    fn prepare<'b>(&self, transfer: Transfer<'_, 'b>, hints: &Hints) -> Result<Access<'b>> {
         let (Transfer { data, position, writing, collective }, view) = (transfer, self.view());
         if writing {
             self.require_writable()?;
@@ -56,22 +57,27 @@ impl File {
         };
         let visible = view.locate(start, len)?;
         let (extent, is_ascending) = (view.extent(&visible), view.is_ascending);
-        let sieve_gap = self.comm.runtime().settings().file_sieve_gap as u64;
-        Ok(Access { stream, runs: Runs::new(view, visible), extent, is_ascending, writing, sieve_gap })
+        let sieve_gap = hints.sieve_gap(self.comm.runtime().settings().file_sieve_gap) as u64;
+        let (runs, stage_len) = (Runs::new(view, visible), hints.stage(writing));
+        Ok(Access { stream, runs, extent, is_ascending, writing, stage_len, sieve_gap })
     }
 
     /// Gives the steps of a transfer, which own all that they need. An atomic one is done at once, and alone.
     fn begin<'b>(&self, transfer: Transfer<'_, 'b>) -> Result<impl Future<Output = Result<Status>> + use<'b>> {
-        let mut access = self.prepare(transfer)?;
+        let tuning = self.tuning();
+        let mut access = self.prepare(transfer, &tuning.hints)?;
         let (comm, storage) = (self.comm.clone(), Arc::clone(&self.storage));
         let tags = transfer.collective.then(|| [comm.next_tag(), comm.next_tag()]);
-        let together = tags.filter(|_| comm.size() > 1).and_then(|tags| Some((tags, self.striping()?)));
+        let aggregation = tuning.hints.aggregation(transfer.writing);
+        let together = tags.filter(|_| comm.size() > 1 && aggregation != Switch::Disable);
         let (extent, writing) = (access.extent.clone(), access.writing);
         let done = self.is_atomic().then(|| self.atomically(extent, writing, || access.perform(&storage)));
         Ok(async move {
             match (done, together) {
                 (Some(outcome), _) => outcome?,
-                (None, Some((tags, striping))) => access.perform_with(&comm, tags, &storage, &striping).await?,
+                (None, Some(tags)) => {
+                    access.perform_with(&comm, tags, &storage, &tuning.domains, aggregation == Switch::Enable).await?
+                }
                 (None, None) => access.perform(&storage)?,
             }
             Ok(Status { bytes: access.stream.finish()?, ..Status::EMPTY })

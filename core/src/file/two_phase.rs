@@ -1,89 +1,105 @@
-//! Collective access in two phases: ranks send their runs to a few aggregators, which each access one stripe of the
-//! file with few, long system calls. It pays when short runs of the ranks interleave; otherwise each rank goes alone.
+//! Collective access in two phases: ranks send their runs to a few aggregators, which each access their own domains of
+//! the file with few, long system calls. It pays when short runs of the ranks interleave; otherwise each rank goes
+//! alone, unless the hints insist.
 //!
-//! It goes in rounds, each of one allgather and one message to each aggregator concerned. A rank brings only one batch
-//! of runs to a round, and an aggregator holds one stripe and one message at a time. So memory follows the stripe, and
-//! neither the length of the access nor the number of ranks.
+//! It goes in rounds. One allreduce settles which bytes of the file a round covers, and a second tells each aggregator
+//! how many ranks have runs for it. So a rank sends nothing to an aggregator whose domains it does not touch.
+//!
+//! A rank brings only one batch of runs to a round, and an aggregator holds one buffer and one message at a time. So
+//! memory follows the buffer, and neither the length of the access nor the number of ranks.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::access::Access;
-use super::aggregator::{Aggregator, ENTRY, list_runs};
+use super::aggregator::Aggregator;
+use super::agreement::{Fold, add_up, greatest};
+use super::domains::Domains;
+use super::requests::Requests;
 use super::storage::Storage;
-use crate::coll::{Team, Transfer};
-use crate::{Buffer, Comm, Rank, Result, Tag};
+use crate::coll::Team;
+use crate::{Buffer, Comm, Rank, Request, Result, Source, Status, Tag};
 
-/// The bytes that a rank brings to a round, unless a stripe is longer.
+/// The bytes that a rank brings to a round, unless an aggregator's buffer is longer.
 const BATCH: usize = 8 << 20;
 
-/// Who aggregates, and how much at a time.
-pub(super) struct Striping {
-    pub(super) aggregators: Vec<Rank>,
-    pub(super) stripe: u64,
+/// How the accesses of all ranks lie in the file.
+struct Pattern {
+    /// No rank's extent reaches into another's. Without holes that matters little, and is known only in rank order.
+    are_apart: bool,
+    /// Some rank skips bytes.
+    has_holes: bool,
 }
 
-impl Striping {
-    /// The part of the file that each aggregator deals with in a round: one stripe, from the first that anyone needs.
-    /// It ends where a rank's next batch may start, so that the runs of all ranks there are joined.
-    fn domains(&self, batches: &[Batch]) -> impl Iterator<Item = (Rank, Range<u64>)> {
-        let start = batches.iter().map(|batch| batch.extent.start).min().unwrap_or(0);
-        let last = batches.iter().map(|batch| batch.extent.end).max().unwrap_or(0);
-        let end = batches.iter().filter(|batch| batch.has_more).map(|batch| batch.extent.end).min().unwrap_or(last);
-        (start / self.stripe..end.div_ceil(self.stripe)).take(self.aggregators.len()).map(move |stripe| {
-            let aggregator = self.aggregators[(stripe % self.aggregators.len() as u64) as usize];
-            (aggregator, start.max(stripe * self.stripe)..end.min((stripe + 1) * self.stripe))
-        })
+/// Sums up the extents of consecutive ranks: where they start and end, their bytes, whether each lies after the one
+/// before, and whether any has holes.
+static EXTENTS: LazyLock<Fold<5>> = LazyLock::new(|| {
+    Fold::new(|[start, end, total, ordered, holes], next| {
+        let ordered = ordered & next[3] & u64::from(end <= next[0]);
+        [start.min(next[0]), end.max(next[1]), total.saturating_add(next[2]), ordered, holes | next[4]]
+    })
+});
+
+impl Pattern {
+    async fn find(team: Team<'_>, access: &Access<'_>) -> Result<Self> {
+        let (Range { start, end }, len) = (access.extent.clone(), access.stream.len() as u64);
+        let own =
+            if len == 0 { [u64::MAX, 0, 0, 1, 0] } else { [start, end, end - start, 1, (end - start > len).into()] };
+        let [first, last, total, ordered, holes] = EXTENTS.apply(team, own).await?;
+        let (mut are_apart, has_holes) = (ordered != 0, holes != 0);
+        // Extents that are out of order, and yet could fit side by side, are the one case that takes a list of all.
+        if has_holes && !are_apart && total <= last - first {
+            let mut extents = team.allgather_words([start, end]).await?;
+            extents.retain(|[start, end]| start < end);
+            extents.sort_unstable();
+            are_apart = extents.windows(2).all(|pair| pair[0][1] <= pair[1][0]);
+        }
+        Ok(Self { are_apart, has_holes })
     }
 }
 
-/// What all ranks know of the runs that one brings to a round.
-struct Batch {
-    rank: Rank,
+/// What all ranks know of the batches that they bring to a round.
+struct Batches {
+    /// The bytes of the file that they lie within.
     extent: Range<u64>,
-    runs: u64,
-    bytes: u64,
-    has_more: bool,
-}
-
-impl Batch {
-    /// If so, its rank sends the domain's aggregator a message, even one with no runs.
-    fn reaches(&self, domain: &Range<u64>) -> bool {
-        self.extent.start < domain.end && domain.start < self.extent.end
-    }
+    /// No run of a later batch starts before this. It is `u64::MAX` if no rank has a later batch.
+    complete_until: u64,
+    /// Some rank's runs are short enough to gain from being joined.
+    have_short_runs: bool,
 }
 
 /// One rank's state through the rounds. After an error it brings no more runs, but still aggregates for the others.
 struct Rounds<'a, 'b> {
     access: &'a mut Access<'b>,
-    /// Carries the messages to the aggregators.
+    domains: &'a Domains,
+    /// Carries the allreduces and the aggregators' answers.
     team: Team<'a>,
-    /// Carries their answers, which a rank expects before it serves anyone's messages.
-    back: Team<'a>,
+    /// Carries the requests, which an aggregator takes from any rank. No rank can send those of the next round before
+    /// the aggregator has joined that round's allreduces.
+    inbound: Team<'a>,
+    /// This rank's place among the aggregators, if it is one.
+    place: Option<usize>,
     aggregator: Aggregator<'a>,
-    /// The messages to the aggregators, and their answers.
-    outgoing: Vec<u8>,
-    answers: Vec<u8>,
-    /// The message that this rank, as an aggregator, is serving.
-    incoming: Vec<u8>,
+    /// The request that it is serving, and the answer to that.
+    request: Vec<u8>,
+    answer: Vec<u8>,
     outcome: Result<()>,
 }
 
 impl Access<'_> {
-    /// Does it together with all ranks of `comm`.
+    /// Does it together with all ranks of `comm`. If the hints have `insisted`, only the aggregators touch the file.
     pub(super) async fn perform_with(
         &mut self,
         comm: &Comm,
         tags: [Tag; 2],
         storage: &Storage,
-        striping: &Striping,
+        domains: &Domains,
+        insisted: bool,
     ) -> Result<()> {
-        let (call, back) = (comm.call(tags[0])?, comm.call(tags[1])?);
+        let (call, inbound) = (comm.call(tags[0])?, comm.call(tags[1])?);
         let team = call.local();
-        let mut extents = team.allgather_words([self.extent.start, self.extent.end, self.stream.len() as u64]).await?;
-        extents.retain(|&[.., len]| len > 0);
-        extents.sort_unstable();
-        let has_holes = extents.iter().any(|&[start, end, len]| end - start > len);
-        if !has_holes || extents.windows(2).all(|pair| pair[0][1] <= pair[1][0]) {
+        let Pattern { are_apart, has_holes } = Pattern::find(team, self).await?;
+        if !insisted && (are_apart || !has_holes) {
             return team.agree(self.perform(storage)).await;
         }
 
@@ -92,43 +108,69 @@ impl Access<'_> {
         // A rank sees its own writes, so they must pass between its node's cache and the aggregators', both ways.
         let outcome = outcome.and(storage.publish());
         storage.expire_cache();
-        let aggregator = Aggregator::new(storage);
-        let (outgoing, answers, incoming) = Default::default();
-        let rounds =
-            Rounds { access: self, team, back: back.local(), aggregator, outgoing, answers, incoming, outcome };
-        let outcome = rounds.run(striping).await.and(back.outcome()).and_then(|()| self.perform(storage));
-        let outcome = team.agree(outcome.and(storage.publish())).await;
+        let rounds = Rounds {
+            access: self,
+            domains,
+            team,
+            inbound: inbound.local(),
+            place: domains.aggregators.iter().position(|&rank| rank == comm.rank()),
+            aggregator: Aggregator::new(storage, domains),
+            request: Vec::new(),
+            answer: Vec::new(),
+            outcome,
+        };
+        let outcome = rounds.run(are_apart, insisted).await.and(inbound.outcome());
+        let outcome = team.agree(outcome.and_then(|()| self.perform(storage)).and(storage.publish())).await;
         storage.expire_cache();
         outcome
     }
 }
 
 impl Rounds<'_, '_> {
-    /// Goes on until only long runs are left, if any.
-    async fn run(mut self, striping: &Striping) -> Result<()> {
+    /// Goes on until no runs are left, or only long ones, unless the hints have `insisted`.
+    async fn run(mut self, are_apart: bool, insisted: bool) -> Result<()> {
+        let mut requests = Requests::default();
         loop {
-            let batches = self.gather_batches(BATCH.max(striping.stripe as usize)).await?;
-            // Long runs gain nothing from being joined.
-            let long_run = self.team.runtime().settings().file_long_run as u64;
-            if batches.iter().all(|batch| batch.bytes >= batch.runs.saturating_mul(long_run)) {
+            let Batches { extent, complete_until, have_short_runs } = self.compare_batches().await?;
+            if extent.is_empty() || !(have_short_runs || insisted) {
                 return self.outcome;
             }
-            self.round(&batches, striping.domains(&batches).collect()).await;
+            // Runs that interleave are joined only if the aggregators hold all of them at once. Any others are served
+            // as they come, so that ranks whose runs are far apart need not take turns.
+            let end = match have_short_runs && !are_apart {
+                true => extent.end.min(complete_until).min(self.domains.reach(extent.start)),
+                false => extent.end,
+            };
+            let composed = requests.compose(self.access, end.min(self.end_of_whole_domains()), self.domains);
+            self.note(composed);
+            self.exchange(&mut requests, extent.start..end).await?;
+            if end == extent.end && complete_until == u64::MAX {
+                return self.outcome;
+            }
         }
     }
 
-    /// The batches that are not empty.
-    async fn gather_batches(&mut self, bytes: usize) -> Result<Vec<Batch>> {
-        let runs = &mut self.access.runs;
-        runs.fill(bytes);
-        let batch = runs.batch();
-        let (start, end) = batch.front().zip(batch.back()).map_or((0, 0), |(first, last)| (first.offset, last.end()));
-        let own = [start, end, batch.len() as u64, runs.batch_bytes() as u64, runs.has_more().into()];
-        let rows = (0..).map(Rank).zip(self.team.allgather_words(own).await?);
-        let batch = |(rank, [start, end, runs, bytes, more]): (_, [u64; 5])| {
-            (runs > 0).then_some(Batch { rank, extent: start..end, runs, bytes, has_more: more != 0 })
-        };
-        Ok(rows.filter_map(batch).collect())
+    /// Fills this rank's batch, and sums up those of all.
+    async fn compare_batches(&mut self) -> Result<Batches> {
+        self.access.runs.fill(BATCH.max(self.domains.buffer()));
+        let (runs, long_run) = (&self.access.runs, self.team.runtime().settings().file_long_run);
+        // The least of some numbers is the complement of the greatest of their complements.
+        let own = runs.batch().front().zip(runs.batch().back()).map_or([0; 4], |(first, last)| {
+            let are_short = runs.batch_bytes() < runs.batch().len().saturating_mul(long_run);
+            [!first.offset, last.end(), !self.end_of_whole_domains(), are_short.into()]
+        });
+        let [start, end, complete_until, short] = greatest(self.team, own).await?;
+        Ok(Batches { extent: !start..end, complete_until: !complete_until, have_short_runs: short != 0 })
+    }
+
+    /// Where this rank's batch is cut if more runs follow: between two domains, if it reaches a second one.
+    fn end_of_whole_domains(&self) -> u64 {
+        let runs = &self.access.runs;
+        let ends = runs.batch().front().zip(runs.batch().back()).filter(|_| runs.has_more());
+        ends.map_or(u64::MAX, |(first, last)| match self.domains.around(last.end()).start {
+            boundary if boundary > first.offset => boundary,
+            _ => last.end(),
+        })
     }
 
     fn note(&mut self, outcome: Result<()>) {
@@ -138,84 +180,76 @@ impl Rounds<'_, '_> {
         }
     }
 
-    async fn round(&mut self, batches: &[Batch], domains: Vec<(Rank, Range<u64>)>) {
-        let (team, back, me) = (self.team, self.back, Rank::at(self.team.rank()));
-        let own = batches.iter().find(|batch| batch.rank == me);
-        let (mut messages, mut wanted) = (Vec::new(), 0);
-        self.outgoing.clear();
-        for (aggregator, domain) in domains.iter().filter(|(_, domain)| own.is_some_and(|own| own.reaches(domain))) {
-            let (start, len) = (self.outgoing.len(), self.compose(domain));
-            messages.push((*aggregator, start..self.outgoing.len(), wanted..wanted + len));
-            wanted += len;
-        }
-        self.answers.resize(wanted, 0);
+    /// Has the `requests` of all ranks served, which lie within the `window`.
+    async fn exchange(&mut self, requests: &mut Requests, window: Range<u64>) -> Result<()> {
+        let (team, inbound, aggregators) = (self.team, self.inbound, &self.domains.aggregators);
+        let mut clients = vec![0; aggregators.len()];
+        requests.all.iter().for_each(|request| clients[request.aggregator] = 1);
+        add_up(team, &mut clients).await?;
 
         // Everything is posted before anything is awaited, so aggregators never wait for each other.
-        let (mut outgoing, mut answers) = (std::mem::take(&mut self.outgoing), std::mem::take(&mut self.answers));
-        let mut lengths = Vec::new();
-        {
-            let (outgoing, answers) = (Buffer::of_words(&mut outgoing), Buffer::of_words(&mut answers));
-            let mut transfers: Vec<(Transfer<'_>, Option<Transfer<'_>>)> = Vec::new();
-            for (to, message, answer) in &messages {
-                let receive = (!answer.is_empty()).then(|| back.irecv(to.index(), &answers.elements(answer.clone())));
-                transfers.push((team.isend(to.index(), &outgoing.elements(message.clone())), receive));
-            }
-            if let Some((_, domain)) = domains.into_iter().find(|&(aggregator, _)| aggregator == me) {
-                self.aggregate(batches, domain).await;
-            }
-            for (send, receive) in transfers {
-                team.finish(send).await;
-                lengths.push(if let Some(receive) = receive { back.finish(receive).await } else { 0 });
+        let (messages, answers) = (Buffer::of_words(&mut requests.messages), Buffer::of_words(&mut requests.answers));
+        let (mut transfers, mut lengths) = (Vec::new(), Vec::new());
+        for request in &requests.all {
+            let (to, answer) = (aggregators[request.aggregator].index(), answers.elements(request.answer.clone()));
+            let receive = (!answer.is_empty()).then(|| team.irecv(to, &answer));
+            transfers.push((inbound.isend(to, &messages.elements(request.message.clone())), receive));
+        }
+        if let Some(place) = self.place {
+            self.aggregate(clients[place], window).await;
+        }
+        for (send, receive) in transfers {
+            inbound.finish(send).await;
+            if let Some(receive) = receive {
+                lengths.push(team.finish(receive).await);
             }
         }
-        for ((.., answer), got) in messages.into_iter().zip(lengths).filter(|((.., answer), _)| !answer.is_empty()) {
-            let stored = self.access.stream.give(&answers[answer.clone()][..got]);
-            // A short answer means that the file ends there.
-            if stored.is_err() || got < answer.len() {
-                self.note(stored);
-                self.access.runs.stop();
-                break;
+        drop((messages, answers));
+        if !self.access.writing {
+            match requests.deliver(&lengths, &mut self.access.stream) {
+                Ok(true) => {}
+                Ok(false) => self.access.runs.stop(),
+                Err(error) => self.note(Err(error)),
             }
         }
-        (self.outgoing, self.answers) = (outgoing, answers);
+        Ok(())
     }
 
-    /// Adds the message for a domain's aggregator, and gives the length of the answer that it asks for.
-    fn compose(&mut self, domain: &Range<u64>) -> usize {
-        let (start, Access { runs, stream, writing, .. }) = (self.outgoing.len(), &mut *self.access);
-        let len = list_runs(&mut self.outgoing, domain.start, std::iter::from_fn(|| runs.next_before(domain.end)));
-        if !*writing {
-            return len;
-        }
-        let listed = self.outgoing.len();
-        self.outgoing.resize(listed + len, 0);
-        if let Err(error) = stream.take(&mut self.outgoing[listed..]) {
-            self.outgoing.truncate(start);
-            self.note(Err(error));
-        }
-        0
-    }
-
-    /// Serves each rank that has runs near the domain, one after another.
-    async fn aggregate(&mut self, batches: &[Batch], domain: Range<u64>) {
-        let (team, back, writing) = (self.team, self.back, self.access.writing);
-        self.aggregator.begin(domain.clone());
-        for batch in batches.iter().filter(|batch| batch.reaches(&domain)) {
-            let data = if writing { batch.bytes.min(domain.end - domain.start) } else { 0 };
-            let longest = ENTRY * (1 + batch.runs as usize) + data as usize;
-            self.incoming.resize(longest.max(self.incoming.len()), 0);
-            let received = team.recv(batch.rank.index(), &Buffer::of_words(&mut self.incoming)).await;
-            let message = &self.incoming[..received];
-            if writing {
-                self.aggregator.place(message);
-            } else if let Some((answer, read)) = self.aggregator.answer(message) {
-                back.send(batch.rank.index(), &Buffer::of_words(answer)).await;
-                self.note(read);
+    /// Serves so many `clients` in rank order. So where their writes overlap, the same one wins in every run.
+    async fn aggregate(&mut self, clients: u64, window: Range<u64>) {
+        let (runtime, pattern) = (self.team.runtime(), self.inbound.any_source());
+        let mut arrivals = Vec::new();
+        for _ in 0..clients {
+            match runtime.until(|engine| engine.matched_probe(pattern)).await {
+                Ok(arrival) => arrivals.push(arrival),
+                Err(error) => self.note(Err(error)),
             }
         }
-        if writing {
-            let written = self.aggregator.write();
-            self.note(written);
+        arrivals.sort_unstable_by_key(|(_, status)| sender(status));
+        self.aggregator.begin_round(window);
+        for (request, status) in arrivals {
+            let served = self.serve(request, &status).await;
+            self.note(served);
         }
+        let written = self.aggregator.end_round();
+        self.note(written);
     }
+
+    /// Receives a request that has been probed. A reader gets an answer whatever goes wrong.
+    async fn serve(&mut self, probed: Request, status: &Status) -> Result<()> {
+        self.request.resize(status.bytes, 0);
+        let received = self.team.runtime().receive_probed_bytes(probed, &mut self.request).await;
+        if self.access.writing {
+            return received.and_then(|()| self.aggregator.take(&self.request));
+        }
+        self.answer.clear();
+        let read = received.and_then(|()| self.aggregator.answer(&self.request, &mut self.answer));
+        self.team.send(sender(status).index(), &Buffer::of_words(&mut self.answer)).await;
+        read
+    }
+}
+
+fn sender(status: &Status) -> Rank {
+    let Source::Rank(rank) = status.source else { unreachable!("a message has a sender") };
+    rank
 }

@@ -169,9 +169,14 @@ impl Runtime {
     pub(crate) async fn receive_bytes(&self, pattern: Envelope) -> Result<Vec<u8>> {
         let (request, status) = self.until(|engine| engine.matched_probe(pattern)).await?;
         let mut bytes = vec![0u8; status.bytes];
-        let buffer = Buffer::of_words(&mut bytes);
+        self.receive_probed_bytes(request, &mut bytes).await.map(|()| bytes)
+    }
+
+    /// Receives the message that a matched probe has given this `request` for.
+    pub(crate) async fn receive_probed_bytes(&self, request: Request, bytes: &mut [u8]) -> Result<()> {
+        let buffer = Buffer::of_words(bytes);
         // SAFETY: the receive is awaited before the bytes are touched (rules 3 and 4 of buffers).
         self.lock().receive_probed(request, unsafe { buffer.assume_static() })?;
-        self.completion(request).await.into_result().map(|_| bytes)
+        self.completion(request).await.into_result().map(drop)
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 pub use self::site::{SiteDefaults, text_lines};
 pub use self::table::{Setting, Settings};
+pub(crate) use self::types::Typed;
 pub use self::types::{Algorithm, InitialErrhandler, Topics, Value};
 use crate::error;
 use crate::error::Result;

@@ -26,7 +26,7 @@ impl std::fmt::Display for Value {
 }
 
 /// A type that settings can have.
-pub(super) trait Typed: Sized {
+pub(crate) trait Typed: Sized {
     /// What a valid value looks like.
     const FORM: &str;
 

@@ -3,6 +3,7 @@
 mod bsend;
 mod collectives;
 mod communicators;
+mod files;
 mod heap;
 mod job;
 mod layouts;
