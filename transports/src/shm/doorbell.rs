@@ -25,6 +25,10 @@ fn address(name: u64) -> nix::Result<UnixAddr> {
     UnixAddr::new_abstract(&name.to_le_bytes()[..NAME_LEN])
 }
 
+fn datagram_socket() -> nix::Result<OwnedFd> {
+    socket::socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
+}
+
 fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
     loop {
         match call() {
@@ -36,7 +40,7 @@ fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> 
 
 impl Doorbell {
     pub(super) fn new() -> io::Result<Self> {
-        let socket = socket::socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+        let socket = datagram_socket()?;
         socket::bind(socket.as_raw_fd(), &UnixAddr::new_unnamed())?;
         let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
         let digits = bound.as_abstract().filter(|name| name.len() == NAME_LEN).ok_or(Errno::EADDRNOTAVAIL)?;
@@ -52,7 +56,11 @@ impl Doorbell {
     /// Rings another doorbell. One that is full is ringing already, and one that is gone has nobody to wake.
     #[cold]
     pub(super) fn ring(&self, name: u64) {
-        let _ = address(name).and_then(|to| socket::sendto(self.socket.as_raw_fd(), &[0], &to, MsgFlags::MSG_DONTWAIT));
+        let send = |from: &OwnedFd| socket::sendto(from.as_raw_fd(), &[0], &address(name)?, MsgFlags::MSG_DONTWAIT);
+        // Datagrams count against their sender until they are read, and it has room for only some hundreds.
+        if send(&self.socket) == Err(Errno::EAGAIN) {
+            let _ = datagram_socket().and_then(|spare| send(&spare));
+        }
     }
 
     pub(super) fn silence(&self) {
@@ -101,5 +109,18 @@ impl Doorbell {
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_member_wakes_hundreds_before_any_has_run() {
+        let (waker, sleepers) = (Doorbell::new().unwrap(), [(); 511].map(|()| Doorbell::new().unwrap()));
+        sleepers.iter().for_each(|sleeper| waker.ring(sleeper.name()));
+        let has_rung = |it: &&Doorbell| socket::recv(it.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT).is_ok();
+        assert_eq!(sleepers.iter().filter(has_rung).count(), 511);
     }
 }
