@@ -144,6 +144,19 @@ impl Machine {
         shared.min_by_key(|object| (object.cpus.len(), Reverse(object.level))).map_or(Level::Machine, |it| it.level)
     }
 
+    /// How many of a node's `ranks` share the last-level cache, the NUMA node and the package of a rank on `cpus`, for
+    /// those of the three that it stays within. Ranks that are bound to cores are taken to fill them in order, and any
+    /// others to be spread evenly.
+    pub fn sharers(&self, cpus: &Cpus, ranks: usize) -> Vec<usize> {
+        let (all, is_on_a_core) = (self.cpus().len().max(1), self.enclosing(Level::Core, cpus).is_some());
+        let sharers = |object: &Cpus| {
+            let side_by_side = if is_on_a_core { object.len() / cpus.len().max(1) } else { 1 };
+            (ranks * object.len() / all).max(side_by_side).min(ranks)
+        };
+        let levels = [Level::L3, Level::NumaNode, Level::Package];
+        levels.into_iter().filter_map(|level| self.enclosing(level, cpus)).map(sharers).collect()
+    }
+
     /// The adapters for a rank on `cpus`, nearest first. Equally near ones take turns by the rank's `index` on its
     /// node.
     pub fn nearest_adapters(&self, cpus: &Cpus, index: usize) -> Vec<&str> {

@@ -101,3 +101,11 @@ fn sysfs_and_hwloc_agree_on_this_machine() {
     let cores = |machine: Machine| machine.usable().at(Level::Core).cloned().collect::<std::collections::BTreeSet<_>>();
     assert_eq!(cores(Machine::from_sysfs(false).unwrap()), cores(Machine::discover(false).unwrap()));
 }
+
+#[test]
+fn a_rank_shares_only_the_hardware_that_it_stays_within() {
+    let sharers = |cpus: &str, ranks| server().sharers(&cpus.parse().unwrap(), ranks);
+    assert_eq!([sharers("0-3,8-11", 6), sharers("0-3,8-11", 40)], [[3; 3], [20; 3]]);
+    assert_eq!([sharers("0,8", 6), sharers("0", 6), sharers("0", 12)], [[4; 3], [6; 3], [8; 3]]);
+    assert!(sharers("0-15", 16).is_empty());
+}

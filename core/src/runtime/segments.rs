@@ -3,15 +3,20 @@
 //! Making a segment costs as much as hundreds of short collectives. So a freed communicator leaves its segments here,
 //! for the next one that has the same members.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ferrule_transports::CollectiveSegment;
+
+use crate::process::Process;
 
 /// How many are kept. Each holds the pages that its collectives have touched.
 const KEPT: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct Segments(Mutex<State>);
+pub(crate) struct Segments {
+    state: Mutex<State>,
+    hardware_sharers: OnceLock<Vec<usize>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -23,7 +28,15 @@ struct State {
 
 impl Segments {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How many of the node's ranks share each large part of the hardware with this one, for shaping a new segment.
+    pub(crate) fn hardware_sharers(&self, process: &Process) -> &[usize] {
+        self.hardware_sharers.get_or_init(|| {
+            let (machine, cpus) = process.hardware(false);
+            machine.sharers(&cpus, process.node_memory().map_or(1, |memory| memory.members()))
+        })
     }
 
     /// An idle segment of these members. Members that have the same ones idle take the same one.

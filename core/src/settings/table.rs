@@ -168,7 +168,7 @@ settings! {
     "FERRULE_ALLTOALL_ALGORITHM" alltoall_algorithm: Option<Algorithm> = "auto"
         => "segment" | "hierarchical" | "bruck" | "padded" | "direct" | "pairwise";
     /// The most ranks of a node that run a collective in a segment.
-    "FERRULE_SEGMENT_RANKS" segment_ranks: u32 = "64", 1 to 512;
+    "FERRULE_SEGMENT_RANKS" segment_ranks: u32 = "512", 1 to 512;
     /// The most segments that a rank makes. Further communicators use messages, with the same results.
     "FERRULE_SEGMENTS" segments: u32 = "64";
     /// Between two ranks, a longer broadcast leaves the segment for messages, which have the better pipeline.
@@ -225,6 +225,10 @@ settings! {
     "FERRULE_FILE_SIEVE_GAP" file_sieve_gap: usize = "8k";
     /// In a collective access to a file, runs of this average length go past the aggregators.
     "FERRULE_FILE_LONG_RUN" file_long_run: usize = "1m";
+    /// The most ranks of a segment in which each watches all others. A larger one is a tree of groups.
+    "FERRULE_SEGMENT_FLAT_RANKS" segment_flat_ranks: u32 = "64", 2 to 512;
+    /// The most ranks of a group at each level of such a tree. By default, they follow the caches and NUMA nodes.
+    "FERRULE_SEGMENT_GROUPS" segment_groups: Vec<u32> = "auto";
 }
 
 #[cfg(test)]
@@ -259,6 +263,7 @@ mod tests {
         assert!(message.starts_with("FERRULE_TRANSPORTS is \"shm,udp\", but must be a comma"), "{message}");
         assert!(read("FERRULE_UNEXPECTED_BYTES", "99999999999999g").is_err());
         assert!(read("FERRULE_VERBS_GID_INDEX", "256").is_err());
+        assert!(["12", "8,1", ","].iter().all(|sizes| read("FERRULE_SEGMENT_GROUPS", sizes).is_err()));
         assert!(read("FERRULE_RDMA_RAILS", "0").unwrap_err().to_string().ends_with("a number from 1 to 4"));
         let message = read("FERRULE_GATHER_ALGORITHM", "ring").unwrap_err().to_string();
         assert!(message.ends_with("must be one of auto, binomial, padded, direct"), "{message}");

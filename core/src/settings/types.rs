@@ -127,6 +127,22 @@ impl Typed for Vec<Kind> {
     }
 }
 
+/// The sizes of groups. An empty list leaves the choice to the library.
+impl Typed for Vec<u32> {
+    const FORM: &str = "auto, or a comma-separated list of powers of two, such as 8,64";
+
+    fn parse(text: &str) -> Option<Self> {
+        let size = |text| u32::parse(text).filter(|&size| size > 1 && size.is_power_of_two());
+        let sizes: Option<Self> = text.split([',', ' ']).filter(|text| !text.is_empty()).map(size).collect();
+        if text == "auto" { Some(Self::new()) } else { sizes.filter(|sizes| !sizes.is_empty()) }
+    }
+
+    fn value(&self) -> Value {
+        let sizes: Vec<_> = self.iter().map(u32::to_string).collect();
+        Value::Text(if sizes.is_empty() { "auto".into() } else { sizes.join(",") })
+    }
+}
+
 /// The error handlers that a process can start with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InitialErrhandler {

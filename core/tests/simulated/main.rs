@@ -6,6 +6,7 @@ mod communicators;
 mod files;
 mod heap;
 mod job;
+mod large_nodes;
 mod layouts;
 mod p2p;
 mod progress;

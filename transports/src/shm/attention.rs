@@ -12,6 +12,7 @@
 use std::sync::atomic::compiler_fence;
 
 use super::atomics::{AtomicU32, AtomicU64, Ordering, fence};
+use super::sleepers::members_in;
 
 /// One receiver's words.
 #[derive(Clone, Copy)]
@@ -54,12 +55,7 @@ impl Attention<'_> {
     /// The watched senders among the 64 of one word.
     #[inline(always)]
     pub(super) fn watched_in(self, word: usize) -> impl Iterator<Item = usize> + use<> {
-        let mut bits = self.watched[word].load(Ordering::Acquire);
-        std::iter::from_fn(move || {
-            let lowest = (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize);
-            bits &= bits.wrapping_sub(1);
-            lowest
-        })
+        members_in(word, self.watched[word].load(Ordering::Acquire))
     }
 
     pub(super) fn watch(self, sender: usize) {

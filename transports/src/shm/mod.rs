@@ -7,6 +7,7 @@ mod atomics;
 mod attention;
 mod collective;
 mod doorbell;
+mod groups;
 #[cfg(all(test, loom))]
 mod loom;
 mod node;
@@ -15,6 +16,7 @@ mod region;
 mod ring;
 mod segment;
 mod setup;
+mod sleepers;
 mod space;
 mod steps;
 mod stores;
@@ -24,6 +26,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 pub use self::collective::CollectiveSegment;
+pub use self::groups::{Group, Groups};
 pub use self::node::NodeMemory;
 use self::pool::{LONGEST_PIECE, Pool, Reference};
 pub use self::region::SharedRegion;
@@ -441,6 +444,7 @@ impl Transport for Shm {
         if sleep == Sleep::Nap {
             self.node.doorbell.silence();
         }
+        self.node.segment.sleepers().add(self.me);
         self.mine.attention().fall_asleep();
         let mut room = false;
         for outbound in self.outbound.iter_mut().filter(|outbound| outbound.stalled) {
@@ -452,6 +456,7 @@ impl Transport for Shm {
 
     fn disarm(&mut self) {
         self.mine.attention().wake_up();
+        self.node.segment.sleepers().remove(self.me);
         // An unread datagram counts against its sender, who may have hundreds more to wake.
         self.node.doorbell.silence();
     }

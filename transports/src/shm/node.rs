@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::doorbell::Doorbell;
 use super::segment::{Member, Segment};
+use super::sleepers::MemberSet;
 use crate::{Detour, Error, Peer, Result};
 
 /// One process's view of the memory that the processes of its node share. It needs no lock.
@@ -65,6 +66,11 @@ impl NodeMemory {
         if member.attention().claim_wakeup() {
             self.wake(member);
         }
+    }
+
+    /// The same for a whole `set` of members.
+    pub(super) fn wake_sleepers_among(&self, set: &MemberSet) {
+        self.segment.sleepers().among(set).for_each(|member| self.wake_if_asleep(member));
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 //! It is one anonymous, sparse file: pages exist only once they are touched, and all go when the last rank does.
 //!
 //! ```text
-//! | node header | member 0 | member 1 | ... | chunks | table of free space | regions ...
+//! | node header, sleepers' bits | member 0 | member 1 | ... | chunks | table of free space | regions ...
 //! member: | header, watched bits | consumed counters | a ring from each member |
 //! ```
 //!
@@ -25,6 +25,7 @@ use super::atomics::{AtomicU32, AtomicU64};
 use super::attention::Attention;
 use super::pool::{CHUNK, Pool};
 use super::ring::{CELL, Cells, WORD};
+use super::sleepers::Sleepers;
 use super::space::Space;
 
 /// A multiple of every page size in use.
@@ -43,7 +44,9 @@ const MOST_CHUNKS: usize = 512;
 
 #[repr(C)]
 struct NodeHeader {
-    warnings: AtomicU64,
+    warnings: CachePadded<AtomicU64>,
+    /// They are enough for more members than a node's addresses could hold the rings of.
+    sleepers: [AtomicU64; GRAIN / 16],
 }
 
 #[repr(C)]
@@ -108,6 +111,10 @@ impl Segment {
     /// A bit for each warning that some member has given.
     pub(super) fn warnings(&self) -> &AtomicU64 {
         &self.node_header().warnings
+    }
+
+    pub(super) fn sleepers(&self) -> Sleepers<'_> {
+        Sleepers(&self.node_header().sleepers)
     }
 
     fn node_header(&self) -> &NodeHeader {

@@ -4,6 +4,9 @@
 //! operand shares a cache line with the number, so a step costs one transfer between cores. Any order of arrival will
 //! do, so members that share a core each need it only once.
 //!
+//! In a *flat* segment a member learns that all have shown a step by looking at each. A large segment is a
+//! [tree](super::groups), whose root tells it that.
+//!
 //! # Rules
 //!
 //! 1. All members take the same steps in the same order, and one thread of a member at a time does so.
@@ -20,6 +23,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{self, Ordering::Relaxed};
 
 use super::atomics::{AtomicU64, Ordering};
+use super::groups::{Groups, Page};
 
 pub(super) const SLOTS: u64 = 4;
 /// The bytes that fit a slot's head, beside the number.
@@ -46,8 +50,14 @@ impl Default for Head {
 /// One member's place in the sequence of steps. Rule 1 is why its own counters need no ordering.
 pub struct Steps {
     heads: NonNull<Head>,
+    /// The bytes from one party's heads to the next one's.
+    stride: usize,
     size: usize,
     rank: usize,
+    /// The members, and then the groups.
+    parties: usize,
+    /// A step is complete once the parties from this one on have shown it: all members, or only the root.
+    first_awaited: usize,
     /// The last step taken.
     step: atomic::AtomicU64,
     /// All members are known to have shown this step.
@@ -64,9 +74,38 @@ unsafe impl Sync for Steps {}
 impl Steps {
     /// # Safety
     ///
-    /// At `heads` are [`SLOTS`] heads for each of `size` members, for as long as the value lives.
-    pub(super) unsafe fn new(heads: NonNull<Head>, size: usize, rank: usize) -> Self {
-        Self { heads, size, rank, step: 0.into(), floor: 0.into(), is_turned: false.into() }
+    /// At `heads` are [`SLOTS`] heads for each member of a flat segment, or a [`Page`] for each party of a tree, for as
+    /// long as the value lives.
+    pub(super) unsafe fn new(heads: NonNull<Head>, groups: &Groups, rank: usize) -> Self {
+        let (size, parties) = (groups.size(), groups.parties());
+        Self {
+            heads,
+            stride: Self::stride(groups),
+            size,
+            rank,
+            parties,
+            first_awaited: if parties == size { 0 } else { parties - 1 },
+            step: 0.into(),
+            floor: 0.into(),
+            is_turned: false.into(),
+        }
+    }
+
+    /// The bytes from one party's heads to the next one's.
+    pub(super) fn stride(groups: &Groups) -> usize {
+        if groups.all().is_empty() { size_of::<[Head; SLOTS as usize]>() } else { size_of::<Page>() }
+    }
+
+    /// Whether the members are in groups.
+    #[inline(always)]
+    pub fn is_tree(&self) -> bool {
+        self.first_awaited != 0
+    }
+
+    /// In a tree, the group of all members.
+    #[inline(always)]
+    pub fn root(&self) -> usize {
+        self.first_awaited
     }
 
     /// How many members there are.
@@ -92,24 +131,31 @@ impl Steps {
         self.step.load(Relaxed) << 1 | u64::from(self.is_turned.load(Relaxed))
     }
 
-    /// The place of a member's slot for a step, among all slots.
+    /// The place of a party's slot for a step, among all slots.
     #[inline(always)]
-    pub(super) fn slot(&self, rank: usize, step: u64) -> usize {
-        assert!(rank < self.size);
-        rank * SLOTS as usize + (step % SLOTS) as usize
+    pub(super) fn slot(&self, party: usize, step: u64) -> usize {
+        assert!(party < self.parties);
+        party * SLOTS as usize + (step % SLOTS) as usize
     }
 
     #[inline(always)]
-    pub(super) fn head(&self, rank: usize, step: u64) -> &Head {
-        // SAFETY: by the contract of `new` there is a head for each slot, and all its fields may be shared.
-        unsafe { self.heads.add(self.slot(rank, step)).as_ref() }
+    pub(super) fn heads_of(&self, party: usize) -> NonNull<Head> {
+        assert!(party < self.parties);
+        // SAFETY: by the contract of `new` each party has its heads there.
+        unsafe { self.heads.byte_add(party * self.stride) }
+    }
+
+    #[inline(always)]
+    pub(super) fn head(&self, party: usize, step: u64) -> &Head {
+        // SAFETY: a party has a head for each slot, all of whose fields may be shared.
+        unsafe { self.heads_of(party).add((step % SLOTS) as usize).as_ref() }
     }
 
     /// The place of the cell from one member to another in the current exchange, among all cells.
     #[inline(always)]
     pub(super) fn cell(&self, from: usize, to: usize) -> usize {
         assert!(from < self.size && to < self.size);
-        if self.is_turned.load(Relaxed) { to * self.size + from } else { from * self.size + to }
+        if self.is_turned.load(Relaxed) { from * self.size + to } else { to * self.size + from }
     }
 
     /// Reverses the direction of every pair's cells. An exchange starts with it.
@@ -126,9 +172,10 @@ impl Steps {
         step
     }
 
-    /// Has the next step be the last one again. Nobody may be reading the data of that.
+    /// Has the next step be the last one again. Nobody may be reading the data of that, and the segment is flat.
     #[cold]
     pub fn take_back(&self) {
+        assert!(!self.is_tree(), "rule 5 has each step shown once");
         self.step.fetch_sub(1, Relaxed);
     }
 
@@ -138,16 +185,16 @@ impl Steps {
         (self.floor.load(Relaxed) + SLOTS <= step).then(|| step + 1 - SLOTS)
     }
 
-    /// Puts a length in the caller's slot of a step, for the others to compare with theirs. It is a write by rule 2.
+    /// Puts a length in a party's slot of a step, for the others to compare with theirs. It is a write by rule 2 or 6.
     #[inline(always)]
-    pub fn write_len(&self, step: u64, len: usize) {
-        self.head(self.rank, step).len.store(len as u64, Ordering::Relaxed);
+    pub fn write_len(&self, party: usize, step: u64, len: usize) {
+        self.head(party, step).len.store(len as u64, Ordering::Relaxed);
     }
 
     #[inline(always)]
-    pub(super) fn show(&self, step: u64) {
+    pub(super) fn show(&self, party: usize, step: u64) {
         // Release: covers the writes to this step's slot and cells, and the reads of earlier ones.
-        self.head(self.rank, step).step.store(step, Ordering::Release);
+        self.head(party, step).step.store(step, Ordering::Release);
     }
 
     /// Whether a member has shown a step.
@@ -156,10 +203,17 @@ impl Steps {
         self.head(rank, step).step.load(Ordering::Acquire) >= step
     }
 
-    /// Whether all other members have shown a step. Those before `next` are known to have, and `next` moves on.
+    /// Where a wait for all members starts looking.
+    #[inline(always)]
+    pub fn first_awaited(&self) -> usize {
+        self.first_awaited
+    }
+
+    /// Whether all other members have shown a step. It looks on from the party `next`, which it moves past those that
+    /// have.
     #[inline(always)]
     pub fn have_all_shown(&self, step: u64, next: &mut usize) -> bool {
-        while *next < self.size {
+        while *next < self.parties {
             if *next != self.rank && !self.has_shown(*next, step) {
                 return false;
             }
@@ -169,10 +223,10 @@ impl Steps {
         true
     }
 
-    /// The length that a member has written in a step that it has shown.
+    /// The length that a party has in a step that it has shown.
     #[inline(always)]
-    pub fn len_shown(&self, rank: usize, step: u64) -> usize {
-        self.head(rank, step).len.load(Ordering::Relaxed) as usize
+    pub fn len_shown(&self, party: usize, step: u64) -> usize {
+        self.head(party, step).len.load(Ordering::Relaxed) as usize
     }
 
     /// Notes where the caller runs in a step. It is only a hint for the others.

@@ -1,6 +1,7 @@
 //! All-to-all and allgather in a segment, for blocks of one length n.
 //!
-//! Both cost one step for each piece of a block, and (p − 1) (σ + nβ) in all.
+//! Both cost one step for each piece of a block, and (p − 1) (σ + nβ) in all. A tree has a [better
+//! way](super::climb) for a short allgather.
 
 use std::slice;
 
@@ -21,12 +22,15 @@ impl Segment {
                 blocks.get(to).pack(offset, unsafe { slice::from_raw_parts_mut(self.cell(me, to), len) });
             }
         };
-        self.exchange(own.as_ref(), recv, self.cell_len(), write, |from, _, _| self.cell(from, me)).await
+        self.exchange(own.as_ref(), recv, self.cell_len(), true, write, |from, _, _| self.cell(from, me)).await
     }
 
     /// One reader is best served in the cell that it has just written, and several from one slot.
     pub(in crate::coll) async fn allgather(&self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Result<()> {
         let (own, is_pair) = (recv.get(self.rank()), self.size() == 2);
+        if self.is_tree() && self.try_allgather_in_tree(send.unwrap_or(&own), recv).await {
+            return Ok(());
+        }
         let place = |from, step, len| {
             if is_pair && len > CollectiveSegment::SHORT {
                 self.cell(from, 1 - from)
@@ -38,20 +42,22 @@ impl Segment {
             // SAFETY: a piece fits its place, which is this rank's to write until it shows the step (rules 2 and 4).
             send.unwrap_or(&own).pack(offset, unsafe { slice::from_raw_parts_mut(place(self.rank(), step, len), len) });
         };
-        self.exchange(send, recv, if is_pair { self.cell_len() } else { CollectiveSegment::LONG }, write, place).await
+        let piece = if is_pair { self.cell_len() } else { CollectiveSegment::LONG };
+        self.exchange(send, recv, piece, false, write, place).await
     }
 
     /// Receives a block from each rank, a `piece` in each step. The caller's `own` is copied, unless it is in place.
     ///
     /// In a step, `write` is given the offset and the length of what to send, and `place` says where a rank has put so
     /// many bytes for this one. The longest block decides the steps, so ranks that disagree about it get an error and
-    /// stay in step.
+    /// stay in step. If it `asks_root`, a tree spares it a look at each rank's length, which pays for short pieces.
     #[inline(always)]
     async fn exchange(
         &self,
         own: Option<&Buffer<'_>>,
         recv: &Blocks<'_>,
         piece: usize,
+        asks_root: bool,
         write: impl Fn(u64, usize, usize),
         place: impl Fn(usize, u64, usize) -> *mut u8,
     ) -> Result<()> {
@@ -71,8 +77,9 @@ impl Segment {
                 own.copy_to(&recv.get(self.rank()));
             }
             self.wait_for_all(step).await;
+            let is_common = asks_root && self.root_has_len(step, mine);
             for from in self.others() {
-                let theirs = self.len_shown(from, step);
+                let theirs = if is_common { mine } else { self.len_shown(from, step) };
                 longest = longest.max(theirs);
                 if let len @ 1.. = part(theirs.min(room)) {
                     // SAFETY: the other rank has shown the step, and this one no later one (rules 3 and 4).

@@ -3,16 +3,20 @@
 //! [`Steps`](ferrule_transports::Steps) has the protocol and its numbered rules, which the unsafe code here cites. The
 //! program orders the blocking calls, and a [queue](super::queue) the nonblocking ones, as rule 1 asks.
 //!
-//! A step costs about σ, the time for a cache line to cross between two cores, for each slot that a rank reads.
+//! A step costs about σ, the time for a cache line to cross between two cores, for each slot that a rank reads. In a
+//! small segment it reads the slots of all others. A large one is a tree of [`groups`], which the ranks [`climb`]
+//! instead.
 //!
 //! | Collective | Cost |
 //! |---|---|
-//! | Barrier | One step, (p − 1) σ |
+//! | Barrier | One step: (p − 1) σ, or hkσ in a tree of h levels with k children to a group |
 //! | Broadcast | One step for each piece, σ + nβ, with the root's copy and the others' overlapping |
 
 #![expect(clippy::manual_async_fn, reason = "only an `async` block can ask for its state machine to be inlined")]
 
+mod climb;
 mod exchange;
+mod groups;
 mod open;
 mod reduce;
 
@@ -50,6 +54,11 @@ impl Segment {
 
     #[inline(always)]
     fn end_step(&self, step: u64) {
+        if self.is_tree() { self.climb(step) } else { self.end_flat_step(step) }
+    }
+
+    #[inline(always)]
+    fn end_flat_step(&self, step: u64) {
         if self.runtime().is_oversubscribed() {
             self.note_cpu(step, this_cpu());
         }
@@ -59,16 +68,16 @@ impl Segment {
     /// Ends a step in which the caller has written a piece of something of this `len`.
     #[inline(always)]
     fn end_writing(&self, step: u64, len: usize) {
-        self.write_len(step, len);
-        self.end_step(step);
+        self.write_len(self.rank(), step, len);
+        if self.is_tree() { self.climb_merging(step, len, &|_| ()) } else { self.end_flat_step(step) }
     }
 
     #[inline(always)]
     fn wait_for_all(&self, step: u64) -> impl Future<Output = ()> {
-        if self.runtime().is_oversubscribed() && self.may_spin() {
+        if self.runtime().is_oversubscribed() && self.may_spin() && !self.is_tree() {
             self.linger(step);
         }
-        let mut next = 0;
+        let mut next = self.first_awaited();
         self.runtime().watch(
             self.may_spin(),
             #[inline(always)]
@@ -126,6 +135,10 @@ impl Segment {
                     // SAFETY: the slot holds `len` bytes, and is the root's until it shows the step (rule 2).
                     buffer.pack(offset, unsafe { slice::from_raw_parts_mut(data, len) });
                     self.end_writing(step, total);
+                    // The others wait for this rank alone, and not for the last to climb.
+                    if self.is_tree() {
+                        self.wake_others();
+                    }
                     self.tally_for_all(len);
                 } else if offset < buffer.len() {
                     // SAFETY: the root has shown the step, and this rank no later one (rule 3).

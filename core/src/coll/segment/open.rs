@@ -4,8 +4,9 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use ferrule_transports::{CollectiveSegment, Peer, SharedRegion};
+use ferrule_transports::{CollectiveSegment, Groups, Peer, SharedRegion};
 
+use super::groups::Sizes;
 use crate::coll::select::{Operation, Shape, log_choice, select};
 use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
@@ -28,8 +29,10 @@ pub(in crate::coll) struct Segment {
     shared: ManuallyDrop<CollectiveSegment>,
     runtime: Runtime,
     form: Form,
-    /// The longest operand that is reduced in one step.
-    one_step_up_to: usize,
+    /// Every rank reads all operands in one step if they are shorter than this. In a tree it never does.
+    one_step_below: usize,
+    /// In a tree, the longest operand that a group's last rank combines alone.
+    longest_merged: usize,
     /// For each operation, whether [`select`] gives it the segment on just these ranks. The length has no part in that.
     is_selected: [bool; Operation::ALL.len()],
     /// The members, if `--profile` is on.
@@ -77,7 +80,11 @@ impl Segment {
 
     #[inline(always)]
     pub(in crate::coll) fn takes_one_step(&self, len: usize) -> bool {
-        len <= self.one_step_up_to
+        len < self.one_step_below
+    }
+
+    pub(super) fn longest_merged(&self) -> usize {
+        self.longest_merged
     }
 
     /// Whether a call on just the segment's ranks, which the segment can do, is to use it. The caller then does.
@@ -119,22 +126,26 @@ impl Segment {
 
         // An idle one will do if all ranks have it, and have taken the same steps in it.
         let (idle, mut allocated) = (runtime.segments().take_idle(&members), None);
-        let own = idle.as_ref().map_or([0; 2], |idle| [idle.id(), idle.position()]);
-        // The first rank answers with the id of that one, or else with the offset of a new one, if it can get one.
-        let choose = |all: &[[u64; 2]]| {
+        let own = idle.as_ref().map_or([0; 3], |idle| [idle.id(), idle.position(), 0]);
+        // The first rank answers with the id of that one, or else with the offset and the shape of a new one, if it can
+        // get one.
+        let choose = |all: &[[u64; 3]]| {
             if own[0] != 0 && all.iter().all(|&theirs| theirs == own) {
-                return [own[0], 0];
+                return [own[0], 0, 0];
             }
-            allocated = allocate(team, form);
-            [0, allocated.as_ref().map_or(0, SharedRegion::offset)]
+            let sizes = Sizes::choose(runtime, team.size);
+            allocated = allocate(team, form, &sizes.groups(team.size));
+            [0, allocated.as_ref().map_or(0, SharedRegion::offset), sizes.0]
         };
         let shared = match team.ask_first_rank(own, choose).await? {
-            [0, 0] => None,
-            [0, offset] => {
-                let region = allocated.or_else(|| memory.map(offset, CollectiveSegment::len_for(team.size), 1).ok());
+            [0, 0, _] => None,
+            [0, offset, sizes] => {
+                let groups = Sizes(sizes).groups(team.size);
+                let region = allocated.or_else(|| memory.map(offset, CollectiveSegment::len_for(&groups), 1).ok());
+                let shared = region.map(|region| CollectiveSegment::new(region, members, team.rank, groups));
                 let have_all = |all: &[[u64; 1]]| [u64::from(!all.contains(&[0]))];
-                let [have_all] = team.ask_first_rank([u64::from(region.is_some())], have_all).await?;
-                region.filter(|_| have_all != 0).map(|region| CollectiveSegment::new(region, members, team.rank))
+                let [have_all] = team.ask_first_rank([u64::from(shared.is_some())], have_all).await?;
+                shared.filter(|_| have_all != 0)
             }
             _ => idle,
         };
@@ -143,15 +154,18 @@ impl Segment {
             return Ok(None);
         };
         runtime.segments().note_use(&shared);
-        let longest = settings.segment_one_step_up_to.min(settings.segment_one_step_total / (team.size - 1));
-        let one_step_up_to = longest.min(CollectiveSegment::LONG);
+        let operands = shared.groups().all().iter().map(|group| group.children.len()).max().unwrap_or(team.size);
+        let longest = settings.segment_one_step_up_to.min(settings.segment_one_step_total / (operands - 1));
+        let longest = longest.min(CollectiveSegment::LONG);
+        let one_step_below = if shared.is_tree() { 0 } else { longest + 1 };
         let shape = Shape { ranks: team.size, has_segment: true, ..Shape::default() };
         let is_selected = Operation::ALL.map(|operation| select(operation, shape, settings) == Algorithm::Segment);
         Ok(Some(Self {
             shared: ManuallyDrop::new(shared),
             runtime: runtime.clone(),
             form,
-            one_step_up_to,
+            one_step_below,
+            longest_merged: longest,
             is_selected,
             tallied: settings.profile.then(|| (0..team.size).map(|rank| team.peer(rank)).collect()),
         }))
@@ -159,12 +173,12 @@ impl Segment {
 }
 
 /// A region for a new segment that the caller leads, if its budget and the node's memory allow.
-fn allocate(team: Team<'_>, form: Form) -> Option<SharedRegion> {
+fn allocate(team: Team<'_>, form: Form, groups: &Groups) -> Option<SharedRegion> {
     let process = team.runtime().process();
     // A program may have thousands of persistent requests, which leave half of the segments for communicators.
     let budget = process.settings().segments as usize / if form == Form::Persistent { 2 } else { 1 };
     let memory = process.node_memory().filter(|_| team.runtime().segments().led() < budget)?;
-    let region = memory.allocate(CollectiveSegment::len_for(team.size), 1);
+    let region = memory.allocate(CollectiveSegment::len_for(groups), 1);
     region.inspect_err(|error| process.warn_of_shared_memory(error)).ok()
 }
 

@@ -1,4 +1,5 @@
-//! Reductions in a segment, with predefined operations.
+//! Reductions in a segment, with predefined operations. These are the ways of a flat one, and a tree has [its
+//! own](super::climb).
 //!
 //! | Way | Cost | Taken |
 //! |---|---|---|
@@ -18,14 +19,14 @@ use crate::error::Result;
 use crate::op::Kernel;
 
 /// Bytes combined at a time, so that partial results stay in the first-level cache.
-const BATCH: usize = 2048;
+pub(super) const BATCH: usize = 2048;
 
 /// A kernel with its element size, applied in the order of the [`Tree`].
 #[derive(Clone, Copy)]
-struct Fold {
-    kernel: Kernel,
-    width: usize,
-    tree: Tree,
+pub(super) struct Fold {
+    pub(super) kernel: Kernel,
+    pub(super) width: usize,
+    pub(super) tree: Tree,
 }
 
 impl Fold {
@@ -36,7 +37,7 @@ impl Fold {
 
     /// The bytes of the whole elements in a [`BATCH`].
     #[inline(always)]
-    fn batch(self) -> usize {
+    pub(super) fn batch(self) -> usize {
         BATCH / self.width * self.width
     }
 
@@ -110,6 +111,9 @@ impl Segment {
         let outcome = if self.takes_one_step(mine.len()) {
             self.tally_for_readers(root, mine.len());
             self.reduce_in_one_step(kernel, mine, out).await
+        } else if self.is_tree() {
+            self.tally_for_readers(root, mine.len());
+            self.reduce_in_tree(Fold::new(kernel, self.size()), mine, out).await
         } else {
             self.reduce_by_shares(Fold::new(kernel, self.size()), mine, out, root).await
         };
@@ -129,7 +133,7 @@ impl Segment {
 
     /// Checks that all have written the same `len` in a step that they have shown.
     #[inline(always)]
-    fn compare_lengths(&self, step: u64, len: usize) -> Result<(), Dissent> {
+    pub(super) fn compare_lengths(&self, step: u64, len: usize) -> Result<(), Dissent> {
         for rank in 0..self.size() {
             if rank != self.rank() && self.len_shown(rank, step) != len {
                 return Err(Dissent(self.len_shown(rank, step)));
@@ -151,7 +155,8 @@ impl Segment {
             let (step, len) = (self.begin_writing().await, mine.len());
             // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
             unsafe { copy(mine.start(), self.slot(self.rank(), step, len), len) };
-            self.end_writing(step, len);
+            self.write_len(self.rank(), step, len);
+            self.end_flat_step(step);
             let Some(out) = out else { return Ok(()) };
             self.wait_for_all(step).await;
             self.compare_lengths(step, len)?;

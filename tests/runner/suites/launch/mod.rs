@@ -3,6 +3,7 @@
 mod checks;
 mod deadlocks;
 mod hosts;
+mod large_nodes;
 mod namespaces;
 mod other_launchers;
 mod outages;
@@ -18,7 +19,7 @@ pub(super) fn local_rsh() -> Quoted {
     source("launch/local-rsh")
 }
 
-pub(super) fn suites() -> [Suite; 10] {
+pub(super) fn suites() -> [Suite; 11] {
     [
         placement::suite(),
         checks::suite(),
@@ -30,5 +31,6 @@ pub(super) fn suites() -> [Suite; 10] {
         ssh::suite(),
         namespaces::suite(),
         outages::suite(),
+        large_nodes::suite(),
     ]
 }

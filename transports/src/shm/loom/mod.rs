@@ -1,5 +1,6 @@
 //! The shared-memory protocols under the model checker. Only the memory beneath them is a stand-in.
 
+mod groups;
 mod pool;
 mod ring;
 mod steps;
