@@ -9,8 +9,9 @@
 
 use super::ascent::{Ascent, evenly, unevenly};
 use super::hierarchy::{ByLevels, Levels};
+use super::seal::Receivers;
 use super::select::{Operation, halved_from};
-use super::{Collective, Reduction, Team};
+use super::{Reduction, Team};
 use crate::error::Result;
 use crate::settings::Algorithm;
 
@@ -40,7 +41,7 @@ impl<'a> Team<'a> {
         Box::pin(async move {
             let (out, shares) = (&reduction.recv, self.shares_for(reduction.input().len()));
             if shares > 1 {
-                self.compare_lengths(reduction, |seals| Collective::Allreduce(seals)).await?;
+                self.compare_lengths(reduction, Receivers::All).await?;
                 if self.call.has_given_up() {
                     return Ok(());
                 }

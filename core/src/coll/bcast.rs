@@ -166,12 +166,7 @@ impl<'a> Team<'a> {
 
 #[cold]
 pub(super) fn mismatch(sent: usize, expected: usize) -> Error {
-    let message = match (sent, expected) {
-        (Seal::LEN, _) => {
-            format!("the root broadcast another number of bytes than the {expected} that this rank expects")
-        }
-        (_, Seal::LEN) => format!("the root broadcast {sent} bytes, but this rank expects another number"),
-        _ => format!("the root broadcast {sent} bytes, but this rank expects {expected}"),
-    };
+    let message =
+        format!("the root broadcast {}, but this rank expects {}", Seal::describe(sent), Seal::describe(expected));
     if sent > expected { error!(Truncate, "{message}") } else { error!(Other, "{message}") }
 }

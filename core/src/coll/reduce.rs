@@ -9,10 +9,10 @@
 
 use super::ascent::{Ascent, Step, evenly, unevenly};
 use super::hierarchy::{ByLevels, Levels};
+use super::seal::Receivers;
 use super::select::{Operation, halved_from};
-use super::{Collective, Reduction, Root, Team};
+use super::{Reduction, Team};
 use crate::buffer::{Buffer, Scratch};
-use crate::envelope::Rank;
 use crate::error::Result;
 use crate::settings::Algorithm;
 
@@ -60,8 +60,7 @@ impl<'a> Team<'a> {
         Box::pin(async move {
             let (input, shares) = (reduction.input(), self.shares_for(reduction.input().len()));
             if shares > 1 {
-                let root = Root::Rank(Rank::at(root));
-                self.compare_lengths(reduction, move |seals| Collective::Reduce(seals, root)).await?;
+                self.compare_lengths(reduction, Receivers::Root(root)).await?;
             }
             let (levels @ Levels { hierarchy, led, .. }, cut) = (self.levels(shares), evenly(input.count(), shares));
             let own = room_for(input, self.rank != root && (shares > 1 || led.is_some()))?;

@@ -12,9 +12,10 @@ use std::ops::Range;
 use super::ascent::{Ascent, evenly};
 use super::describe::starts_of;
 use super::pieces::pieces;
+use super::seal::Receivers;
 use super::select::{Operation, Shape};
 use super::tree::Combiner;
-use super::{Collective, Reduction, Team};
+use super::{Reduction, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
 use crate::op::Op;
@@ -55,7 +56,7 @@ impl Team<'_> {
                 }
             }
             algorithm => {
-                self.compare_lengths(reduction, |seals| Collective::Allreduce(seals)).await?;
+                self.compare_lengths(reduction, Receivers::All).await?;
                 self.call.outcome()?;
                 for piece in pieces(input.count(), input.datatype()).filter(|piece| !piece.is_empty()) {
                     let by_levels = algorithm == Algorithm::Hierarchical;

@@ -9,10 +9,10 @@
 use super::ascent::{Ascent, Step, unevenly};
 use super::barrier::doublings;
 use super::hierarchy::{ByLevels, Levels};
-use super::seal::Seal;
+use super::seal::{Receivers, Seal};
 use super::select::{Operation, Shape};
 use super::tree::Combiner;
-use super::{Collective, Reduction, Team};
+use super::{Reduction, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
 use crate::settings::Algorithm;
@@ -63,7 +63,7 @@ impl<'a> Team<'a> {
             };
             // Within a node, short and long vectors have the same partners, so the lengths show without a seal.
             if !by_levels && input.len() > Seal::LEN {
-                self.compare_lengths(reduction, |seals| Collective::Scan(seals)).await?;
+                self.compare_lengths(reduction, Receivers::Later).await?;
             }
             let cut = unevenly(input, ascent.shares(), self.runtime().settings().leaders_from);
             let scratch = Scratch::like(input)?;

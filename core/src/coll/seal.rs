@@ -5,7 +5,7 @@
 //! short data see a message that they do not expect, and the others read the length.
 
 use super::hierarchy::ByLevels;
-use super::{Collective, Reduction, Team};
+use super::{Reduction, Team};
 use crate::buffer::Buffer;
 use crate::error::Class;
 use crate::op::{Builtin, Op};
@@ -28,9 +28,22 @@ impl Seal {
         (self.0 == Self::of(len).0).then_some(len)
     }
 
+    /// The length of a message in words, for an error. That of a seal says nothing about the data.
+    pub(super) fn describe(len: usize) -> String {
+        if len == Self::LEN { "another length".into() } else { format!("{len} bytes") }
+    }
+
     pub(super) fn buffer(&mut self) -> Buffer<'_> {
         Buffer::of_words(&mut self.0)
     }
+}
+
+/// The ranks whose results depend on a rank's operand.
+pub(super) enum Receivers {
+    All,
+    Root(usize),
+    /// Those after it, as in a scan.
+    Later,
 }
 
 /// A bitwise or that is sent the same way as the `reduction`'s operation.
@@ -45,21 +58,17 @@ fn or_like(reduction: &Reduction<'_>) -> Op {
 }
 
 impl<'a> Team<'a> {
-    /// Runs the `short` collective on the seal of a long `reduction`. A rank whose result depends on one with another
-    /// length gives up.
-    pub(super) fn compare_lengths(
-        self,
-        reduction: &Reduction<'_>,
-        short: impl FnOnce(Reduction<'_>) -> Collective<'_> + Send + 'a,
-    ) -> ByLevels<'a> {
+    /// Reduces the seal of a long `reduction`. A rank whose result depends on one with another length gives up.
+    pub(super) fn compare_lengths(self, reduction: &Reduction<'_>, receivers: Receivers) -> ByLevels<'a> {
         let (mut seal, op) = (Seal::of(reduction.input().len()), or_like(reduction));
         Box::pin(async move {
-            match short(Reduction { send: None, recv: seal.buffer(), op }) {
-                Collective::Allreduce(seals) => self.allreduce(&seals).await?,
-                Collective::Reduce(seals, root) => self.reduce(&seals, root.index()).await?,
-                Collective::Scan(seals) => self.scan(&seals, true).await?,
-                _ => unreachable!("the others have no seal"),
+            let seals = Reduction { send: None, recv: seal.buffer(), op };
+            match receivers {
+                Receivers::All => self.allreduce(&seals).await?,
+                Receivers::Root(root) => self.reduce(&seals, root).await?,
+                Receivers::Later => self.scan(&seals, true).await?,
             }
+            drop(seals);
             if seal.len().is_none() {
                 self.call.disagree(Class::Truncate, "their counts differ");
             }

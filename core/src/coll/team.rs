@@ -229,10 +229,6 @@ impl<'a> Team<'a> {
         Self { members, rank, size, hierarchy: None, node_segment: None, ..self }
     }
 
-    pub(crate) fn size(self) -> usize {
-        self.size
-    }
-
     pub(crate) fn rank(self) -> usize {
         self.rank
     }

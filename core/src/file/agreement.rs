@@ -1,36 +1,26 @@
 //! What a file's ranks work out together, in log p rounds and in memory that does not grow with p.
 
-use crate::buffer::Word;
 use crate::coll::Team;
 use crate::{Buffer, Builtin, Contents, Datatype, Op, Predefined, Reduction, Result};
 
 const WORD: Datatype = Datatype::predefined(Predefined::Uint64T);
 
-/// An allreduce in place, of `values` that are each one element of the `datatype`.
-async fn allreduce<W: Word>(team: Team<'_>, values: &mut [W], datatype: &Datatype, op: Op) -> Result<()> {
-    assert_eq!(datatype.size(), size_of::<W>());
-    // SAFETY: the values are borrowed until the reduction is over, and any bytes are words (rules 1 and 2 of buffers).
-    let recv = unsafe { Buffer::new(values.as_mut_ptr().cast(), values.len(), datatype) }?;
-    team.allreduce(&Reduction { send: None, recv, op }).await
-}
-
 /// Replaces each of the `numbers` by its sum over all ranks.
 pub(super) async fn add_up(team: Team<'_>, numbers: &mut [u64]) -> Result<()> {
-    allreduce(team, numbers, &WORD, Op::predefined(Builtin::Sum)).await
+    team.allreduce_words(numbers, Builtin::Sum).await
 }
 
 /// The greatest of each of the `numbers`, over all ranks.
 pub(super) async fn greatest<const N: usize>(team: Team<'_>, mut numbers: [u64; N]) -> Result<[u64; N]> {
-    allreduce(team, &mut numbers, &WORD, Op::predefined(Builtin::Max)).await.map(|()| numbers)
+    team.allreduce_words(&mut numbers, Builtin::Max).await.map(|()| numbers)
 }
 
 /// The sum of the `number` over the ranks before the caller.
 pub(super) async fn sum_before(team: Team<'_>, number: u64) -> Result<u64> {
-    let mut sum = number;
-    // SAFETY: the word outlives the scan, and is not touched meanwhile (rules 1 and 2 of buffers).
-    let recv = unsafe { Buffer::new((&raw mut sum).cast(), 1, &WORD) }?;
+    let mut sum = [number];
+    let recv = Buffer::of_numbers(&mut sum);
     team.scan(&Reduction { send: None, recv, op: Op::predefined(Builtin::Sum) }, true).await?;
-    Ok(sum.wrapping_sub(number))
+    Ok(sum[0].wrapping_sub(number))
 }
 
 /// An associative function of `N` words. Making one costs more than using it.
@@ -52,8 +42,9 @@ impl<const N: usize> Fold<N> {
     }
 
     /// Combines the `words` of all ranks, in rank order.
-    pub(super) async fn apply(&self, team: Team<'_>, words: [u64; N]) -> Result<[u64; N]> {
-        let mut values = [words];
-        allreduce(team, &mut values, &self.datatype, self.op.clone()).await.map(|()| values[0])
+    pub(super) async fn apply(&self, team: Team<'_>, mut words: [u64; N]) -> Result<[u64; N]> {
+        // SAFETY: the words are one element, and are not touched until the reduction is over (rules 1 and 2 of buffers).
+        let recv = unsafe { Buffer::new(words.as_mut_ptr().cast(), 1, &self.datatype) }?;
+        team.allreduce(&Reduction { send: None, recv, op: self.op.clone() }).await.map(|()| words)
     }
 }

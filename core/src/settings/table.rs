@@ -80,9 +80,6 @@ settings! {
     /// The longest outage of a network link, in seconds, that a job outlasts. A peer that stays out of reach is lost
     /// after about twice as long.
     "FERRULE_LINK_TIMEOUT" link_timeout: u32 = "30", 1 to 600;
-    /// The most hosts that `mpiexec` logs in to, and that each of those logs in to in turn. `mpiexec --fan-out`
-    /// overrides it.
-    "FERRULE_FAN_OUT" fan_out: u32 = "128", 1 to 1048576;
     /// The memory that a rank spends on messages that arrive before their receive. Past it, senders wait for theirs.
     "FERRULE_UNEXPECTED_BYTES" unexpected_bytes: usize = "64m";
     /// The partition that verbs uses. By default, the first of which the port is a full member.
@@ -229,6 +226,9 @@ settings! {
     "FERRULE_SEGMENT_FLAT_RANKS" segment_flat_ranks: u32 = "64", 2 to 512;
     /// The most ranks of a group at each level of such a tree. By default, they follow the caches and NUMA nodes.
     "FERRULE_SEGMENT_GROUPS" segment_groups: Vec<u32> = "auto";
+    /// The most hosts that `mpiexec` logs in to, and that each of those logs in to in turn. `mpiexec --fan-out`
+    /// overrides it.
+    "FERRULE_FAN_OUT" fan_out: u32 = "128", 1 to 1048576;
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use ferrule_transports::{Span, copy};
 
 use super::Segment;
 use crate::coll::Reduction;
+use crate::coll::seal::Seal;
 use crate::coll::tree::Tree;
 use crate::error;
 use crate::error::Result;
@@ -118,8 +119,8 @@ impl Segment {
             self.reduce_by_shares(Fold::new(kernel, self.size()), mine, out, root).await
         };
         outcome.map_err(|Dissent(theirs)| {
-            let len = mine.len();
-            error!(Truncate, "the ranks disagree on how much data there is: {len} bytes here, and {theirs} at another")
+            let [len, theirs] = [mine.len(), theirs].map(Seal::describe);
+            error!(Truncate, "the ranks disagree on how much data there is: {len} here, and {theirs} at another")
         })
     }
 
