@@ -31,9 +31,7 @@ pub struct Group {
 
 #[derive(Clone, Debug)]
 enum Members {
-    /// Consecutive peers, as in the world and most splits of it, which need no table.
-    From(u32),
-    /// Peers at equal distances, as in a column of a grid or the leaders of nodes, which need none either.
+    /// Peers at equal distances, as in the world, a column of a grid or the leaders of nodes, which need no table.
     Strided {
         first: u32,
         stride: i32,
@@ -49,7 +47,7 @@ struct List {
 
 impl Group {
     /// `MPI_GROUP_EMPTY`.
-    pub const EMPTY: Self = Self { size: 0, me: None, members: Members::From(0) };
+    pub const EMPTY: Self = Self { size: 0, me: None, members: Members::Strided { first: 0, stride: 1 } };
 
     /// The group of `peers`, as the process `me` sees it.
     pub(crate) fn of(peers: impl IntoIterator<Item = Peer>, me: Option<Peer>) -> Self {
@@ -58,24 +56,26 @@ impl Group {
         let me = peers.iter().position(|&peer| Some(peer) == me).map(Rank::at);
         let step = |pair: &[Peer]| pair[1].0.wrapping_sub(pair[0].0) as i32;
         let stride = peers.get(..2).map_or(1, step);
-        let members = match stride {
-            _ if stride == 0 || peers.windows(2).any(|pair| step(pair) != stride) => {
-                Members::Listed(List { peers, ranks: OnceLock::new() }.into())
-            }
-            1 => Members::From(first),
-            _ => Members::Strided { first, stride },
+        let members = if stride != 0 && peers.windows(2).all(|pair| step(pair) == stride) {
+            Members::Strided { first, stride }
+        } else {
+            Members::Listed(List { peers, ranks: OnceLock::new() }.into())
         };
         Self { size, me, members }
     }
 
     /// The group of a range of peers that the process `me` is in.
     pub(crate) fn of_range(peers: Range<u32>, me: Peer) -> Self {
-        Self { size: peers.len() as u32, me: Some(Rank(me.0 - peers.start)), members: Members::From(peers.start) }
+        Self {
+            size: peers.len() as u32,
+            me: Some(Rank(me.0 - peers.start)),
+            members: Members::Strided { first: peers.start, stride: 1 },
+        }
     }
 
     /// Whether its members are just the first so many peers, in their order.
     pub(crate) fn is_first(&self, peers: usize) -> bool {
-        matches!(self.members, Members::From(0)) && self.size() == peers
+        matches!(self.members, Members::Strided { first: 0, stride: 1 }) && self.size() == peers
     }
 
     /// How many processes it has.
@@ -94,7 +94,6 @@ impl Group {
     #[inline(always)]
     pub(crate) fn peer(&self, rank: Rank) -> Peer {
         match &self.members {
-            Members::From(first) => Peer(first + rank.0),
             Members::Strided { first, stride } => Peer(first.wrapping_add_signed(stride * rank.0 as i32)),
             Members::Listed(list) => list.peers[rank.index()],
         }
@@ -106,7 +105,6 @@ impl Group {
 
     pub(crate) fn rank_of(&self, peer: Peer) -> Option<Rank> {
         match &self.members {
-            Members::From(first) => peer.0.checked_sub(*first).filter(|&rank| rank < self.size).map(Rank),
             &Members::Strided { first, stride } => {
                 let distance = peer.0.wrapping_sub(first) as i32;
                 Some(Rank((distance / stride) as u32)).filter(|rank| distance % stride == 0 && rank.0 < self.size)

@@ -20,7 +20,13 @@ impl<T> Default for Table<T> {
 
 impl<T: Default> Table<T> {
     /// The peer's entry, new if need be.
+    #[inline]
     pub fn entry(&mut self, peer: Peer) -> &mut T {
+        if self.get(peer).is_some() { &mut self[peer] } else { self.insert(peer) }
+    }
+
+    #[cold]
+    fn insert(&mut self, peer: Peer) -> &mut T {
         let page = peer.index() / PAGE;
         if self.0.len() <= page {
             self.0.resize_with(page + 1, || None);

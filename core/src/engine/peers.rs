@@ -155,6 +155,12 @@ impl Peers {
         if let Standing::Lost(why) = &self[peer].standing { Some(why) } else { None }
     }
 
+    /// The state of a peer if it has its own, for paths that must not allocate.
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, peer: Peer) -> Option<&mut PeerState> {
+        self.near.get_mut(peer.0.wrapping_sub(self.first_near) as usize).or_else(|| self.far.get_mut(peer))
+    }
+
     /// The peers that anything is known of, in no order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
         (self.first_near..).map(Peer).zip(&self.near).chain(self.far.iter())

@@ -118,7 +118,7 @@ impl Engine {
         if !is_alone || room.len() >= self.direct_below || self.until_poll < 0 {
             return None;
         }
-        let state = Some(&mut protocol.peers[from]).filter(|state| state.inflow.is_none())?;
+        let state = protocol.peers.get_mut(from).filter(|state| state.inflow.is_none())?;
         let is_network = state.route.is_some_and(Route::is_network);
         if is_network {
             self.background.signals.note_poll();

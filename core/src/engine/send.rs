@@ -68,7 +68,7 @@ impl Engine {
     /// The first step of [`Engine::send`]: a short message leaves whole, if nothing stands before it and there is room.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, to: Address, data: impl Body) -> bool {
-        let (state, len) = (&mut self.protocol.peers[to.peer], data.len());
+        let (Some(state), len) = (self.protocol.peers.get_mut(to.peer), data.len()) else { return false };
         let ShortPath { below, route } = state.short_path;
         if len >= below as usize {
             return false;
