@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use super::domains::Domains;
 use super::requests::Section;
-use super::runs::Run;
 use super::storage::Storage;
 use crate::Result;
 
@@ -62,18 +61,13 @@ impl Slot {
         self.bytes.resize(len, 0);
     }
 
-    fn place_of(&self, run: Run) -> Range<usize> {
-        (run.offset - self.held.start) as usize..(run.end() - self.held.start) as usize
-    }
-
     /// Takes in a writer's section.
     fn fill(&mut self, section: &Section<'_>) {
         let mut data = section.data;
         self.covered.0.resize(self.bytes.len().div_ceil(64), 0);
-        for run in section.runs() {
-            let place = self.place_of(run);
+        for place in section.places(self.held.start) {
             self.bytes[place.clone()]
-                .copy_from_slice(data.split_off(..run.len).expect("it has the bytes that it lists"));
+                .copy_from_slice(data.split_off(..place.len()).expect("it has the bytes that it lists"));
             self.covered.add(place);
         }
     }
@@ -89,10 +83,13 @@ impl Slot {
 
     /// Adds to an `answer` what the file has of a reader's section. False if that is not all of it.
     fn answer(&mut self, storage: &Storage, section: &Section<'_>, answer: &mut Vec<u8>) -> Result<bool> {
-        let [first, last] = [section.runs().next(), section.runs().next_back()].map(|run| run.expect("it has runs"));
-        let (start, end) = (self.place_of(first).start, self.place_of(last).end);
+        let origin = self.held.start;
+        let places = || section.places(origin);
+        let (start, end) =
+            (places().next().expect("it has runs").start, places().next_back().expect("it has runs").end);
         self.load(storage, start - start % READ_GRAIN..end.next_multiple_of(READ_GRAIN).min(self.bytes.len()))?;
-        for place in section.runs().map(|run| self.place_of(run)) {
+        answer.reserve(section.bytes);
+        for place in places() {
             answer.extend_from_slice(&self.bytes[place.start.min(self.available)..place.end.min(self.available)]);
         }
         Ok(end <= self.available)

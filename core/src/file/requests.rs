@@ -3,7 +3,7 @@
 //! It sends one message to each aggregator in whose domains it has runs, with a *section* for each such domain:
 //!
 //! ```text
-//! | where the domain starts | the number of runs | each run's place in the domain, and its length | for a write, their bytes |
+//! | where the domain starts | how many runs and bytes | each run's place in it, and length | for a write, the bytes |
 //! ```
 //!
 //! The answer to a read has the bytes of all the runs, as far as the file has them.
@@ -12,7 +12,6 @@ use std::ops::Range;
 
 use super::access::Access;
 use super::domains::Domains;
-use super::runs::Run;
 use super::stream::Stream;
 use crate::Result;
 
@@ -23,6 +22,8 @@ pub(super) struct Section<'a> {
     /// Where its domain starts.
     pub(super) base: u64,
     list: &'a [[u8; WORD]],
+    /// The bytes of all its runs, which are its `data` if it is a writer's.
+    pub(super) bytes: usize,
     pub(super) data: &'a [u8],
 }
 
@@ -30,20 +31,29 @@ impl<'a> Section<'a> {
     /// Those of a `message`, in the order of the file.
     pub(super) fn all_in(mut message: &'a [u8], writing: bool) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
-            let (&[base, count], rest) = message.as_chunks().0.split_first_chunk()?;
-            let mut section =
-                Self { base: u64::from_le_bytes(base), list: &rest[..u64::from_le_bytes(count) as usize], data: &[] };
-            let len = if writing { section.runs().map(|run| run.len).sum() } else { 0 };
-            (section.data, message) = message[(2 + section.list.len()) * WORD..].split_at(len);
-            Some(section)
+            let (&[base, amounts], rest) = message.as_chunks().0.split_first_chunk()?;
+            let ((runs, bytes), data) = (split(amounts), &message[2 * WORD..]);
+            let (data, later) = data[runs * WORD..].split_at(if writing { bytes } else { 0 });
+            message = later;
+            Some(Self { base: u64::from_le_bytes(base), list: &rest[..runs], bytes, data })
         })
     }
 
-    /// It has at least one.
-    pub(super) fn runs(&self) -> impl DoubleEndedIterator<Item = Run> {
-        let words = self.list.iter().map(|&entry| u64::from_le_bytes(entry));
-        words.map(|word| Run { offset: self.base + (word >> 32), len: word as u32 as usize })
+    /// Where its runs are, counted from the file's byte `origin`, which is in its domain. It has at least one.
+    pub(super) fn places(&self, origin: u64) -> impl DoubleEndedIterator<Item = Range<usize>> {
+        let skipped = (origin - self.base) as usize;
+        self.list.iter().map(|&entry| split(entry)).map(move |(place, len)| place - skipped..place - skipped + len)
     }
+}
+
+/// Two numbers in a word. Neither is more than the bytes of a domain.
+fn join(high: usize, low: usize) -> [u8; WORD] {
+    ((high as u64) << 32 | low as u64).to_le_bytes()
+}
+
+fn split(word: [u8; WORD]) -> (usize, usize) {
+    let word = u64::from_le_bytes(word);
+    ((word >> 32) as usize, word as u32 as usize)
 }
 
 /// A section, as its sender plans it.
@@ -84,7 +94,7 @@ impl Requests {
         self.cut_into_sections(access, end, domains);
         self.lay_out(domains, access.writing);
         for section in &self.sections {
-            let head = [section.base, section.entries.len() as u64].map(u64::to_le_bytes);
+            let head = [section.base.to_le_bytes(), join(section.entries.len(), section.bytes)];
             let mut room = &mut self.messages[section.place..];
             for part in [head.as_flattened(), self.entries[section.entries.clone()].as_flattened()] {
                 room.split_off_mut(..part.len()).expect("the section has been laid out").copy_from_slice(part);
@@ -99,15 +109,15 @@ impl Requests {
     fn cut_into_sections(&mut self, Access { runs, .. }: &mut Access<'_>, end: u64, domains: &Domains) {
         self.sections.clear();
         self.entries.clear();
+        self.entries.reserve(runs.batch().len());
         while let Some(domain) =
             runs.batch().front().filter(|run| run.offset < end).map(|run| domains.around(run.offset))
         {
-            let (first, mut bytes) = (self.entries.len(), 0);
-            while let Some(run) = runs.next_before(domain.end.min(end)) {
-                self.entries.push(((run.offset - domain.start) << 32 | run.len as u64).to_le_bytes());
-                bytes += run.len;
-            }
-            let entries = first..self.entries.len();
+            let (first, before) = (self.entries.len(), runs.batch_bytes());
+            runs.take_before(domain.end.min(end), |run| {
+                self.entries.push(join((run.offset - domain.start) as usize, run.len));
+            });
+            let (entries, bytes) = (first..self.entries.len(), before - runs.batch_bytes());
             self.sections.push(Plan { base: domain.start, entries, bytes, request: 0, place: 0, answer_place: 0 });
         }
     }

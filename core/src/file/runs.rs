@@ -69,16 +69,21 @@ impl Runs {
         Some(Vec::from(std::mem::take(&mut self.batch))).filter(|batch| !batch.is_empty())
     }
 
-    /// Takes as much of the batch's first run as lies before the file's byte `end`.
-    pub(super) fn next_before(&mut self, end: u64) -> Option<Run> {
-        let first = self.batch.front_mut().filter(|first| first.offset < end)?;
-        let run = Run { len: (first.end().min(end) - first.offset) as usize, ..*first };
-        *first = Run { offset: run.end(), len: first.len - run.len };
-        if first.len == 0 {
-            self.batch.pop_front();
+    /// Gives `take` as much of the batch's runs as lies before the file's byte `end`. They are in ascending order.
+    pub(super) fn take_before(&mut self, end: u64, mut take: impl FnMut(Run)) {
+        let (whole, mut bytes) = (self.batch.partition_point(|run| run.end() <= end), 0);
+        let mut take = |run: Run| {
+            bytes += run.len;
+            take(run);
+        };
+        self.batch.range(..whole).copied().for_each(&mut take);
+        self.batch.drain(..whole);
+        if let Some(cut) = self.batch.front_mut().filter(|first| first.offset < end) {
+            let len = (end - cut.offset) as usize;
+            take(Run { len, ..*cut });
+            *cut = Run { offset: end, len: cut.len - len };
         }
-        self.batch_bytes -= run.len;
-        Some(run)
+        self.batch_bytes -= bytes;
     }
 
     /// Gives up the rest, at an error or the end of the file.

@@ -155,10 +155,7 @@ impl Deref for CollectiveSegment {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::{NodeMemory, Peer};
 
     fn in_eights(size: usize) -> Groups {
         let level = |each: usize| (0..size).step_by(each).map(|start| start..size.min(start + each)).collect();
@@ -170,9 +167,11 @@ mod tests {
         assert!((65..=512).all(|size| CollectiveSegment::len_for(&in_eights(size)) < size * (800 << 10)));
     }
 
+    /// Other processors may have longer pages.
+    #[cfg(target_arch = "x86_64")]
     #[test]
     fn a_member_is_the_first_to_touch_its_own_heads_and_those_of_the_groups_that_start_with_it() {
-        let node = Arc::new(NodeMemory::for_threads(&[Peer(0)]).unwrap().remove(0));
+        let node = std::sync::Arc::new(crate::NodeMemory::for_threads(&[crate::Peer(0)]).unwrap().remove(0));
         for (rank, parties) in [(0, &[0, 20, 23][..]), (5, &[5]), (8, &[8, 21])] {
             let region = node.allocate(CollectiveSegment::len_for(&in_eights(20)), 1).unwrap();
             let segment = CollectiveSegment::new(region, (0..20).collect(), rank, in_eights(20));
