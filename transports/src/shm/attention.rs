@@ -27,10 +27,15 @@ impl Attention<'_> {
     /// For a sender that has written a frame. True if it must ring the doorbell.
     #[inline(always)]
     pub(super) fn announce(self, sender: usize) -> bool {
-        let (word, bit) = (&self.watched[sender / 64], 1 << (sender % 64));
+        #[cold]
+        #[inline(never)]
+        fn set_bit(word: &AtomicU64, sender: usize) {
+            word.fetch_or(1 << (sender % 64), Ordering::Release);
+        }
+        let word = &self.watched[sender / 64];
         compiler_fence(Ordering::SeqCst);
-        if word.load(Ordering::Relaxed) & bit == 0 {
-            word.fetch_or(bit, Ordering::Release);
+        if word.load(Ordering::Relaxed) >> (sender % 64) & 1 == 0 {
+            set_bit(word, sender);
         }
         self.claim_wakeup()
     }
