@@ -168,5 +168,7 @@ impl<'a> Team<'a> {
 pub(super) fn mismatch(sent: usize, expected: usize) -> Error {
     let message =
         format!("the root broadcast {}, but this rank expects {}", Seal::describe(sent), Seal::describe(expected));
-    if sent > expected { error!(Truncate, "{message}") } else { error!(Other, "{message}") }
+    // Only long data has a seal.
+    let is_longer = sent == Seal::LEN || sent > expected && expected != Seal::LEN;
+    if is_longer { error!(Truncate, "{message}") } else { error!(Other, "{message}") }
 }

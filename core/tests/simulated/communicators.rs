@@ -1,6 +1,6 @@
 use ferrule_core::{Blocks, Builtin, Cart, Collective, Comm, Comparison, Mode, Op, Rank, Reduction, Source, Tag};
 
-use crate::job::{each_seed, words};
+use crate::job::{Setup, each_seed, words};
 
 /// What each target gives.
 fn gather(comm: &Comm, mine: usize) -> Vec<u64> {
@@ -27,6 +27,26 @@ fn ranks_that_chose_different_contexts_keep_communicators_apart() {
         }
         assert_eq!(received, [[2], [1]]);
     });
+}
+
+#[test]
+fn ranks_that_have_made_different_numbers_of_communicators_come_to_one_context_again() {
+    for setup in Setup::both_ways(1, 7) {
+        let contexts = setup.run(|world, me| {
+            let alone = world.split(Some(me as u32), 0).unwrap().unwrap();
+            let skew = || (0..me % 3).for_each(|_| drop(alone.dup().unwrap()));
+            let idup = || {
+                let (twin, request) = world.idup().unwrap();
+                world.runtime().wait(request).map(|_| twin.context()).unwrap()
+            };
+            skew();
+            let blocking = world.dup().unwrap().context();
+            skew();
+            [blocking, idup(), idup()]
+        });
+        let is_common = |which: usize| contexts.iter().all(|own| own[which] == contexts[0][which]);
+        assert_eq!([0, 1, 2].map(is_common), [true, false, true]);
+    }
 }
 
 #[test]

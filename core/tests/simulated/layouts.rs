@@ -1,6 +1,6 @@
 //! Every algorithm on layouts that a seed picks: odd sizes, uneven nodes, and ranks in blocks, dealt round or scattered.
 
-use ferrule_core::{Blocks, Builtin, Collective, Op, Rank, Reduction, Root, Tag};
+use ferrule_core::{Blocks, Builtin, Class, Collective, Op, Rank, Reduction, Root, Tag};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -83,6 +83,22 @@ proptest! {
             let op = if is_predefined { Op::predefined(Builtin::Sum) } else { Op::user(true, |_, _, _, _| ()) };
             let outcome = world.run(&Collective::Allreduce(Reduction { send: None, recv: words(&mut values), op }));
             assert!(outcome.is_err());
+        });
+    }
+
+    #[test]
+    fn a_rank_that_expects_too_little_of_a_long_broadcast_fails_alone(
+        (seed, nodes, shares_memory, _) in setups(),
+        odd: prop::sample::Index,
+    ) {
+        // Only an algorithm with a seal serves the ranks behind the one that has failed.
+        prop_assume!(nodes.len() > 2);
+        let (odd, named) = (1 + odd.index(nodes.len() - 1), [("FERRULE_BCAST_ALGORITHM", "double-tree")]);
+        Setup { nodes, shares_memory, ..Setup::with(seed, 0, named.into_iter()) }.run(|world, me| {
+            let mut data = pattern(if me == 0 { 9 } else { 0 }, if me == odd { 200 } else { 300 });
+            let outcome = world.run(&Collective::Bcast { buffer: words(&mut data), root: Root::Rank(Rank(0)) });
+            assert_eq!(outcome.err().map(|error| error.class()), (me == odd).then_some(Class::Truncate));
+            assert!(data == pattern(9, data.len()));
         });
     }
 
