@@ -105,11 +105,13 @@ impl Team<'_> {
         let shift = |range: Range<usize>, from: usize, to: usize| range.start + to - from..range.end + to - from;
         let elements = |part: usize| shift(cut(part..part + 1), 0, piece.start);
         let block = |rank: usize| starts[rank]..starts[rank + 1];
-        let receives = overlaps(block(self.rank), 0..shares * each, elements)
+        let (parts, before) = (shares * each, starts[self.rank].clamp(piece.start, piece.end) - piece.start);
+        let ranks_from = |element| starts.partition_point(|&start| start <= element) - 1..self.size;
+        let receives = overlaps(block(self.rank), before * parts / piece.len()..parts, elements)
             .map(|(part, it)| (holder(part), out.elements(shift(it, starts[self.rank], 0))));
         let sends = held
             .into_iter()
-            .flat_map(|part| overlaps(elements(part), 0..self.size, block))
+            .flat_map(|part| overlaps(elements(part), ranks_from(elements(part).start), block))
             .map(|(rank, it)| (rank, result.elements(shift(it, piece.start, 0))));
         self.exchange_all(sends, receives).await;
         Ok(())

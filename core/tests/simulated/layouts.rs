@@ -50,6 +50,19 @@ fn setups() -> impl Strategy<Value = (u64, Vec<u32>, bool, Vec<(&'static str, &'
     (0..1000u64, layouts(), any::<bool>(), settings())
 }
 
+#[test]
+fn a_reduce_scatter_of_several_pieces_works_in_place() {
+    let counts = [100_000, 0, 700_000, 3, 300_000];
+    let mut setup = Setup { nodes: vec![0, 0, 1, 1, 1], shares_memory: true, ..Setup::new(0, 0) };
+    setup.network.slot = 64 << 10;
+    setup.run(|world, me| {
+        let (mut values, start) = (pattern(me, counts.iter().sum()), counts[..me].iter().sum::<usize>() as u64);
+        let sum = Reduction { send: None, recv: words(&mut values), op: Op::predefined(Builtin::Sum) };
+        world.run(&Collective::ReduceScatter(sum, counts.into())).unwrap();
+        assert!(values[..counts[me]].iter().zip(start..).all(|(&sum, place)| sum == (10 << 32) + 5 * place));
+    });
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), max_shrink_iters: 50, ..ProptestConfig::with_cases(60) })]
 
