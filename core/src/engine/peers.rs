@@ -40,24 +40,27 @@ enum Standing {
     Lost(Box<str>),
 }
 
+/// The order keeps the two counts of a send apart. Side by side they would be added as a vector, in three times the
+/// instructions.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct PeerState {
-    /// Chosen at the first send.
-    pub(super) route: Option<Route>,
     pub(super) short_path: ShortPath,
-    pub(super) outbox: VecDeque<Outgoing>,
+    pub(super) messages_sent: u64,
+    pub(super) messages_received: u64,
+    pub(super) bytes_sent: u64,
     /// The body that the peer's next frames are the rest of.
     pub(super) inflow: Option<Inflow>,
-    pub(super) messages_sent: u64,
-    pub(super) bytes_sent: u64,
-    pub(super) messages_received: u64,
+    pub(super) outbox: VecDeque<Outgoing>,
+    /// With `--check`, the types of the peer's next message.
+    pub(super) signature: Option<Box<Signature>>,
+    standing: Standing,
+    /// Chosen at the first send.
+    pub(super) route: Option<Route>,
     /// The peer wants every message to go by rendezvous.
     pub(super) is_throttled: bool,
     /// We have asked that of the peer.
     pub(super) is_throttling: bool,
-    /// With `--check`, the types of the peer's next message.
-    pub(super) signature: Option<Box<Signature>>,
-    standing: Standing,
 }
 
 pub(crate) struct Peers {
