@@ -51,7 +51,7 @@ fn every_collective_is_within_three_times_its_bound_on_hundreds_of_ranks() {
 }
 
 #[test]
-#[ignore = "it takes minutes even in a release build, and 12 GiB"]
+#[ignore = "it takes 25 minutes in a release build, and 15 GiB"]
 fn every_collective_is_within_three_times_its_bound_on_thousands_of_ranks() {
     tabulate(&[(1024, 16), (1024, 128), (4096, 16), (4096, 128)]);
 }
