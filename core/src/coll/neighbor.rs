@@ -1,5 +1,7 @@
 //! Neighbourhood collectives: one message along each edge of the topology, all at once. With d edges they cost
 //! d (α + nβ).
+//!
+//! An empty block is sent too, since programs give the receive counts as upper bounds. An edge is connected anyway.
 
 use super::{Blocks, Team};
 use crate::buffer::Buffer;
@@ -26,10 +28,10 @@ impl Team<'_> {
         let Neighbors { sources, destinations, opposed } = neighbors;
         // What is sent downwards arrives from above. Where both neighbours are one process, only order says which.
         let places = (0..sources.len()).map(|place| place ^ usize::from(*opposed));
-        let receives = places.filter_map(|at| Some((sources[at]?.index(), recv.get(at))));
-        let sends = destinations.iter().enumerate().filter_map(|(at, &to)| Some((to?.index(), send(at))));
-        let receives = receives.filter(|(_, block)| recv.is_sent(block)).map(|(from, block)| self.irecv(from, &block));
-        let sends = sends.filter(|(_, block)| recv.is_sent(block)).map(|(to, block)| self.isend(to, &block));
-        self.finish_all(receives.chain(sends).collect()).await;
+        let mut transfers: Vec<_> =
+            places.filter_map(|at| Some(self.irecv(sources[at]?.index(), &recv.get(at)))).collect();
+        transfers
+            .extend(destinations.iter().enumerate().filter_map(|(at, &to)| Some(self.isend(to?.index(), &send(at)))));
+        self.finish_all(transfers).await;
     }
 }

@@ -81,6 +81,17 @@ fn a_group_makes_a_communicator_without_the_others() {
 }
 
 #[test]
+fn a_neighbour_that_gives_nothing_is_not_waited_for() {
+    each_seed(3, |world, me| {
+        let ring = world.create_cart(Cart::new(vec![3], vec![true]).unwrap()).unwrap().unwrap();
+        let (mut sent, mut received) = (vec![7; usize::from(me > 0)], [[99], [99]]);
+        let recv = Blocks::Irregular(received.iter_mut().map(|block| words(block)).collect());
+        ring.run(&Collective::NeighborAllgather { send: words(&mut sent), recv }).unwrap();
+        assert_eq!(received.concat(), [[7, 7], [99, 7], [7, 99]][me]);
+    });
+}
+
+#[test]
 fn short_periodic_axes_deliver_each_direction_to_its_opposite() {
     each_seed(2, |world, me| {
         let grid = world.create_cart(Cart::new(vec![2, 1, 1], vec![true, true, false]).unwrap()).unwrap().unwrap();
