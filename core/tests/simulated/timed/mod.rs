@@ -51,12 +51,6 @@ fn every_collective_is_within_three_times_its_bound_on_hundreds_of_ranks() {
 }
 
 #[test]
-#[ignore = "it takes 25 minutes in a release build, and 15 GiB"]
-fn every_collective_is_within_three_times_its_bound_on_thousands_of_ranks() {
-    tabulate(&[(1024, 16), (1024, 128), (4096, 16), (4096, 128)]);
-}
-
-#[test]
 fn a_barrier_an_allreduce_and_a_duplicate_cost_little_more_on_16384_ranks_than_on_1024() {
     let allreduce = |ranks: usize, each| {
         let mut values: Vec<_> = (0..ranks as u64).collect();
