@@ -47,6 +47,7 @@ macro_rules! integer_fields {
                 to.put(&self.to_le_bytes());
             }
 
+            #[inline(always)]
             fn read(from: &mut &[u8]) -> Option<Self> {
                 let (bytes, rest) = from.split_first_chunk()?;
                 *from = rest;
@@ -67,6 +68,7 @@ impl<T: Field> Field for Option<T> {
         }
     }
 
+    #[inline(always)]
     fn read(from: &mut &[u8]) -> Option<Self> {
         if bool::read(from)? { T::read(from).map(Some) } else { Some(None) }
     }
@@ -82,6 +84,7 @@ macro_rules! fields {
                 $($crate::codec::Field::write($part, to);)+
             }
 
+            #[inline(always)]
             fn read(from: &mut &[u8]) -> Option<Self> {
                 $(let $name = $crate::codec::Field::read(from)?;)+
                 Some($rebuild)
@@ -114,6 +117,7 @@ macro_rules! headers {
                 }
             }
 
+            #[inline(always)]
             fn read(from: &mut &[u8]) -> Option<Self> {
                 Some(match <u32 as $crate::codec::Field>::read(from)? {
                     $($number => Self::$name { $($field: $crate::codec::Field::read(from)?),* },)+

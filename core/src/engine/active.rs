@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
-use ferrule_transports::{EndpointAddress, Flow, Peer};
+use ferrule_transports::{Body, EndpointAddress, Flow, Peer};
 use slab::Slab;
 
-use super::counters::Counted;
+use super::control::Reply;
+use super::counters::{Counted, Counter};
 use super::operation::{Operation, Receive, Send, Stage};
 use super::outbox::Outgoing;
 use super::payload::Payload;
@@ -16,7 +17,6 @@ use super::wire::Header;
 use super::{Engine, Protocol};
 use crate::buffer::{Buffer, Scratch};
 use crate::codec::{Encoded, Field};
-use crate::envelope::Context;
 use crate::error;
 use crate::error::Result;
 
@@ -62,6 +62,7 @@ impl Handlers {
 }
 
 /// The header of an active message whose own `head` is followed by `len` bytes.
+#[inline(always)]
 fn encode(HandlerId(handler): HandlerId, head: impl Field, len: usize) -> Encoded {
     let head = Encoded::of(head);
     let mut encoded = Encoded::of(Header::Active { handler, len: head.as_bytes().len() + len });
@@ -115,13 +116,6 @@ impl Engine {
         Ok(request)
     }
 
-    /// A request for an active message to name, which completes when the handler [acknowledges](Protocol::acknowledge)
-    /// it. The sender would wait for ever without one, so a full table ends the job.
-    pub(crate) fn expect_acknowledgement(&mut self, counted: Counted) -> Request {
-        let started = self.start_tracked(Operation::Counted { events: 1, context: Context::SELF }, counted, false);
-        started.unwrap_or_else(|error| self.protocol.process.fatal(error))
-    }
-
     /// A request for an active message to name, which completes when the handler has [answered](Protocol::answer) with
     /// `len` bytes.
     pub(crate) fn expect_answer(
@@ -136,8 +130,19 @@ impl Engine {
 
     /// Sends an active message that is only a header.
     pub(crate) fn send_active(&mut self, to: Peer, handler: HandlerId, head: impl Field) {
-        self.protocol.enqueue(to, Outgoing::Control(encode(handler, head, 0)));
+        self.send_control(to, encode(handler, head, 0));
         self.flush();
+    }
+
+    /// Sends a short active message whole, with no request, or else does nothing.
+    #[inline]
+    pub(crate) fn try_send_active(
+        &mut self,
+        (to, handler): (Peer, HandlerId),
+        head: impl Field,
+        body: impl Body,
+    ) -> bool {
+        self.try_send_frame(to, &encode(handler, head, body.len()), body)
     }
 
     /// Sends an active message for each of some `parts` of a payload, with its header. There is at least one.
@@ -174,10 +179,10 @@ impl Engine {
 }
 
 impl Protocol {
-    /// For a handler: completes the request of a peer that [expects it](Engine::expect_acknowledgement).
-    pub(crate) fn acknowledge(&mut self, to: Peer, request: Request) {
+    /// For a handler: ends an operation that a peer has [begun](super::counters::Counters::begin) on a `counter`.
+    pub(crate) fn confirm_to(&mut self, to: Peer, counter: Counter) {
         self.handlers.is_in_demand = true;
-        self.enqueue(to, Header::Ack { request });
+        self.reply(to, Reply::Confirm(counter));
     }
 
     /// For a handler: sends data to this `offset` of the request of a peer that [expects it](Engine::expect_answer).
@@ -244,7 +249,7 @@ impl Protocol {
         let payload = unsafe { bytes.buffer().assume_static() }.into();
         let callback = move |protocol: &mut Self| {
             let buffer = bytes.buffer();
-            read(protocol, ferrule_transports::Body::as_bytes(&buffer).expect("bytes are contiguous"));
+            read(protocol, Body::as_bytes(&buffer).expect("bytes are contiguous"));
         };
         self.receive_body(from, (payload, len), first, Some(Box::new(callback)))
     }

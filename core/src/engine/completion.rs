@@ -74,9 +74,10 @@ impl Engine {
         self.protocol.requests.free(request);
     }
 
-    /// Frees a complete request that has nothing to `report` but its status. It is the first step of concluding one.
+    /// The first step of [`Engine::conclude`], for a request with nothing to `report` but its status and whether it
+    /// persists.
     #[inline(always)]
-    pub(crate) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status) -> T) -> Option<T> {
+    pub(crate) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status, bool) -> T) -> Option<T> {
         self.protocol.requests.take_plain(request, report)
     }
 
@@ -86,8 +87,7 @@ impl Engine {
         let slot = self.protocol.requests.named(request)?;
         let completion = slot.completion();
         if take && completion.persists {
-            let extra = slot.extra();
-            (extra.error, extra.digest) = (None, None);
+            slot.extra = None;
             slot.operation.overwrite(Operation::Inactive);
         } else if take {
             self.free(request);
@@ -112,33 +112,33 @@ impl Engine {
     /// Makes an inactive persistent request.
     pub(crate) fn create_persistent(&mut self, persistent: Box<dyn Persistent>) -> Result<Request> {
         let request = self.create_request()?;
-        let extra = self.protocol.requests[request].extra();
-        (extra.is_persistent, extra.persistent) = (true, Some(persistent));
+        let slot = &mut self.protocol.requests[request];
+        (slot.is_persistent, slot.persistent) = (true, Some(persistent));
         Ok(request)
     }
 
     /// Starts an inactive persistent request, and gives the steps that the caller is to run for it.
+    #[inline(always)]
     pub(crate) fn start_persistent(&mut self, request: Request) -> Result<Option<Steps>> {
         let slot = self.protocol.requests.named(request)?;
-        let is_inactive = slot.state() == State::Inactive;
-        let persistent = slot.extra.as_mut().filter(|_| is_inactive).and_then(|extra| extra.persistent.take());
+        let persistent = slot.persistent.take_if(|_| matches!(slot.operation, Operation::Inactive));
         let mut persistent =
             persistent.ok_or_else(|| error!(Request, "the request is not persistent, or is active already"))?;
         let started = persistent.start(self, request);
-        self.protocol.requests[request].extra().persistent = Some(persistent);
+        self.protocol.requests[request].persistent = Some(persistent);
         started
     }
 
     /// What a persistent request does, if that is a `P`.
     pub(crate) fn persistent<P: Persistent>(&mut self, request: Request) -> Option<&mut P> {
-        let persistent = self.protocol.requests.get(request)?.extra.as_mut()?.persistent.as_deref_mut()?;
+        let persistent = self.protocol.requests.get(request)?.persistent.as_deref_mut()?;
         (persistent as &mut dyn Any).downcast_mut()
     }
 
     /// Fails for a partitioned request that has been started, which the standard forbids to be cancelled or freed.
     pub(crate) fn refuse_if_partitioned(&mut self, request: Request, verb: &str) -> Result<()> {
         let slot = self.protocol.requests.named(request)?;
-        let persistent = slot.extra.as_ref().and_then(|extra| extra.persistent.as_ref());
+        let persistent = slot.persistent.as_ref();
         ensure!(
             !persistent.is_some_and(|persistent| persistent.is_partitioned()) || slot.state() == State::Inactive,
             Request,
@@ -260,7 +260,7 @@ impl Protocol {
     }
 
     #[inline(never)]
-    fn notify(&mut self, request: Request) {
+    pub(super) fn notify(&mut self, request: Request) {
         let slot = &mut self.requests[request];
         let is_detached = slot.is_detached;
         if let Some(waker) = slot.waker.take() {

@@ -7,7 +7,7 @@ use slab::Slab;
 pub(crate) struct CounterSet(pub(super) u32);
 
 /// The counter of one target.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Counter {
     pub(crate) set: CounterSet,
     pub(crate) target: u32,
@@ -72,7 +72,7 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub(super) fn begin(&mut self, operation: Counted) {
+    pub(crate) fn begin(&mut self, operation: Counted) {
         self.add(operation, 1);
     }
 

@@ -20,8 +20,9 @@ impl Sink for Protocol {
         if let Some(inflow) = self.peers[from].inflow {
             return self.continue_body(from, inflow, frame);
         }
-        let Some((envelope, data)) = wire::read_short(frame) else { return on_header(self, from, frame) };
-        self.arrive(Announcement { from, envelope, len: data.len(), send: None, signature: None }, Content::Eager(data))
+        let Some((kind, envelope, data)) = wire::read_short(frame) else { return on_header(self, from, frame) };
+        let message = Announcement { from, envelope, len: data.len(), send: kind.send(), signature: None };
+        self.arrive(message, Content::Eager(data))
     }
 
     fn landing(&mut self, from: Peer) -> Option<Span> {
@@ -72,14 +73,21 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
     match header {
         Header::Eager { envelope, len, send } => return arrive(envelope, len, send, Content::Eager(frame)),
         Header::Rts { envelope, len, send, exposed } => {
-            _ = arrive(envelope, len, Some(send), Content::Rendezvous(exposed))
+            _ = arrive(envelope, len, Some(send), Content::Rendezvous(&exposed))
         }
         Header::Cts { send, receive, len } => protocol.send_data(from, send, receive, 0..len),
         Header::Data { receive, offset, len } => {
             protocol.ask_for_more(receive);
             return protocol.begin_body(from, receive, offset..offset + len, frame);
         }
-        Header::Ack { request } => protocol.count_event(request),
+        Header::Ack { request } => {
+            protocol.count_event(request);
+            return protocol.flow();
+        }
+        Header::Confirm { counter } => {
+            protocol.counters.end(counter.holding(0));
+            protocol.epoch += 1;
+        }
         Header::Lead { len } => return protocol.on_lead(from, len, frame),
         Header::Verdict { is_sound } => protocol.on_verdict(from, is_sound),
         Header::Expose { send, receive, offset, len } => {

@@ -25,8 +25,9 @@ fn widen(message: Envelope, shape: usize) -> Envelope {
 #[derive(Default)]
 pub(super) struct Posted {
     queues: Queues,
-    /// How many have wildcards.
+    /// How many have wildcards, and how many have each shape.
     wild: usize,
+    by_shape: [u32; SHAPES],
     clock: u64,
 }
 
@@ -38,7 +39,10 @@ impl Posted {
 
     #[inline(always)]
     pub(super) fn post(&mut self, pattern: Envelope, receive: u32) {
-        self.wild += usize::from(shape(pattern) != EXACT);
+        if let shape @ 1.. = shape(pattern) {
+            self.wild += 1;
+            self.by_shape[shape] += 1;
+        }
         self.clock += 1;
         self.queues.push(pattern, receive, self.clock);
     }
@@ -51,7 +55,7 @@ impl Posted {
 
     #[inline(never)]
     fn take_wild(&mut self, message: Envelope) -> Option<u32> {
-        let patterns = (0..SHAPES).map(|shape| widen(message, shape));
+        let patterns = (0..SHAPES).filter(|&it| it == EXACT || self.by_shape[it] > 0).map(|it| widen(message, it));
         let candidates = patterns.filter_map(|pattern| Some((pattern, self.queues.first(pattern)?)));
         let (pattern, (receive, _)) = candidates.min_by_key(|&(_, (_, stamp))| stamp)?;
         self.withdraw(pattern, receive);
@@ -59,7 +63,10 @@ impl Posted {
     }
 
     pub(super) fn withdraw(&mut self, pattern: Envelope, receive: u32) {
-        self.wild -= usize::from(shape(pattern) != EXACT);
+        if let shape @ 1.. = shape(pattern) {
+            self.wild -= 1;
+            self.by_shape[shape] -= 1;
+        }
         self.queues.remove(pattern, receive);
     }
 }
@@ -68,8 +75,8 @@ impl Posted {
 #[derive(Default)]
 pub(super) struct Waiting {
     exact: Queues,
-    /// For each shape after the exact one, once it has been asked with.
-    wild: [Option<Queues>; SHAPES - 1],
+    /// An index for each other shape that has been asked with.
+    wild: Vec<(usize, Queues)>,
     clock: u64,
 }
 
@@ -79,33 +86,47 @@ impl Waiting {
         self.exact.is_empty()
     }
 
-    fn indexes(&mut self) -> impl Iterator<Item = (usize, &mut Queues)> {
-        let wild = (1..).zip(&mut self.wild).filter_map(|(shape, index)| Some((shape, index.as_mut()?)));
-        [(EXACT, &mut self.exact)].into_iter().chain(wild)
+    /// The indexes for patterns with wildcards, each with its shape.
+    fn wild(&mut self) -> impl Iterator<Item = (usize, &mut Queues)> {
+        self.wild.iter_mut().map(|(shape, index)| (*shape, index))
     }
 
+    #[inline]
     pub(super) fn add(&mut self, message: Envelope, arrival: u32) {
         self.clock += 1;
         let stamp = self.clock;
-        self.indexes().for_each(|(shape, index)| index.push(widen(message, shape), arrival, stamp));
+        self.exact.push(message, arrival, stamp);
+        self.wild().for_each(|(shape, index)| index.push(widen(message, shape), arrival, stamp));
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, message: Envelope, arrival: u32) {
-        self.indexes().for_each(|(shape, index)| index.remove(widen(message, shape), arrival));
+        self.exact.remove(message, arrival);
+        self.wild().for_each(|(shape, index)| index.remove(widen(message, shape), arrival));
     }
 
     /// The oldest message that `pattern` accepts.
+    #[inline]
     pub(super) fn find(&mut self, pattern: Envelope) -> Option<u32> {
         let index = match shape(pattern) {
+            _ if self.is_empty() => return None,
             EXACT => &self.exact,
-            shape => self.wild[shape - 1].get_or_insert_with(|| {
-                let (mut index, mut messages) = (Queues::default(), self.exact.all().collect::<Vec<_>>());
-                messages.sort_unstable_by_key(|&(stamp, ..)| stamp);
-                messages.into_iter().for_each(|(stamp, key, arrival)| index.push(widen(key, shape), arrival, stamp));
-                index
-            }),
+            shape => {
+                let known = self.wild.iter().position(|&(other, _)| other == shape);
+                let place = known.unwrap_or_else(|| self.add_index(shape));
+                &self.wild[place].1
+            }
         };
         index.first(pattern).map(|(arrival, _)| arrival)
+    }
+
+    #[cold]
+    fn add_index(&mut self, shape: usize) -> usize {
+        let (mut index, mut messages) = (Queues::default(), self.exact.all().collect::<Vec<_>>());
+        messages.sort_unstable_by_key(|&(stamp, ..)| stamp);
+        messages.into_iter().for_each(|(stamp, key, arrival)| index.push(widen(key, shape), arrival, stamp));
+        self.wild.push((shape, index));
+        self.wild.len() - 1
     }
 }
 
@@ -129,11 +150,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn agrees_with_two_plain_lists(steps in prop::collection::vec((0..5, 0..2u32, 0..3u32, 0..3u32, 0..6usize), 0..200)) {
+        fn agrees_with_two_plain_lists(steps in prop::collection::vec((0..5, 0..2u32, 0..3u32, 0..6u32, 0..6usize), 0..200)) {
             let (mut posted, mut unexpected) = (Posted::default(), Waiting::default());
             let (mut receives, mut messages) = (Vec::new(), Vec::new());
             for (id, (action, context, source, tag, shape)) in (0..).zip(steps) {
-                let message = Envelope::of(Context(context), source, tag);
+                // Tags that are 32 apart compete for one place in the table of queues.
+                let message = Envelope::of(Context(context), source, tag / 2 + tag % 2 * 32);
                 let pattern = widen(message, shape.saturating_sub(2));
                 if action < 2 {
                     let receive = posted.take(message);

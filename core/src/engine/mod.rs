@@ -15,6 +15,7 @@ mod bsend;
 mod cancel;
 mod check;
 mod completion;
+mod control;
 mod counters;
 mod frames;
 mod inspect;
@@ -46,6 +47,7 @@ pub use self::bsend::Attachment;
 pub(crate) use self::bsend::PoolId;
 use self::bsend::Pools;
 pub(crate) use self::check::Signature;
+use self::control::Reply;
 use self::counters::Counters;
 pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
 pub(crate) use self::inspect::Pending;
@@ -97,6 +99,7 @@ pub(crate) struct Protocol {
     counters: Counters,
     /// The peers whose outbox is not empty.
     backlog: Vec<Peer>,
+    replies: VecDeque<(Peer, Reply)>,
     deferred: VecDeque<Deferred>,
     /// There may be work for [`Engine::flush`].
     needs_flush: bool,
@@ -123,6 +126,7 @@ impl Engine {
             handlers: Handlers::default(),
             counters: Counters::default(),
             backlog: Vec::new(),
+            replies: VecDeque::new(),
             deferred: VecDeque::new(),
             needs_flush: false,
             is_checking: settings.check,
@@ -218,6 +222,7 @@ impl Engine {
             self.do_deferred(work);
         }
         let is_retrying = self.retry_handlers();
+        moved |= self.send_replies();
         let mut index = 0;
         while let Some(&peer) = self.protocol.backlog.get(index) {
             moved |= self.drain_outbox(peer);
@@ -227,8 +232,12 @@ impl Engine {
                 index += 1;
             }
         }
-        self.protocol.registry.deregister_retired(&mut self.transports);
-        self.protocol.needs_flush = !self.protocol.backlog.is_empty() || is_retrying;
+        if self.protocol.registry.has_retired() {
+            self.protocol.registry.deregister_retired(&mut self.transports);
+        }
+        // A send that has just completed may have had a callback that replies.
+        self.protocol.needs_flush =
+            !self.protocol.backlog.is_empty() || !self.protocol.replies.is_empty() || is_retrying;
         self.protocol.epoch += u64::from(moved);
         self.tick_if_held_back();
         moved
@@ -236,7 +245,10 @@ impl Engine {
 
     /// Has the progress thread push out what a network holds back, in case the program makes no further call.
     fn tick_if_held_back(&mut self) {
-        if self.background.signals.duty() != Duty::Ticking && self.transports.holds_back() {
+        if self.transports.has_network()
+            && self.background.signals.duty() != Duty::Ticking
+            && self.transports.holds_back()
+        {
             self.background.raise(Duty::Ticking);
         }
     }

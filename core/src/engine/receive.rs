@@ -70,6 +70,7 @@ impl Engine {
         true
     }
 
+    #[inline(always)]
     fn deliver_arrival(&mut self, number: u32, request: Request) {
         let arrival = self.protocol.remove_arrival(number);
         self.protocol.deliver(request.index(), arrival.message, arrival.content());
@@ -123,22 +124,26 @@ impl Engine {
         if is_network {
             self.background.signals.note_poll();
         }
-        let len = self.transports.receive_from(
+        let taken = self.transports.receive_from(
             state.route,
             from,
             looks,
             #[inline(always)]
             move |frame| {
-                let (envelope, data) = wire::read_short(frame)?;
-                (envelope == pattern && store(room, data)).then_some(data.len())
+                let (kind, envelope, data) = wire::read_short(frame)?;
+                (envelope == pattern && store(room, data)).then_some((kind, data.len()))
             },
         );
-        state.messages_received += u64::from(len.is_some());
+        state.messages_received += u64::from(taken.is_some());
         if is_network {
             self.tick_if_held_back();
         }
-        self.count_towards_poll(len?);
-        Some(Status::exact(pattern, len?))
+        let (kind, len) = taken?;
+        if let Some(send) = kind.send() {
+            self.acknowledge_now(from, send);
+        }
+        self.count_towards_poll(len);
+        Some(Status::exact(pattern, len))
     }
 }
 
@@ -156,18 +161,23 @@ impl Protocol {
 
     /// Gives a message to the posted receive at an `index` of the table. Every message that a request gets comes here.
     ///
-    /// Its first step is all that a whole message needs if it fits contiguous memory and nobody has to be told.
+    /// Its first step is all that a whole message needs if it fits contiguous memory.
     #[inline(always)]
     fn deliver(&mut self, index: u32, message: Announcement, content: Content<'_>) -> Flow {
         let slot = self.requests.at(index);
         if let (&Operation::Posted { payload: Payload::Contiguous(room), .. }, Content::Eager(data)) =
             (&slot.operation, content)
             && data.len() == message.len
-            && message.send.is_none()
-            && slot.is_plain()
             && store(room, data)
         {
+            let request = slot.id();
             slot.operation.overwrite(Operation::Received { envelope: message.envelope, bytes: message.len });
+            if !slot.is_plain() {
+                self.notify(request);
+            }
+            if let Some(send) = message.send {
+                self.acknowledge(message.from, send);
+            }
             self.epoch += 1;
             return self.flow();
         }
@@ -193,13 +203,13 @@ impl Protocol {
         slot.operation.overwrite(Operation::Receive(Receive::new(Some(envelope), payload, len)));
         match content {
             Content::Eager(data) => {
-                if let Some(request) = send {
-                    self.enqueue(from, Header::Ack { request });
+                if let Some(send) = send {
+                    self.acknowledge(from, send);
                 }
                 self.begin_body(from, request, 0..len, data)
             }
             Content::Rendezvous(exposed) => {
-                self.answer_rts(from, send.expect("a request to send names its send"), request, exposed);
+                self.answer_rts(from, send.expect("a request to send names its send"), request, *exposed);
                 Flow::Continue
             }
         }
@@ -207,7 +217,7 @@ impl Protocol {
 
     /// With no receive posted, the next message could only be copied aside. In a moment it may be expected.
     #[inline(always)]
-    fn flow(&self) -> Flow {
+    pub(super) fn flow(&self) -> Flow {
         if self.posted.is_empty() { Flow::Pause } else { Flow::Continue }
     }
 
@@ -218,7 +228,7 @@ impl Protocol {
         let target = Target::Arrival(self.unexpected.add(message, (state.messages_received - 1) as u32, content));
         self.epoch += 1;
         match content {
-            Content::Rendezvous(exposed) => self.rendezvous.expect_verdict(from, exposed, target),
+            Content::Rendezvous(exposed) => self.rendezvous.expect_verdict(from, *exposed, target),
             Content::Eager(data) => {
                 state.inflow = (data.len() < end).then_some(Inflow { target, offset: data.len(), end });
                 let is_over_budget = self.unexpected.bytes() > self.process.settings().unexpected_bytes;
@@ -234,6 +244,7 @@ impl Protocol {
     }
 
     /// Removes an unexpected message that has been taken, and lets senders go on if that has made room.
+    #[inline(always)]
     pub(super) fn remove_arrival(&mut self, number: u32) -> Arrival {
         let arrival = self.unexpected.remove(number);
         let has_room = || self.unexpected.bytes() <= self.process.settings().unexpected_bytes / 2;

@@ -191,7 +191,7 @@ impl Engine {
 
     fn borrow_lasting(&mut self, request: Request, need: Need) -> Option<Loan> {
         // The buffer of a persistent request is sure to come back.
-        let recurs = self.protocol.requests[request].is_persistent();
+        let recurs = self.protocol.requests[request].is_persistent;
         let loan = self.protocol.registry.lend_lasting(&mut self.transports, need, recurs);
         self.protocol.needs_flush |= self.protocol.registry.has_retired();
         loan
@@ -342,7 +342,7 @@ impl Protocol {
         receive.missing = len;
         match exposed {
             _ if len == 0 => {
-                self.enqueue(peer, Header::Ack { request: send });
+                self.acknowledge(peer, send);
                 self.complete(request);
             }
             Some(exposed) if receive.payload.span().is_some() => {
@@ -435,7 +435,7 @@ impl Protocol {
         if is_spoiled {
             return self.answer_rts(peer, send, request, None);
         }
-        self.enqueue(peer, Header::Ack { request: send });
+        self.acknowledge(peer, send);
         self.complete(request);
     }
 }

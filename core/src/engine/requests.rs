@@ -87,9 +87,6 @@ pub(crate) type Callback = Box<dyn FnOnce(&mut Protocol) + Send>;
 #[derive(Default)]
 pub(super) struct Extra {
     pub(super) error: Option<Error>,
-    pub(super) is_persistent: bool,
-    /// It is taken out while it starts the request.
-    pub(super) persistent: Option<Box<dyn Persistent>>,
     pub(super) generalized: Option<Arc<dyn Generalized>>,
     pub(super) callback: Option<Callback>,
     pub(super) counted: Option<Counted>,
@@ -103,6 +100,9 @@ pub(super) struct Slot {
     next_free: u32,
     /// Nobody will wait for the request, so it is freed when it completes.
     pub(super) is_detached: bool,
+    pub(super) is_persistent: bool,
+    /// It is taken out while it starts the request.
+    pub(super) persistent: Option<Box<dyn Persistent>>,
     pub(super) waker: Option<Waker>,
     pub(super) extra: Option<Box<Extra>>,
     pub(super) operation: Operation,
@@ -122,10 +122,6 @@ impl Slot {
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
         !self.is_detached && self.waker.is_none() && self.extra.is_none()
-    }
-
-    pub(super) fn is_persistent(&self) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.is_persistent)
     }
 
     pub(super) fn state(&self) -> State {
@@ -151,7 +147,7 @@ impl Slot {
             status: self.operation.status().unwrap_or(Status::EMPTY),
             error,
             context: context.lane(Lane::PointToPoint),
-            persists: self.is_persistent(),
+            persists: self.is_persistent,
         }
     }
 }
@@ -204,6 +200,8 @@ impl Requests {
             id: Request(index),
             next_free: if index == last { NONE } else { index + 1 },
             is_detached: false,
+            is_persistent: false,
+            persistent: None,
             waker: None,
             extra: None,
             operation: Operation::Free,
@@ -215,7 +213,7 @@ impl Requests {
     /// Frees a request that is not active.
     pub(super) fn free(&mut self, request: Request) {
         let slot = &mut self[request];
-        (slot.is_detached, slot.extra) = (false, None);
+        (slot.is_detached, slot.is_persistent, slot.persistent, slot.extra) = (false, false, None, None);
         self.recycle(request);
     }
 
@@ -233,16 +231,22 @@ impl Requests {
         self.last_free = index;
     }
 
-    /// Frees a complete request that has nothing to drop, and nothing to `report` but its status.
+    /// Frees a complete request that has nothing to drop, or makes it inactive if it persists. It must have nothing to
+    /// `report` but its status, and that it persists.
     #[inline(always)]
-    pub(super) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status) -> T) -> Option<T> {
+    pub(super) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status, bool) -> T) -> Option<T> {
         let slot =
-            self.slots.get(request.index() as usize).filter(|slot| slot.id == request && slot.extra.is_none())?;
+            self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.extra.is_none())?;
+        if slot.is_persistent {
+            let status = slot.operation.status()?;
+            slot.operation.overwrite(Operation::Inactive);
+            return Some(report(status, true));
+        }
         // Each usual kind is reported by code of its own, in which most of the status is constant.
         let reported = match slot.operation {
-            Operation::Sent { .. } => report(Status::EMPTY),
-            Operation::Received { envelope, bytes } => report(Status::exact(envelope, bytes)),
-            _ => report(slot.operation.status()?),
+            Operation::Sent { .. } => report(Status::EMPTY, false),
+            Operation::Received { envelope, bytes } => report(Status::exact(envelope, bytes), false),
+            _ => report(slot.operation.status()?, false),
         };
         self.recycle(request);
         Some(reported)

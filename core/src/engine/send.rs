@@ -68,6 +68,12 @@ impl Engine {
     /// The first step of [`Engine::send`]: a short message leaves whole, if nothing stands before it and there is room.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, to: Address, data: impl Body) -> bool {
+        self.send_short_as(to, None, data)
+    }
+
+    /// The same for a message that is to be acknowledged to a synchronous `send`, if there is one.
+    #[inline(always)]
+    fn send_short_as(&mut self, to: Address, send: Option<Request>, data: impl Body) -> bool {
         let (Some(state), len) = (self.protocol.peers.get_mut(to.peer), data.len()) else { return false };
         let ShortPath { below, route } = state.short_path;
         if len >= below as usize {
@@ -76,7 +82,7 @@ impl Engine {
         // Counting first, and taking it back in the rare case, leaves less to keep in registers across the send.
         (state.messages_sent, state.bytes_sent) = (state.messages_sent + 1, state.bytes_sent + len as u64);
         self.count_towards_poll(len);
-        let write_head = move |head: &mut [u8]| wire::write_short(to.envelope, head);
+        let write_head = move |head: &mut [u8]| wire::write_short(to.envelope, send, head);
         if !self.transports.send_short(route, to.peer, SHORT, write_head, data) {
             self.uncount_short(to.peer, len);
             return false;
@@ -130,6 +136,15 @@ impl Engine {
         is_synchronous: bool,
     ) -> Result<Request> {
         let send = request.map_or_else(|| self.create_request(), Ok)?;
+        if is_synchronous && self.send_short_as(to, Some(send), buffer) {
+            let stage = Stage::Announced { envelope: to.envelope, sequence: self.last_sequence(to.peer) };
+            self.protocol.requests[send].operation.overwrite(Operation::Send(Send::new(
+                to.peer,
+                stage,
+                Payload::EMPTY,
+            )));
+            return Ok(send);
+        }
         // Only a program that goes on while its send is under way can change the buffer too early.
         if self.protocol.is_checking && request.is_some() && !self.protocol.requests[send].is_detached {
             self.protocol.requests[send].extra().digest = Some(Digest::of(buffer, to.envelope));

@@ -1,6 +1,6 @@
 //! Messages that have come before their receive.
 
-use ferrule_transports::Peer;
+use ferrule_transports::{Peer, copy};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -32,14 +32,14 @@ pub(super) enum Content<'a> {
     /// Its first bytes. Any others are the next to come from its sender.
     Eager(&'a [u8]),
     /// Nothing: the data waits at the sender.
-    Rendezvous(Option<Exposed>),
+    Rendezvous(&'a Option<Exposed>),
 }
 
 enum Stored {
     Inline([u8; INLINE]),
     /// Shorter than the message while the rest is on its way.
     Heap(Vec<u8>),
-    Rendezvous(Option<Exposed>),
+    Rendezvous(Box<Option<Exposed>>),
 }
 
 pub(super) struct Arrival {
@@ -56,11 +56,12 @@ impl Arrival {
         ARRIVAL_COST + if matches!(self.stored, Stored::Heap(_)) { self.message.len } else { 0 }
     }
 
+    #[inline(always)]
     pub(super) fn content(&self) -> Content<'_> {
         match &self.stored {
             Stored::Inline(bytes) => Content::Eager(&bytes[..self.message.len]),
             Stored::Heap(bytes) => Content::Eager(bytes),
-            Stored::Rendezvous(exposed) => Content::Rendezvous(*exposed),
+            Stored::Rendezvous(exposed) => Content::Rendezvous(exposed),
         }
     }
 }
@@ -94,11 +95,13 @@ impl Unexpected {
         self.arrivals.iter().map(|(_, arrival)| &arrival.message)
     }
 
+    #[inline(always)]
     pub(super) fn add(&mut self, message: Announcement, sequence: u32, content: Content<'_>) -> u32 {
         let stored = match content {
             Content::Eager(data) if message.len <= INLINE && data.len() == message.len => {
                 let mut bytes = [0; INLINE];
-                bytes[..data.len()].copy_from_slice(data);
+                // SAFETY: the data is no longer than the array, and is apart from it.
+                unsafe { copy(data.as_ptr(), bytes.as_mut_ptr(), data.len()) };
                 Stored::Inline(bytes)
             }
             Content::Eager(data) => {
@@ -106,7 +109,7 @@ impl Unexpected {
                 bytes.extend_from_slice(data);
                 Stored::Heap(bytes)
             }
-            Content::Rendezvous(exposed) => Stored::Rendezvous(exposed),
+            Content::Rendezvous(exposed) => Stored::Rendezvous(Box::new(*exposed)),
         };
         let arrival = Arrival { message, sequence, is_probed: false, stored };
         self.bytes += arrival.cost();
@@ -135,6 +138,7 @@ impl Unexpected {
     }
 
     /// The oldest message that `pattern` accepts. If it is `taken`, no other receive or probe sees it again.
+    #[inline(always)]
     pub(super) fn find(&mut self, pattern: Envelope, taken: bool) -> Option<(u32, &Announcement)> {
         let number = self.waiting.find(pattern)?;
         let arrival = &mut self.arrivals[number as usize];
@@ -156,6 +160,7 @@ impl Unexpected {
     }
 
     /// Removes a message that has been taken.
+    #[inline(always)]
     pub(super) fn remove(&mut self, number: u32) -> Arrival {
         let arrival = self.arrivals.remove(number as usize);
         self.bytes -= arrival.cost();

@@ -6,6 +6,7 @@
 use ferrule_transports::RemoteAddress;
 
 use super::check::Signature;
+use super::counters::{Counter, CounterSet};
 use super::rendezvous::Exposed;
 use super::requests::Request;
 use crate::codec::{fields, headers};
@@ -14,27 +15,42 @@ use crate::envelope::{Context, Envelope};
 
 /// The header of a message that is whole in one frame. With a ring's own word, 40 bytes of data fit in a cache line.
 pub(super) const SHORT: usize = 16;
-const SHORT_KIND: u32 = 0;
+/// The first word of that header is 0, or for a synchronous message this bit and its send.
+const SYNCHRONOUS: u32 = 1 << 31;
 
-/// Fills the [`SHORT`] bytes that start a short message's frame.
+/// Fills the [`SHORT`] bytes that start a short message's frame. A `send` wants an `Ack` once it is matched.
 #[inline(always)]
-pub(super) fn write_short(envelope: Envelope, header: &mut [u8]) {
-    let words = [SHORT_KIND, envelope.context.0, envelope.raw_source(), envelope.raw_tag()];
+pub(super) fn write_short(envelope: Envelope, send: Option<Request>, header: &mut [u8]) {
+    let kind = send.map_or(0, |send| SYNCHRONOUS | send.bits());
+    let words = [kind, envelope.context.0, envelope.raw_source(), envelope.raw_tag()];
     header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
 }
 
-/// The envelope and data of a frame that holds a short message.
+/// The first word of a short message's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ShortKind(u32);
+
+impl ShortKind {
+    /// The send, if it is synchronous.
+    #[inline(always)]
+    pub(super) fn send(self) -> Option<Request> {
+        (self.0 != 0).then_some(Request::from_bits(self.0 & !SYNCHRONOUS))
+    }
+}
+
+/// The kind, envelope and data of a frame that holds a short message.
 #[inline(always)]
-pub(super) fn read_short(frame: &[u8]) -> Option<(Envelope, &[u8])> {
+pub(super) fn read_short(frame: &[u8]) -> Option<(ShortKind, Envelope, &[u8])> {
     let (header, data) = frame.split_first_chunk::<SHORT>()?;
     let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
-    (word(0) == SHORT_KIND).then(|| (Envelope::of(Context(word(1)), word(2), word(3)), data))
+    (word(0).cast_signed() <= 0).then(|| (ShortKind(word(0)), Envelope::of(Context(word(1)), word(2), word(3)), data))
 }
 
 fields! {
     Request: |request| (request.bits()) => |bits| Request::from_bits(bits);
     Envelope: |it| (it.context.0, it.raw_source(), it.raw_tag())
         => |context, source, tag| Envelope::of(Context(context), source, tag);
+    Counter: |it| (it.set.0, it.target) => |set, target| Counter { set: CounterSet(set), target };
     RemoteAddress: |it| (it.address, it.key) => |address, key| RemoteAddress { address, key };
     [u64; 5]: |key| (key[0], key[1], key[2], key[3], key[4]) => |a, b, c, d, e| [a, b, c, d, e];
     Exposed: |it| (it.remote, it.len, it.lead)
@@ -78,6 +94,8 @@ headers! {
     15 Lead { len: usize }
     /// Follows a lead, and says whether what was exposed is the message's memory.
     16 Verdict { is_sound: bool }
+    /// The peer has done something that this counter counts.
+    17 Confirm { counter: Counter }
 }
 
 /// For `cargo fuzz`: reads a frame's header.
@@ -92,6 +110,16 @@ pub fn fuzz_header(frame: &[u8]) {
 mod tests {
     use super::*;
     use crate::codec::{Encoded, Field};
+
+    #[test]
+    fn a_short_message_names_its_send_only_if_it_is_synchronous() {
+        for send in [None, Some(Request::from_bits(0)), Some(Request::from_bits((1 << 26) - 1))] {
+            let (envelope, mut frame) = (Envelope::of(Context(8), 3, 9), [7; SHORT + 2]);
+            write_short(envelope, send, &mut frame[..SHORT]);
+            let (kind, read, data) = read_short(&frame).unwrap();
+            assert_eq!((kind.send(), read, data), (send, envelope, &[7, 7][..]));
+        }
+    }
 
     #[test]
     fn a_header_comes_back_and_a_cut_one_is_refused() {

@@ -1,7 +1,7 @@
 //! The origin's side of accesses to a target whose memory is not mapped here.
 //!
 //! Puts and gets go by RDMA where there is any. All else is an active message that the target serves in order, so one
-//! acknowledgement confirms everything sent before it.
+//! confirmation covers everything sent before it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -45,7 +45,7 @@ pub(super) struct RemotePart {
     key: Option<RemoteKey>,
     /// Counts the accesses and questions to it that are not complete.
     counter: Counter,
-    /// A message has written there, and no acknowledgement has yet been asked to confirm it.
+    /// A message has written there, and the target has not yet been asked to confirm it.
     is_unconfirmed: AtomicBool,
     /// The derived type that was last described to it.
     described: Mutex<Option<Datatype>>,
@@ -61,14 +61,15 @@ impl RemotePart {
         Rank(self.counter.target)
     }
 
-    /// Sends a header whose acknowledgement is outstanding until it comes.
-    fn ask(&self, engine: &mut Engine, header: impl FnOnce(Request) -> Header) {
-        let reply = engine.expect_acknowledgement(self.counter.holding(0));
-        engine.send_active(self.peer, self.handler, header(reply));
+    /// Sends a header whose confirmation is outstanding until it comes.
+    #[inline]
+    fn ask(&self, engine: &mut Engine, header: Header) {
+        engine.counters().begin(self.counter.holding(0));
+        engine.send_active(self.peer, self.handler, header);
     }
 
     pub(super) fn lock(&self, engine: &mut Engine, lock: Lock) {
-        self.ask(engine, |reply| Header::Lock { lock, reply });
+        self.ask(engine, Header::Lock { lock, counter: self.counter });
     }
 
     /// Asks for confirmation of what was written, if anything was, and gives up the lock to `unlock`.
@@ -76,7 +77,7 @@ impl RemotePart {
     pub(super) fn flush(&self, engine: &mut Engine, unlock: Option<Lock>) {
         if self.is_unconfirmed.load(Relaxed) || unlock.is_some() {
             self.is_unconfirmed.store(false, Relaxed);
-            self.ask(engine, |reply| Header::Flush { unlock, reply });
+            self.ask(engine, Header::Flush { unlock, counter: self.counter });
         }
     }
 

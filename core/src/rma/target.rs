@@ -15,7 +15,7 @@ use super::wire::{Header, Piece, Spot};
 use crate::buffer::{Buffer, Scratch};
 use crate::codec::Field;
 use crate::datatype::Datatype;
-use crate::engine::{Handler, HandlerId, Protocol, Request};
+use crate::engine::{Counter, Handler, HandlerId, Protocol};
 use crate::error::Result;
 use crate::op::Builtin;
 use crate::{ensure, error};
@@ -59,7 +59,7 @@ pub(super) struct Server {
     /// The derived type that each origin has last described. A loop of like accesses describes its type once.
     layouts: FxHashMap<Peer, Datatype>,
     /// Origins waiting for the lock, oldest first.
-    waiting: VecDeque<(Peer, Ticket, Request)>,
+    waiting: VecDeque<(Peer, Ticket, Counter)>,
 }
 
 impl Server {
@@ -137,17 +137,17 @@ impl Handler for Server {
                 self.exposure.control().update(&target, Update::Swap { new, expected }, Some(old.buffer()));
                 protocol.answer(from, reply, 0, old.into());
             }
-            Header::Lock { lock, reply } => {
-                self.waiting.push_back((from, Ticket::new(lock), reply));
+            Header::Lock { lock, counter } => {
+                self.waiting.push_back((from, Ticket::new(lock), counter));
                 protocol.retry_later(self.id);
             }
-            Header::Flush { unlock, reply } => {
+            Header::Flush { unlock, counter } => {
                 if let Some(lock) = unlock {
                     self.exposure.control().lock.unlock(lock);
                     self.exposure.wake_neighbours();
                     protocol.note_change();
                 }
-                protocol.acknowledge(from, reply);
+                protocol.confirm_to(from, counter);
             }
         }
         Ok(())
@@ -160,10 +160,10 @@ impl Handler for Server {
 
     /// Grants the locks whose turn has come.
     fn retry(&mut self, protocol: &mut Protocol) -> bool {
-        self.waiting.retain(|&(origin, ticket, reply)| {
+        self.waiting.retain(|&(origin, ticket, counter)| {
             let outcome = self.exposure.control().lock.try_ticket(ticket);
             match outcome {
-                Ok(()) => protocol.acknowledge(origin, reply),
+                Ok(()) => protocol.confirm_to(origin, counter),
                 Err(Refusal::HeldBack(delay)) => protocol.look_again_within(delay),
                 Err(Refusal::Busy) => {}
             }

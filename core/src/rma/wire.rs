@@ -3,7 +3,7 @@
 use super::lock::Lock;
 use crate::codec::{fields, headers};
 use crate::datatype::Predefined;
-use crate::engine::Request;
+use crate::engine::{Counter, Request};
 use crate::op::Builtin;
 
 /// A place in a window: `count` of a predefined `element`, or without one of the type in the last `Layout`.
@@ -41,10 +41,10 @@ headers! {
     4 Accumulate { spot: Spot, piece: Piece, op: Builtin, reply: Option<Request> }
     /// The body is the new value and then the expected one. The answer has the old value.
     5 CompareAndSwap { spot: Spot, reply: Request }
-    /// Asks for the window's lock, which an acknowledgement grants.
-    6 Lock { lock: Lock, reply: Request }
-    /// Asks for an acknowledgement once the accesses before it are complete, and may give up a lock.
-    7 Flush { unlock: Option<Lock>, reply: Request }
+    /// Asks for the window's lock, which is granted by a confirmation to the origin's `counter`.
+    6 Lock { lock: Lock, counter: Counter }
+    /// Asks for such a confirmation once the accesses before it are complete, and may give up a lock.
+    7 Flush { unlock: Option<Lock>, counter: Counter }
 }
 
 /// For `cargo fuzz`: reads the header of a window's message.

@@ -144,6 +144,14 @@ pub(crate) struct Guard<'a, T: Shared> {
     contended: Option<Contended<'a>>,
 }
 
+impl<T: Shared> Guard<'_, T> {
+    /// Whether it is held by the bias, and not by the mutex.
+    #[inline(always)]
+    pub(crate) fn is_owners(&self) -> bool {
+        self.contended.is_none()
+    }
+}
+
 /// A guard that is one pointer, and whose release is one store.
 pub(crate) struct OwnerGuard<'a, T> {
     lock: &'a BiasedLock<T>,

@@ -23,8 +23,8 @@ pub enum Found<T> {
 pub trait Batch {
     /// The next request, unless there is none or it needs the general call.
     fn peek(&self) -> Option<Request>;
-    /// That request is complete and freed.
-    fn advance(&mut self, status: Status);
+    /// That request is complete. It is freed, unless it `persists`.
+    fn advance(&mut self, status: Status, persists: bool);
 }
 
 impl Runtime {
@@ -32,32 +32,34 @@ impl Runtime {
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Completion> {
         match self.try_wait(request) {
-            Some(status) => Ok(Completion::of(status)),
+            Some((status, persists)) => Ok(Completion { persists, ..Completion::of(status) }),
             None => self.wait_long(request),
         }
     }
 
     /// The first step of [`Runtime::wait`], for a request that completes in a moment and has only a status to report.
     #[inline(always)]
-    pub fn try_wait(&self, request: Request) -> Option<Status> {
+    fn try_wait(&self, request: Request) -> Option<(Status, bool)> {
         let mut engine = self.lock_as_owner()?;
         if engine.is_active(request) {
             self.spin_for(&mut engine, request);
         }
-        engine.take_plain(request, |status| status)
+        engine.take_plain(request, |status, persists| (status, persists))
     }
 
-    /// [`Runtime::try_wait`] for one request after another, until it does not apply.
+    /// The first step of [`Runtime::wait`] for one request after another, until it does not apply.
     #[inline(always)]
     pub fn try_wait_each(&self, batch: &mut impl Batch) {
-        let Some(mut engine) = self.lock_as_owner() else { return };
+        let mut engine = self.lock();
+        // Spinning under the mutex would keep the other threads out.
+        let may_spin = engine.is_owners();
         while let Some(request) = batch.peek() {
             let taken = engine.take_plain(
                 request,
                 #[inline(always)]
-                |status| batch.advance(status),
+                |status, persists| batch.advance(status, persists),
             );
-            if taken.is_none() && !(engine.is_active(request) && self.spin_for(&mut engine, request)) {
+            if taken.is_none() && !(may_spin && engine.is_active(request) && self.spin_for(&mut engine, request)) {
                 return;
             }
         }
@@ -72,7 +74,8 @@ impl Runtime {
     /// The outcome of a request that is not active. With `take`, it is then freed or made inactive.
     fn conclude(&self, request: Request, take: bool) -> Result<Completion> {
         let mut engine = self.lock();
-        if take && let Some(completion) = engine.take_plain(request, Completion::of) {
+        let plain = |status, persists| Completion { persists, ..Completion::of(status) };
+        if take && let Some(completion) = engine.take_plain(request, plain) {
             return Ok(completion);
         }
         let generalized = engine.generalized(request);
@@ -98,16 +101,18 @@ impl Runtime {
     }
 
     /// Whether none of the requests is still pending, after making progress if one was.
-    pub fn all_complete(&self, requests: impl Iterator<Item = Request> + Clone) -> Result<bool> {
-        let look = || {
-            let mut engine = self.lock();
-            requests.clone().try_fold(true, |all, request| Ok(engine.state(request)? != State::Active && all))
-        };
-        if look()? {
+    #[inline]
+    pub fn all_complete(&self, mut requests: impl Iterator<Item = Request> + Clone) -> Result<bool> {
+        let mut engine = self.lock();
+        if requests.clone().try_fold(true, |all, request| Ok(engine.state(request)? != State::Active && all))? {
             return Ok(true);
         }
-        self.progress();
-        look()
+        drop(engine);
+        // Another thread's progress is seen by the next call.
+        Ok(self.progress() && {
+            let engine = self.lock();
+            requests.all(|request| !engine.is_active(request))
+        })
     }
 
     /// The place of the first complete request. With `block`, waits until there is one.
@@ -177,6 +182,7 @@ impl Runtime {
     }
 
     /// Starts an inactive persistent request.
+    #[inline]
     pub fn start_request(&self, request: Request) -> Result<()> {
         let steps = self.lock().start_persistent(request)?;
         if let Some(steps) = steps {

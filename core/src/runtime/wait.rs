@@ -76,14 +76,15 @@ impl Runtime {
     }
 
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
-    /// shares an oversubscribed core.
-    pub fn progress(&self) {
+    /// shares an oversubscribed core. True if anything moved.
+    pub fn progress(&self) -> bool {
         let idle = if self.advance() { 0 } else { self.0.idle_tests.load(Relaxed) + 1 };
         let has_spun = idle >= self.0.spins;
         self.0.idle_tests.store(if has_spun { 0 } else { idle }, Relaxed);
         if has_spun || idle > 1 && self.is_oversubscribed() {
             self.0.oversubscription.try_yield(&*self.0.scheduler, Instant::now());
         }
+        idle == 0
     }
 
     /// Advances everything until `ready` gives a value. That runs with no lock held, and whatever it waits for must

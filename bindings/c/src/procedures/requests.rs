@@ -104,7 +104,11 @@ fn checked(requests: &Requests) -> Result<impl Iterator<Item = Option<Request>> 
 fn all(call: &str, requests: &Requests, flag: Output, statuses: StatusOutput, action: Action) -> Result<()> {
     let is_complete = life::runtime()?.all_complete(checked(requests)?.flatten())?;
     flag.set(is_complete);
-    if is_complete { conclude_each(call, requests, (0..requests.len()).enumerate(), statuses, action) } else { Ok(()) }
+    match action {
+        _ if !is_complete => Ok(()),
+        Action::Take => take_all(call, requests, statuses),
+        Action::Look => conclude_each(call, requests, (0..requests.len()).enumerate(), statuses, action),
+    }
 }
 
 /// Without a `flag` to set, it waits.
@@ -143,7 +147,7 @@ pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<(
     conclude(life::runtime()?, request, status, Action::Take)
 }
 
-/// The requests of `MPI_Waitall` from `next` on. Its loop is compiled for each ABI, and only made for this library's.
+/// The requests of `MPI_Waitall` or `MPI_Testall` from `next` on. Its loop is compiled for each ABI, and only made for this library's.
 struct Remaining<'a, const IS_STANDARD: bool> {
     requests: &'a Requests,
     statuses: StatusOutput,
@@ -174,8 +178,10 @@ impl<const IS_STANDARD: bool> Batch for Remaining<'_, IS_STANDARD> {
     }
 
     #[inline(always)]
-    fn advance(&mut self, found: Status) {
-        self.variable().set_null();
+    fn advance(&mut self, found: Status, persists: bool) {
+        if !persists {
+            self.variable().set_null();
+        }
         // SAFETY: `skip_plain` has looked.
         unsafe { abi::assume(IS_STANDARD) };
         self.statuses.at(self.next).set_success(found);
@@ -192,14 +198,20 @@ fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, ne
     }
 }
 
-pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
+/// Waits for each request, and concludes it.
+#[inline(always)]
+fn take_all(call: &str, requests: &Requests, statuses: StatusOutput) -> Result<()> {
     let (runtime, mut next) = (life::runtime()?, 0);
     let others = std::iter::from_fn(|| {
-        let place = skip_plain(runtime, &requests, statuses, next);
+        let place = skip_plain(runtime, requests, statuses, next);
         next = place + 1;
         (place < requests.len()).then_some((place, place))
     });
-    conclude_each("MPI_Waitall", &requests, others, statuses, Action::Take)
+    conclude_each(call, requests, others, statuses, Action::Take)
+}
+
+pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
+    take_all("MPI_Waitall", &requests, statuses)
 }
 
 pub(crate) fn waitany(requests: Requests, index: Output, status: StatusOutput) -> Result<()> {
