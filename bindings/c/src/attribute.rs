@@ -129,8 +129,9 @@ impl Attributes {
     }
 
     fn oldest_first(&self) -> Vec<Attribute> {
-        let by_age: BTreeMap<_, _> = self.0.values().cloned().collect();
-        by_age.into_values().collect()
+        let mut by_age: Vec<_> = self.0.values().collect();
+        by_age.sort_unstable_by_key(|&(age, _)| age);
+        by_age.into_iter().map(|(_, attribute)| attribute.clone()).collect()
     }
 }
 
@@ -161,13 +162,11 @@ impl<T: Object> Entry<T> {
 
     /// Deletes every attribute, the newest first.
     pub(crate) fn delete_attributes(&self) -> Result<()> {
-        loop {
+        while !self.notes().attributes.0.is_empty() {
             let attributes = self.notes().attributes.oldest_first();
-            if attributes.is_empty() {
-                return Ok(());
-            }
             attributes.into_iter().rev().try_for_each(|attribute| self.delete_attribute(&attribute.key))?;
         }
+        Ok(())
     }
 
     /// The attributes that a duplicate gets.

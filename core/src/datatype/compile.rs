@@ -15,16 +15,19 @@ pub(super) struct Map {
 }
 
 impl Map {
+    #[inline(always)]
     fn of(datatype: &Datatype) -> Self {
         Self { shape: *datatype.shape(), layout: datatype.layout().clone() }
     }
 
+    #[inline(always)]
     fn repeat(&self, offset: isize, count: usize, stride: isize) -> Option<Self> {
         let shape = self.shape.repeat(offset, count, stride)?;
         Some(Self { shape, layout: self.layout.repeat(offset, count, stride) })
     }
 
     /// `count` copies that lie one extent apart.
+    #[inline(always)]
     fn block(&self, offset: isize, count: usize) -> Option<Self> {
         self.repeat(offset, count, self.shape.extent())
     }
@@ -34,6 +37,7 @@ impl Map {
         self.shape.extent().checked_mul(count.try_into().ok()?)
     }
 
+    #[inline(always)]
     fn resize(self, lb: isize, extent: isize) -> Option<Self> {
         Some(Self { shape: self.shape.resize(lb, extent)?, ..self })
     }
@@ -133,18 +137,10 @@ fn same_length(lengths: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Applies `dimension` to the element, then to its result, and so on, from the index that varies fastest.
-fn array(
-    old: &Datatype,
-    dimensions: usize,
-    order: Order,
-    dimension: impl Fn(Map, usize) -> Option<Map>,
-) -> Result<Option<Map>> {
+/// The dimensions of an array, from the one whose index varies fastest.
+fn inside_out(dimensions: usize, order: Order) -> Result<impl Iterator<Item = usize>> {
     ensure!(dimensions > 0, Dims, "an array needs at least one dimension");
-    Ok(match order {
-        Order::C => (0..dimensions).rev().try_fold(Map::of(old), dimension),
-        Order::Fortran => (0..dimensions).try_fold(Map::of(old), dimension),
-    })
+    Ok((0..dimensions).map(move |step| if order == Order::C { dimensions - 1 - step } else { step }))
 }
 
 fn subarray(
@@ -159,10 +155,22 @@ fn subarray(
         let fits = subsize <= size && *start <= size - subsize;
         ensure!(fits, Arg, "dimension {d} has {size} elements, too few for {subsize} starting at {start}");
     }
-    array(old, sizes.len(), order, |element, d| {
-        let row = element.block(element.extents(starts[d])?, subsizes[d])?;
-        Map { layout: row.layout.flattened(), ..row }.resize(0, element.extents(sizes[d])?)
-    })
+    let dimensions = inside_out(sizes.len(), order)?;
+    // Programs make these by the thousand, so the shape is worked out once and not for each dimension.
+    let build = || {
+        let (mut layout, mut stride, mut first, mut last, mut count) =
+            (old.layout().clone(), old.extent(), 0, 0, 1usize);
+        for d in dimensions {
+            let bytes = |elements: usize| stride.checked_mul(elements.try_into().ok()?);
+            let start = bytes(starts[d])?;
+            first = start.checked_add(first)?;
+            last = bytes(starts[d] + subsizes[d].saturating_sub(1))?.checked_add(last)?;
+            count = count.checked_mul(subsizes[d]).filter(|count| count.checked_mul(old.size()).is_some())?;
+            (layout, stride) = (layout.repeat(start, subsizes[d], stride).flattened(), bytes(sizes[d])?);
+        }
+        Some(Map { shape: old.shape().spread(first, count, last)?.resize(0, stride)?, layout })
+    };
+    Ok(build())
 }
 
 fn darray(size: usize, rank: usize, dimensions: &[Distributed], order: Order, old: &Datatype) -> Result<Option<Map>> {
@@ -183,9 +191,9 @@ fn darray(size: usize, rank: usize, dimensions: &[Distributed], order: Order, ol
         below /= processes;
         shares.push((block, rank / below % processes));
     }
-    array(old, dimensions.len(), order, |element, d| {
+    Ok(inside_out(dimensions.len(), order)?.try_fold(Map::of(old), |element, d| {
         element.dealt(dimensions[d].size, shares[d].0, dimensions[d].processes, shares[d].1)
-    })
+    }))
 }
 
 fn value_index(value: Predefined, index: Predefined) -> Result<Option<Map>> {

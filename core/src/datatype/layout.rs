@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 /// A layout of at most this many runs is written out as a list where it is used, so that one loop serves it.
 const FLAT: usize = 16;
+/// A plain loop over this many bytes repays being entered, and is left as it is.
+const LONG_LOOP: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
@@ -59,6 +61,7 @@ impl Layout {
     }
 
     /// `count` copies, the first moved by `offset` and each `stride` after the one before.
+    #[inline]
     pub(super) fn repeat(&self, offset: isize, count: usize, stride: isize) -> Self {
         let (offset, size) = (self.offset.wrapping_add(offset), self.size * count);
         let node = match &self.node {
@@ -74,11 +77,18 @@ impl Layout {
     }
 
     /// The same layout as a plain list of runs, if it has few.
+    #[inline]
     pub(super) fn flattened(self) -> Self {
-        if self.runs > FLAT || self.is_run() {
-            return self;
+        match &self.node {
+            Node::Run | Node::Runs(_) => self,
+            Node::Loop { body, .. } if body.is_run() && self.size >= LONG_LOOP => self,
+            _ if self.runs > FLAT => self,
+            _ => self.listed(),
         }
-        let mut list = Builder::default();
+    }
+
+    fn listed(self) -> Self {
+        let mut list = Builder { parts: Vec::new(), runs: Vec::with_capacity(self.runs) };
         list.push(self);
         list.take_runs().expect("a layout that is not one run has bytes")
     }
@@ -134,10 +144,12 @@ impl Builder {
     }
 }
 
-fn starts(sizes: impl Iterator<Item = usize>) -> Vec<usize> {
-    let ends = sizes.scan(0, |end, size| {
-        *end += size;
-        Some(*end)
-    });
-    [0].into_iter().chain(ends).collect()
+fn starts(sizes: impl ExactSizeIterator<Item = usize>) -> Vec<usize> {
+    let (mut starts, mut end) = (Vec::with_capacity(sizes.len() + 1), 0);
+    for size in sizes {
+        starts.push(end);
+        end += size;
+    }
+    starts.push(end);
+    starts
 }

@@ -108,12 +108,21 @@ impl Shape {
     }
 
     /// `count` copies, the first moved by `offset` and each `stride` after the one before.
+    #[inline(always)]
     pub(super) fn repeat(&self, offset: isize, count: usize, stride: isize) -> Option<Self> {
         if count == 0 || self.is_void() {
             return Some(Self::EMPTY);
         }
+        self.spread(offset, count, isize::try_from(count - 1).ok()?.checked_mul(stride)?.checked_add(offset)?)
+    }
+
+    /// `count` copies, of which the first is moved by `offset`, the last by `last`, and the others by something between.
+    #[inline(always)]
+    pub(super) fn spread(&self, offset: isize, count: usize, last: isize) -> Option<Self> {
+        if count == 0 || self.is_void() {
+            return Some(Self::EMPTY);
+        }
         isize::try_from(self.tally.bytes.checked_mul(count)?).ok()?;
-        let last = isize::try_from(count - 1).ok()?.checked_mul(stride)?.checked_add(offset)?;
         let (low, high) = (offset.min(last), offset.max(last));
         let mut copies = Self { tally: self.tally.times(count), ..*self };
         copies.lb.at = self.lb.at.checked_add(low)?;

@@ -38,15 +38,18 @@ impl Tally {
         }
     }
 
-    pub(super) fn times(mut self, mut count: usize) -> Self {
-        let mut product = Self::EMPTY;
-        while count > 0 {
-            if count & 1 == 1 {
-                product = product.then(self);
+    #[inline]
+    pub(super) fn times(self, count: usize) -> Self {
+        let [bytes, elements, external] = [self.bytes, self.elements, self.external].map(|it| it.saturating_mul(count));
+        let (mut hash, mut scale) = (0u64, 1u64);
+        // From the count's highest bit down, the copies so far are doubled, and one more is added for a set bit.
+        for bit in (0..usize::BITS - count.leading_zeros()).rev() {
+            (hash, scale) = (hash.wrapping_mul(scale).wrapping_add(hash), scale.wrapping_mul(scale));
+            if count >> bit & 1 == 1 {
+                (hash, scale) = (hash.wrapping_mul(self.scale).wrapping_add(self.hash), scale.wrapping_mul(self.scale));
             }
-            (self, count) = (self.then(self), count >> 1);
         }
-        product
+        Self { bytes, elements, external, hash, scale }
     }
 }
 

@@ -207,16 +207,21 @@ impl Parts {
         let Some((counts, displacements)) = places else {
             return Ok(Blocks::Regular { all: data.checked_times(ranks)?, count: data.count.0 as usize });
         };
-        let (counts, displacements) = (counts.read_counts(ranks)?, displacements.read::<isize>(ranks)?);
+        let (counts, displacements) = (counts.with_length(ranks)?, displacements.with_length(ranks)?);
         let datatypes =
             datatypes.map(|first| Variables::<Datatype>::new(first, ranks, data.name.after(3))).transpose()?;
         let block = |rank: usize| {
-            let (data, displacement) = (data.with_count(counts[rank]), displacements[rank]);
+            let count = Count(counts.get(rank)).checked(counts.name())?;
+            let (data, displacement) = (data.with_count(count), displacements.get(rank) as isize);
             let Some(datatypes) = &datatypes else { return data.checked_at(displacement) };
             let address = if data.is_in_place() { data.address } else { data.address.wrapping_offset(displacement) };
             Data { address, datatype: datatypes.at(rank).raw(), ..data }.checked()
         };
-        Ok(Blocks::Irregular((0..ranks).map(block).collect::<Result<_>>()?))
+        let mut blocks = Vec::with_capacity(ranks);
+        for rank in 0..ranks {
+            blocks.push(block(rank)?);
+        }
+        Ok(Blocks::Irregular(blocks))
     }
 
     /// The blocks, or none for `MPI_IN_PLACE`.

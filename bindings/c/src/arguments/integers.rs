@@ -254,7 +254,7 @@ impl Integers {
 
     /// Like `read`, but a negative element is `MPI_ERR_COUNT`.
     pub(crate) fn read_counts(self, length: usize) -> Result<Vec<usize>> {
-        self.with_length(length)?.values().map(|value| Count(value).checked(self.name)).collect()
+        self.with_length(length)?.convert(|value| Count(value).checked(self.name))
     }
 }
 
@@ -278,12 +278,29 @@ impl Outputs {
         self.length
     }
 
-    fn values(self) -> impl Iterator<Item = i64> {
-        (0..self.length).map(move |index| self.first.element(index).get())
+    /// The element at an `index`, which is less than the length.
+    #[inline]
+    pub(super) fn get(self, index: usize) -> i64 {
+        assert!(index < self.length);
+        self.first.element(index).get()
+    }
+
+    pub(super) fn name(self) -> Name {
+        self.name
+    }
+
+    /// Collecting results would not know their number, and would allocate again and again.
+    #[inline]
+    fn convert<T>(self, convert: impl Fn(i64) -> Result<T>) -> Result<Vec<T>> {
+        let mut values = Vec::with_capacity(self.length);
+        for index in 0..self.length {
+            values.push(convert(self.get(index))?);
+        }
+        Ok(values)
     }
 
     pub(crate) fn read<T: FromInteger>(self) -> Result<Vec<T>> {
-        self.values().map(|value| T::from_integer(value, self.name)).collect()
+        self.convert(|value| T::from_integer(value, self.name))
     }
 
     /// Writes as many of `values` as there is room for.
