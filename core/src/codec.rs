@@ -13,9 +13,11 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
+    pub(crate) const EMPTY: Self = Self { bytes: [0; LONGEST], len: 0 };
+
     #[inline(always)]
     pub(crate) fn of(header: impl Field) -> Self {
-        let mut encoded = Self { bytes: [0; LONGEST], len: 0 };
+        let mut encoded = Self::EMPTY;
         header.write(&mut encoded);
         encoded
     }

@@ -16,6 +16,7 @@ mod fences {
     pub(crate) use loom::thread::yield_now;
 
     pub(crate) const VISITOR_LOOKS: usize = 2;
+    pub(crate) const MISSES_FOR_BIAS: usize = 1;
 
     // All the checker's threads run on the test's own.
     std::thread_local!(pub(crate) static HAS_LIGHT_FENCE: Cell<bool> = const { Cell::new(true) });
@@ -52,6 +53,10 @@ struct Count(Cell<usize>);
 
 impl Shared for Count {
     fn before_unlock(&mut self) {}
+
+    fn allows_bias(&self) -> bool {
+        true
+    }
 }
 
 fn increment(count: &Count) {
@@ -60,8 +65,9 @@ fn increment(count: &Count) {
 
 type Entrance = fn(&BiasedLock<Count>) -> Option<Guard<'_, Count>>;
 
-/// The owner comes in twice while other threads try once each. Afterwards the lock `is_biased` or not.
-fn contend(others: &'static [Entrance], is_biased: bool) {
+/// The owner comes in twice while other threads try once each. Afterwards the lock `is_biased` or not, if
+/// that is certain.
+fn contend(others: &'static [Entrance], is_biased: Option<bool>) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
     builder.check(move || {
@@ -75,28 +81,53 @@ fn contend(others: &'static [Entrance], is_biased: bool) {
         increment(&lock.lock());
         let others = others.into_iter().filter_map(|other| other.join().unwrap());
         let entries = 1 + others.chain(quickly).count();
-        assert_eq!((lock.lock().0.get(), lock.is_biased()), (entries, is_biased));
+        let count = lock.lock();
+        assert_eq!(count.0.get(), entries);
+        assert!(is_biased.is_none_or(|is_biased| count.is_owners() == is_biased && lock.is_biased() == is_biased));
     });
 }
 
 #[test]
 fn a_visitor_and_the_owner_are_never_inside_together_and_the_bias_comes_back() {
-    contend(&[BiasedLock::try_visit], true);
+    contend(&[BiasedLock::try_visit], Some(true));
 }
 
 #[test]
-fn a_second_thread_ends_the_bias_for_good() {
-    contend(&[|lock| Some(lock.lock())], false);
+fn a_second_thread_and_the_owner_are_never_inside_together() {
+    contend(&[|lock| Some(lock.lock())], None);
 }
 
 #[test]
-fn a_visitor_does_not_bring_back_a_bias_that_has_ended() {
-    contend(&[BiasedLock::try_visit, |lock| Some(lock.lock())], false);
+fn handing_the_bias_back_lets_no_two_threads_in() {
+    let borrow: Entrance = |lock| {
+        let bias = lock.bias();
+        drop(lock.lock());
+        let mut guard = lock.lock();
+        guard.restore(bias);
+        Some(guard)
+    };
+    contend(vec![borrow].leak(), None);
+}
+
+#[test]
+fn the_bias_moves_to_a_second_thread_while_the_first_may_still_raise_its_flag() {
+    let earn_and_enter: Entrance = |lock| {
+        drop(lock.lock());
+        drop(lock.lock_as_owner());
+        drop(lock.lock());
+        Some(lock.lock())
+    };
+    contend(vec![earn_and_enter].leak(), None);
+}
+
+#[test]
+fn a_visitor_a_second_thread_and_the_owner_are_never_inside_together() {
+    contend(&[BiasedLock::try_visit, |lock| Some(lock.lock())], None);
 }
 
 #[test]
 #[should_panic = "Causality violation"]
 fn without_the_fence_both_get_in() {
     fences::HAS_LIGHT_FENCE.set(false);
-    contend(&[BiasedLock::try_visit], true);
+    contend(&[BiasedLock::try_visit], Some(true));
 }

@@ -1,5 +1,5 @@
 /* Barrier, broadcast and reductions, often enough to move into shared memory, at lengths on both sides of each of its
- * thresholds. A sum has the same bits there as in the nonblocking call, which goes by messages.
+ * thresholds. A sum has the same bits there as in the nonblocking call.
  * ranks: 2 3 6
  */
 #include "check.h"
@@ -10,6 +10,11 @@ static double mine[LONGEST], sum[LONGEST], expected[LONGEST];
 /* Ranks that disagree on the count are told so, and the next call is right. */
 static void disagree(int rank, int size)
 {
+    MPI_Comm node;
+    int neighbours;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &neighbours);
+    MPI_Comm_free(&node);
     const int counts[][2] = {{1, 2}, {1, LONGEST}, {LONGEST, 0}, {LONGEST, 5000}};
     for (int round = 0; round < 8; round++) {
         int count = counts[round % 4][rank == 1];
@@ -19,6 +24,12 @@ static void disagree(int rank, int size)
             FAILS(MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
         else
             MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
+        if (neighbours == size) {
+            int scanned = MPI_Scan(mine, sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+            CHECK(rank == 0 || is_error(scanned, MPI_ERR_TRUNCATE, "disagree"));
+            FAILS(MPI_Reduce_scatter_block(mine, sum, count / 8 + (rank == 1), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD),
+                  MPI_ERR_TRUNCATE, "disagree");
+        }
         for (int i = 0; i < LONGEST; i++)
             mine[i] = i + round;
         CHECK(MPI_Allreduce(mine, sum, LONGEST, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD) == MPI_SUCCESS);

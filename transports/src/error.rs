@@ -59,6 +59,8 @@ pub enum Detour {
     LinkFailure,
     /// The node has no more shared memory for windows and collectives.
     SharedMemory,
+    /// The process may start no more threads.
+    Threads,
 }
 
 impl Detour {

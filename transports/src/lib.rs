@@ -45,6 +45,6 @@ pub use rdma::Tuning;
 #[cfg(all(fuzzing, feature = "libfabric"))]
 pub use rdma::{fuzz_note, fuzz_packets};
 pub use set::{Route, TransportSet};
-pub use shm::{CollectiveSegment, Group, Groups, NodeHost, NodeMemory, SharedRegion, Steps};
+pub use shm::{CollectiveSegment, Group, Groups, Neighbour, NodeHost, NodeMemory, SharedRegion, Steps, Waiting, Waits};
 pub use table::Table;
 pub use transport::{Bulk, Capabilities, Flow, Kind, MIN_SLOT, Peer, ProcessId, Sink, Sleep, Token, Transport};

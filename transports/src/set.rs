@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use crate::shm::Shm;
 use crate::{
-    Body, Capabilities, EndpointAddress, Error, Kind, Local, Network, Pace, Peer, ProcessId, Region, RemoteMemory,
-    Result, Sink, Sleep, Span, Token, Transport,
+    Body, Capabilities, EndpointAddress, Error, Kind, Local, Neighbour, Network, Pace, Peer, ProcessId, Region,
+    RemoteMemory, Result, Sink, Sleep, Span, Token, Transport,
 };
 
 /// Names one transport of a [`TransportSet`].
@@ -152,6 +152,11 @@ impl TransportSet {
         on_route!(self, route, transport => transport.remote_memory())
     }
 
+    /// [`Transport::neighbour`].
+    pub fn neighbour(&mut self, route: Route, peer: Peer) -> Option<Neighbour> {
+        on_route!(self, route, transport => transport.neighbour(peer))
+    }
+
     /// [`Transport::counters`].
     pub fn counters(&mut self, route: Route) -> Vec<(&'static str, u64)> {
         on_route!(self, route, transport => transport.counters())
@@ -209,10 +214,10 @@ impl TransportSet {
         take: impl FnOnce(&[u8]) -> Option<R>,
     ) -> Option<R> {
         match route {
-            Some(Route::SHM) | None => self.shm.as_mut()?.receive_from(from, looks, take),
-            Some(Route(index)) => {
-                out_of_line(move || self.networks.get_mut(usize::from(index))?.receive_from(from, looks, take))
+            Some(Route(index)) if Route(index).is_network() => {
+                self.networks.get_mut(usize::from(index))?.receive_from(from, looks, take)
             }
+            _ => self.shm.as_mut()?.receive_from(from, looks, take),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use crate::{Body, Detour, Region, RemoteMemory, Result, Span};
+use crate::{Body, Detour, Neighbour, Region, RemoteMemory, Result, Span};
 
 /// [`Transport::try_send`] never cuts a frame shorter than this.
 pub const MIN_SLOT: usize = 128;
@@ -249,6 +249,12 @@ pub trait Transport: Send {
 
     /// One-sided access, if the transport has it. Constant.
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
+        None
+    }
+
+    /// A peer whose private memory this process may be able to copy by itself.
+    fn neighbour(&self, peer: Peer) -> Option<Neighbour> {
+        let _ = peer;
         None
     }
 

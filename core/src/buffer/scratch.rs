@@ -74,6 +74,18 @@ impl Scratch {
         Self::new(buffer.count(), buffer.datatype())
     }
 
+    /// Lends room for the same elements as in `buffer`, which are certain to be written before they are read. A short
+    /// run is on the stack.
+    #[inline]
+    pub(crate) fn lend_like(buffer: &Buffer<'_>, borrow: impl FnOnce(&Buffer<'_>) -> Result<()>) -> Result<()> {
+        let mut stack = MaybeUninit::<[Unit; 32]>::uninit();
+        if buffer.run() != Some(buffer.base()) || buffer.len() > size_of_val(&stack) {
+            return borrow(Self::uninitialised(buffer.count(), buffer.datatype())?.buffer());
+        }
+        // SAFETY: the elements are one run from their base, which fits and outlives the loan (rule 1).
+        borrow(&unsafe { Buffer::unchecked(stack.as_mut_ptr().cast(), buffer.count(), buffer.datatype()) })
+    }
+
     /// The memory.
     #[inline]
     pub(crate) fn buffer(&self) -> &Buffer<'_> {

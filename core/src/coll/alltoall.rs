@@ -20,8 +20,12 @@ use crate::settings::Algorithm;
 
 impl Team<'_> {
     pub(super) async fn alltoall(self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
-        let shape =
-            Shape { bytes: recv.len_of(self.rank), is_in_place: send.is_none(), ..self.shape_of_exchange(recv) };
+        let shape = Shape {
+            bytes: recv.len_of(self.rank),
+            has_segment: false,
+            is_in_place: send.is_none(),
+            ..self.shape_of_exchange(recv)
+        };
         match self.select(Operation::Alltoall, self.with_gateways(shape)) {
             Algorithm::Padded => Box::pin(self.alltoall_padded(send, recv)).await,
             algorithm => self.alltoall_by(algorithm, send, recv).await,
@@ -30,7 +34,6 @@ impl Team<'_> {
 
     async fn alltoall_by(self, algorithm: Algorithm, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
         match (algorithm, send) {
-            (Algorithm::Segment, _) => self.segment().alltoall(send, recv).await,
             (Algorithm::Hierarchical, _) => Box::pin(self.alltoall_by_gateways(send.unwrap_or(recv), recv)).await,
             (Algorithm::Bruck, _) => Box::pin(self.alltoall_bruck(send, recv)).await,
             (Algorithm::Direct, Some(send)) => {

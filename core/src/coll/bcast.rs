@@ -17,7 +17,7 @@ use super::binomial::Binomial;
 use super::hierarchy::{ByLevels, Levels};
 use super::seal::Seal;
 use super::select::{Operation, Shape};
-use super::team::poison;
+use super::team::{Transfers, poison};
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
 use crate::error;
@@ -151,7 +151,7 @@ impl<'a> Team<'a> {
         let part = |piece| bytes.elements(cut(piece..piece + 1));
 
         let receive = |piece| (self.rank != root).then(|| self.irecv(rank_at(piece, own(piece) / 2), &part(piece)));
-        let (receives, mut last): (Vec<_>, _) = ((0..2 * count).map(receive).collect(), Vec::new());
+        let (receives, mut last): (Vec<_>, _) = ((0..2 * count).map(receive).collect(), Transfers::default());
         for (piece, receiving) in receives.into_iter().enumerate() {
             match receiving {
                 Some(receiving) if children(own(piece)).is_empty() => last.push(receiving),

@@ -1,5 +1,6 @@
 //! A collective call as plain data, which serves its blocking, nonblocking and persistent forms alike.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::buffer::Buffer;
@@ -59,6 +60,12 @@ impl<'a> Blocks<'a> {
             Self::Regular { all, count } => all.elements(index * count..(index + 1) * count),
             Self::Irregular(blocks) => blocks[index].clone(),
         }
+    }
+
+    /// [`Blocks::get`], with no copy of a block that is there already.
+    #[inline(always)]
+    pub(crate) fn borrow(&self, index: usize) -> Cow<'_, Buffer<'a>> {
+        if let Self::Irregular(blocks) = self { Cow::Borrowed(&blocks[index]) } else { Cow::Owned(self.get(index)) }
     }
 
     /// Whether a `block` of a call with this kind of blocks takes a message. An empty one among irregular blocks does
@@ -127,7 +134,7 @@ impl<'a> Reduction<'a> {
         self.send.as_ref().unwrap_or(&self.recv)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn kernel(&self) -> Option<Kernel> {
         self.op.kernel(self.input().datatype())
     }
@@ -199,6 +206,35 @@ impl<'a> Collective<'a> {
             Self::Scan(_) => Collective::Scan(operands),
             Self::Exscan(_) => Collective::Exscan(operands),
             _ => unreachable!("the collective is an elementwise reduction"),
+        }
+    }
+
+    /// Whether it calls a function of the program's.
+    #[inline]
+    pub(super) fn has_user_op(&self) -> bool {
+        let reduction = if let Self::ReduceScatter(it, _) = self { Some(it) } else { self.elementwise() };
+        reduction.is_some_and(|reduction| reduction.op.builtin().is_none())
+    }
+
+    /// The bytes of a vector, or of one block of the caller's, whose `rank` this is.
+    #[inline]
+    pub(super) fn bytes(&self, rank: usize) -> usize {
+        let block = |blocks: &Blocks<'_>, at: usize| if blocks.has(at + 1) { blocks.len_of(at) } else { 0 };
+        match self {
+            Self::Barrier => 0,
+            Self::Bcast { buffer, .. } | Self::NeighborAllgather { send: buffer, .. } => buffer.len(),
+            Self::Gather { send: own, recv: blocks, .. }
+            | Self::Scatter { recv: own, send: blocks, .. }
+            | Self::Allgather { send: own, recv: blocks } => {
+                own.as_ref().map_or_else(|| block(blocks, rank), Buffer::len)
+            }
+            Self::Alltoall { recv, .. } => block(recv, rank),
+            Self::NeighborAlltoall { recv, .. } => block(recv, 0),
+            Self::Reduce(it, _)
+            | Self::Allreduce(it)
+            | Self::ReduceScatter(it, _)
+            | Self::Scan(it)
+            | Self::Exscan(it) => it.input().len(),
         }
     }
 

@@ -13,6 +13,7 @@ use std::ops::Range;
 use super::binomial::Binomial;
 use super::padded::{Cells, Census};
 use super::select::{Operation, Shape};
+use super::team::Transfers;
 use super::{Blocks, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
@@ -67,8 +68,11 @@ impl Team<'_> {
             Some(own) if blocks.is_sent(own) => self.send(root, own).await,
             Some(_) => {}
             None => {
-                let receives = blocks.sent_among(self.others()).map(|(from, block)| self.irecv(from, &block));
-                self.finish_all(receives.collect()).await;
+                let mut transfers = Transfers::default();
+                blocks
+                    .sent_among(self.others())
+                    .for_each(|(from, block)| self.add_receive(&mut transfers, from, &block));
+                self.finish_all(transfers).await;
             }
         }
     }

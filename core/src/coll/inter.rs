@@ -3,6 +3,7 @@
 
 use super::pieces::pieces;
 use super::select::{Operation, Shape, select};
+use super::team::Transfers;
 use super::{Blocks, Call, Collective, Reduction, Root};
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
@@ -143,7 +144,8 @@ impl Call<'_> {
     async fn exchange_with_all<'b>(&self, send: impl Fn(usize) -> Buffer<'b>, recv: &Blocks<'b>) {
         let remote = self.targets();
         let ranks = || (0..remote.size).map(|distance| remote.after(remote.rank, distance));
-        let mut transfers: Vec<_> = recv.sent_among(ranks()).map(|(from, block)| remote.irecv(from, &block)).collect();
+        let mut transfers: Transfers<'_> =
+            recv.sent_among(ranks()).map(|(from, block)| remote.irecv(from, &block)).collect();
         let blocks = ranks().map(|to| (to, send(to))).filter(|(_, block)| recv.is_sent(block));
         transfers.extend(blocks.map(|(to, block)| remote.isend(to, &block)));
         remote.finish_all(transfers).await;

@@ -47,6 +47,7 @@ use self::segment::{Form, LazySegment, Segment};
 use self::select::{Operation, Shape, select};
 pub(crate) use self::team::{Call, Team};
 pub(crate) use self::values::{join_lists, split_lists};
+use crate::engine::Attendance;
 use crate::envelope::Tag;
 use crate::error::Result;
 use crate::op::Kernel;
@@ -137,46 +138,25 @@ impl Collectives {
     /// Its first step serves a communicator of one node whose segment is open. That needs no tag and no team.
     #[inline(always)]
     pub(crate) fn run(&self, comm: &Participants, collective: &Collective<'_>) -> Result<()> {
-        let Some(segment) = self.whole_segment(comm) else { return self.run_with_team(comm, collective, true) };
+        let Some(segment) = self.blocking_segment.whole(comm) else {
+            return self.run_with_team(comm, collective, true);
+        };
         let (runtime, awaited) = (comm.runtime(), || Awaited::Collective(comm.context()));
-        let is_chosen = |operation, bytes| segment.is_chosen(operation, bytes);
-        match collective {
-            Collective::Barrier if is_chosen(Operation::Barrier, 0) => {
+        let outcome = match collective {
+            _ if !segment.is_chosen_for(collective) => None,
+            Collective::Barrier => {
                 runtime.block_on_for(awaited, segment.barrier());
-                Ok(())
+                Some(Ok(()))
             }
-            Collective::Bcast { buffer, root } if is_chosen(Operation::Bcast, buffer.len()) => {
-                let outcome = runtime.block_on_for(awaited, segment.bcast(buffer, root.index()));
-                outcome.unwrap_or_else(|| self.run_with_team(comm, collective, false))
-            }
-            Collective::Barrier | Collective::Bcast { .. } => self.run_with_team(comm, collective, true),
-            _ => self.run_others_in_segment(comm, segment, collective),
-        }
+            Collective::Bcast { buffer, root } => runtime.block_on_for(awaited, segment.bcast(buffer, root.index())),
+            _ => Self::run_in_segment(comm, segment, collective),
+        };
+        outcome.unwrap_or_else(|| self.run_with_team(comm, collective, false))
     }
 
     #[inline(never)]
-    fn run_others_in_segment(&self, comm: &Participants, segment: &Segment, collective: &Collective<'_>) -> Result<()> {
-        let (runtime, awaited) = (comm.runtime(), || Awaited::Collective(comm.context()));
-        let is_chosen = |operation, bytes| segment.is_chosen(operation, bytes);
-        let (operation, reduction, root) = match collective {
-            Collective::Allgather { send, recv: recv @ Blocks::Regular { all, .. } }
-                if is_chosen(Operation::Allgather, all.len()) =>
-            {
-                return runtime.block_on_for(awaited, segment.allgather(send.as_ref(), recv));
-            }
-            Collective::Alltoall { send, recv }
-                if recv.is_regular() && is_chosen(Operation::Alltoall, recv.len_of(0)) =>
-            {
-                return runtime.block_on_for(awaited, segment.alltoall(send.as_ref(), recv));
-            }
-            Collective::Allreduce(reduction) => (Operation::Allreduce, reduction, None),
-            Collective::Reduce(reduction, root) => (Operation::Reduce, reduction, Some(root.index())),
-            _ => return self.run_with_team(comm, collective, true),
-        };
-        match reduction.kernel().filter(|_| is_chosen(operation, reduction.input().len())) {
-            Some(kernel) => runtime.block_on_for(awaited, segment.reduce(kernel, reduction, root)),
-            None => self.run_with_team(comm, collective, true),
-        }
+    fn run_in_segment(comm: &Participants, segment: &Segment, collective: &Collective<'_>) -> Option<Result<()>> {
+        comm.runtime().block_on_for(|| Awaited::Collective(comm.context()), segment.perform(collective))
     }
 
     /// The same first step for a short allreduce of contiguous elements, with no error to report.
@@ -184,18 +164,12 @@ impl Collectives {
     /// The `kernel` is for such elements, and the two spans have one length.
     #[inline(always)]
     pub(crate) fn try_allreduce(&self, comm: &Participants, kernel: Kernel, mine: Span, out: Span) -> Option<()> {
-        let segment = self.whole_segment(comm).filter(|segment| segment.takes_one_step(mine.len()))?;
-        segment.is_chosen(Operation::Allreduce, mine.len()).then_some(())?;
+        let segment = self.blocking_segment.whole(comm).filter(|segment| segment.takes_one_step(mine.len()))?;
+        segment.is_chosen(Operation::Allreduce, || mine.len()).then_some(())?;
         let steps = segment.reduce_in_one_step(kernel, mine, Some(out));
         // If the ranks disagree, the general call takes the same step again, and reports it.
         let outcome = comm.runtime().block_on_for(|| Awaited::Collective(comm.context()), steps);
         outcome.map(|()| segment.tally_for_all(mine.len())).inspect_err(|_| segment.take_back()).ok()
-    }
-
-    /// The segment of the blocking calls, if it is open and all ranks are in it.
-    #[inline(always)]
-    fn whole_segment(&self, comm: &Participants) -> Option<&Segment> {
-        self.blocking_segment.get().filter(|segment| segment.size() == comm.targets().size())
     }
 
     /// Parts of it may go through the segment, unless that has been tried.
@@ -210,30 +184,57 @@ impl Collectives {
     }
 
     /// Gives a nonblocking call its place. It must then be [performed](Collectives::perform_started).
-    pub(crate) fn start(&self, comm: &Participants, collective: &Collective<'_>) -> Started {
-        Started {
-            tag: self.next_tag(),
-            ticket: self.may_use_segment(comm, collective).then(|| self.queue.take_ticket()),
+    #[inline]
+    pub(crate) fn start(&self, comm: &Participants, collective: &Collective<'_>) -> Result<Started> {
+        let takes_turn = match self.nonblocking_segment.whole(comm) {
+            Some(segment) => segment.is_chosen_for(collective),
+            None => self.may_use_segment(comm, collective),
+        };
+        let ticket = takes_turn.then(|| self.queue.take_ticket(&mut comm.runtime().lock())).transpose()?;
+        Ok(Started { tag: self.next_tag(), ticket })
+    }
+
+    /// Who advances a nonblocking or persistent call while the program computes.
+    #[inline]
+    pub(crate) fn attendance(&self, comm: &Participants, collective: &Collective<'_>) -> Attendance {
+        let settings = comm.runtime().settings();
+        // A short call within a node needs little more of a rank once it has started.
+        let is_slight = || {
+            self.hierarchy(comm).is_one_node()
+                && !comm.is_inter()
+                && collective.bytes(comm.rank().index()) < settings.background_from
+        };
+        if collective.has_user_op() || settings.check {
+            Attendance::None
+        } else if is_slight() {
+            Attendance::Eventual
+        } else {
+            Attendance::Prompt
         }
     }
 
+    /// It has the same first step as a blocking call. The rest is boxed, so that the task of that step stays small.
     pub(crate) async fn perform_started(
         &self,
         comm: &Participants,
         Started { tag, ticket }: Started,
         collective: &Collective<'_>,
     ) -> Result<()> {
-        if let Some(ticket) = ticket {
-            self.queue.await_turn(ticket).await;
+        let with_team =
+            |segment| Box::pin(async move { self.perform(comm, self.call(comm, tag)?, collective, segment).await });
+        let Some(Ticket { turn }) = ticket else { return with_team(None).await };
+        if let Some(turn) = turn {
+            let _ = comm.runtime().completion(turn).await;
         }
-        let outcome = match self.call(comm, tag) {
-            Ok(call) => self.perform(comm, call, collective, ticket.map(|_| &self.nonblocking_segment)).await,
-            Err(error) => Err(error),
+        let outcome = match self.nonblocking_segment.whole(comm) {
+            Some(segment) => segment.perform(collective).await,
+            None => Some(with_team(Some(&self.nonblocking_segment)).await),
         };
-        if ticket.is_some() {
-            self.queue.end_turn();
+        self.queue.end_turn(&mut comm.runtime().lock());
+        match outcome {
+            Some(outcome) => outcome,
+            None => with_team(None).await,
         }
-        outcome
     }
 
     /// The state of a new persistent collective.
@@ -247,8 +248,18 @@ impl Collectives {
         rounds: &Rounds,
         collective: &Collective<'_>,
     ) -> Result<()> {
-        let segment = self.may_use_segment(comm, collective).then_some(&rounds.segment);
-        self.perform(comm, self.call(comm, rounds.tag)?, collective, segment).await
+        let segment = match rounds.segment.whole(comm) {
+            Some(segment) => {
+                if segment.is_chosen_for(collective)
+                    && let Some(outcome) = segment.perform(collective).await
+                {
+                    return outcome;
+                }
+                None
+            }
+            None => self.may_use_segment(comm, collective).then_some(&rounds.segment),
+        };
+        Box::pin(async move { self.perform(comm, self.call(comm, rounds.tag)?, collective, segment).await }).await
     }
 
     /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
@@ -259,24 +270,16 @@ impl Collectives {
 
     /// Whether a call would use a segment of this node's ranks, if they can get one. They all find the same.
     fn may_use_segment(&self, comm: &Participants, collective: &Collective<'_>) -> bool {
-        let (operation, suits_segment, has_levels) = match collective {
-            _ if comm.is_inter() => return false,
-            Collective::Barrier => (Operation::Barrier, true, true),
-            Collective::Bcast { .. } => (Operation::Bcast, true, true),
-            Collective::Reduce(reduction, _) => (Operation::Reduce, reduction.kernel().is_some(), true),
-            Collective::Allreduce(reduction) => (Operation::Allreduce, reduction.kernel().is_some(), true),
-            Collective::Allgather { recv, .. } => (Operation::Allgather, recv.is_regular(), true),
-            Collective::ReduceScatter(..) => (Operation::Allreduce, false, true),
-            Collective::Alltoall { recv, .. } => (Operation::Alltoall, recv.is_regular(), false),
-            _ => return false,
-        };
+        let Some(operation) = collective.in_segment().filter(|_| !comm.is_inter()) else { return false };
         let (process, hierarchy) = (comm.runtime().process(), self.hierarchy(comm));
-        let shape = Shape {
-            ranks: comm.group().size(),
-            has_segment: suits_segment && hierarchy.is_one_node(),
-            has_levels: has_levels && hierarchy.has_levels(),
-            ..Shape::default()
+        // Across nodes, a short reduce-scatter is an allreduce. No level of a scan or an all-to-all has a segment.
+        let (operation, has_levels) = match operation {
+            _ if !hierarchy.has_levels() => (operation, false),
+            Operation::ReduceScatter => (Operation::Allreduce, true),
+            _ => (operation, !matches!(operation, Operation::Scan | Operation::Alltoall)),
         };
+        let shape =
+            Shape { ranks: comm.group().size(), has_segment: hierarchy.is_one_node(), has_levels, ..Shape::default() };
         Segment::is_possible(process, hierarchy.node_size())
             && matches!(select(operation, shape, process.settings()), Algorithm::Segment | Algorithm::Hierarchical)
     }
@@ -296,6 +299,12 @@ impl Collectives {
             }
             if let Some(segment) = segment {
                 team.node_segment = segment.get_or_open(&call, team.hierarchy()).await?;
+            }
+            if let Some(segment) = team.node_segment.take_if(|segment| segment.size() == team.size)
+                && segment.is_chosen_for(collective)
+                && let Some(outcome) = Box::pin(segment.perform(collective)).await
+            {
+                return outcome;
             }
         }
         match collective.elementwise() {

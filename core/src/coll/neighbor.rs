@@ -26,12 +26,14 @@ impl Team<'_> {
         recv: &Blocks<'b>,
     ) {
         let Neighbors { sources, destinations, opposed } = neighbors;
+        let sends = destinations.iter().enumerate().filter_map(|(at, &to)| Some(self.isend(to?.index(), &send(at))));
+        let mut transfers = sends.collect();
         // What is sent downwards arrives from above. Where both neighbours are one process, only order says which.
-        let places = (0..sources.len()).map(|place| place ^ usize::from(*opposed));
-        let mut transfers: Vec<_> =
-            places.filter_map(|at| Some(self.irecv(sources[at]?.index(), &recv.get(at)))).collect();
-        transfers
-            .extend(destinations.iter().enumerate().filter_map(|(at, &to)| Some(self.isend(to?.index(), &send(at)))));
+        for at in (0..sources.len()).map(|place| place ^ usize::from(*opposed)) {
+            if let Some(source) = sources[at] {
+                self.add_receive(&mut transfers, source.index(), &recv.borrow(at));
+            }
+        }
         self.finish_all(transfers).await;
     }
 }

@@ -14,8 +14,18 @@ const PIECE_BYTES: usize = 4 << 20;
 /// piece that they all have.
 #[inline]
 pub(super) fn pieces(count: usize, datatype: &Datatype) -> impl Iterator<Item = Range<usize>> + use<> {
-    let size = datatype.size();
-    let each = if count * size < PIECE_BYTES { count + 1 } else { (PIECE_BYTES / size).max(1) };
+    pieces_among(1, count, datatype)
+}
+
+/// The same for a caller that holds a piece from each of so many `ranks` at once.
+#[inline]
+pub(super) fn pieces_among(
+    ranks: usize,
+    count: usize,
+    datatype: &Datatype,
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (size, bytes) = (datatype.size(), (PIECE_BYTES / ranks).max(1));
+    let each = if count * size < bytes { count + 1 } else { (bytes / size).max(1) };
     let after = move |piece: &Range<usize>| (piece.len() == each).then(|| piece.end..count.min(piece.end + each));
     std::iter::successors(Some(0..count.min(each)), after)
 }

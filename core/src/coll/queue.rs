@@ -3,54 +3,52 @@
 //! A segment has one sequence of steps. All ranks start the calls in the same order, so they take turns in that order.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Poll, Waker};
+
+use crate::engine::{Engine, Request};
+use crate::envelope::Context;
+use crate::error::Result;
 
 /// A call's place in the order.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket(u64);
+pub(super) struct Ticket {
+    /// Completes when its turn comes, unless it has that from the start.
+    pub(super) turn: Option<Request>,
+}
 
+/// It changes only under the engine's lock, so a call that finds it empty needs no atomic instruction.
 #[derive(Default)]
-pub(super) struct Queue(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    /// The ticket whose turn it is.
-    serving: u64,
-    /// For that ticket and each later one, what wakes its task.
-    wakers: VecDeque<Option<Waker>>,
+pub(super) struct Queue {
+    /// The calls that have their turn or wait for it.
+    len: AtomicUsize,
+    turns: Mutex<VecDeque<Request>>,
 }
 
 impl Queue {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn turns(&self) -> MutexGuard<'_, VecDeque<Request>> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn take_ticket(&self) -> Ticket {
-        let mut state = self.state();
-        state.wakers.push_back(None);
-        Ticket(state.serving + state.wakers.len() as u64 - 1)
-    }
-
-    pub(super) fn await_turn(&self, Ticket(ticket): Ticket) -> impl Future<Output = ()> {
-        poll_fn(move |context| {
-            let mut state = self.state();
-            match (ticket - state.serving) as usize {
-                0 => return Poll::Ready(()),
-                place => state.wakers[place] = Some(context.waker().clone()),
-            }
-            Poll::Pending
-        })
+    #[inline]
+    pub(super) fn take_ticket(&self, engine: &mut Engine) -> Result<Ticket> {
+        let len = self.len.load(Relaxed);
+        let turn = (len > 0).then(|| engine.create_request()).transpose()?;
+        if let Some(turn) = turn {
+            engine.start_counted(turn, Context::SELF, 1);
+            self.turns().push_back(turn);
+        }
+        self.len.store(len + 1, Relaxed);
+        Ok(Ticket { turn })
     }
 
     /// Ends the turn of the ticket that has it.
-    pub(super) fn end_turn(&self) {
-        let mut state = self.state();
-        state.serving += 1;
-        state.wakers.pop_front();
-        if let Some(next) = state.wakers.front_mut().and_then(Option::take) {
-            next.wake();
+    #[inline]
+    pub(super) fn end_turn(&self, engine: &mut Engine) {
+        let len = self.len.load(Relaxed) - 1;
+        self.len.store(len, Relaxed);
+        if len > 0 {
+            engine.count_event(self.turns().pop_front().expect("each call but the first waits for its turn"));
         }
     }
 }

@@ -11,10 +11,10 @@ use std::ops::Range;
 
 use super::ascent::{Ascent, evenly};
 use super::describe::starts_of;
-use super::pieces::pieces;
+use super::pieces::{pieces, pieces_among};
 use super::seal::Receivers;
 use super::select::{Operation, Shape};
-use super::tree::Combiner;
+use super::tree::{Combiner, Tree};
 use super::{Reduction, Team};
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
@@ -50,7 +50,7 @@ impl Team<'_> {
                 block(whole.buffer(), &starts, self.rank).copy_to(&out);
             }
             Algorithm::Pairwise => {
-                for piece in pieces(counts.iter().copied().max().unwrap_or(0), input.datatype()) {
+                for piece in pieces_among(self.size, counts.iter().copied().max().unwrap_or(0), input.datatype()) {
                     let block = |rank| block(input, &starts, rank).clipped(&piece);
                     self.trade_shares(reduction, block, out.clipped(&piece)).await?;
                 }
@@ -123,37 +123,43 @@ impl Team<'_> {
         share: impl Fn(usize) -> Buffer<'b>,
         out: Buffer<'b>,
     ) -> Result<()> {
-        // Shares come from the ranks below, downwards, and then from those above, downwards too. Each run is combined
-        // by itself, so that the operands stay in order.
-        let combiner = Combiner::new(&reduction.op, reduction.input());
-        let room = |is_needed: bool| Scratch::new(if is_needed { out.count() } else { 0 }, out.datatype());
-        let (ranks_below, ranks_above) = (self.rank, self.size - 1 - self.rank);
-        let [low, high, spare] =
-            [room(ranks_below > 0)?, room(ranks_above > 0)?, room(ranks_below > 0 || ranks_above > 1)?];
-        let own = share(self.rank);
-        let (mut below, mut above) = (&own, None);
+        // The caller's own room takes no message, and only holds partial results.
+        let room =
+            |rank| if rank == self.rank { Scratch::uninitialised } else { Scratch::new }(out.count(), out.datatype());
+        let rooms = (0..self.size).map(room).collect::<Result<Vec<_>>>()?;
         for distance in 1..self.size {
             let (to, from) = (self.after(self.rank, distance), self.before(self.rank, distance));
-            let opens_run = from > self.rank && above.is_none();
-            let theirs = if opens_run { high.buffer() } else { spare.buffer() };
-            self.exchange(to, &share(to), from, theirs).await;
-            if from < self.rank {
-                combiner.combine(theirs, below, low.buffer());
-                below = low.buffer();
-            } else if let Some(above) = above.replace(high.buffer()) {
-                combiner.combine(theirs, above, above);
-            }
+            self.exchange(to, &share(to), from, rooms[from].buffer()).await;
         }
+        let (own, combiner) = (share(self.rank), Combiner::new(&reduction.op, reduction.input()));
+        let shares = Shares { tree: Tree::new(self.size), combiner, rooms: &rooms, rank: self.rank, own: &own };
         // In place, the result may overlap this rank's own share.
-        match above {
-            Some(above) if reduction.send.is_some() => combiner.combine(below, above, &out),
-            Some(above) => {
-                combiner.combine(below, above, above);
-                above.copy_to(&out);
-            }
-            None if below.base() != out.base() => below.copy_to(&out),
-            None => {}
+        let result = shares.combine(0..self.size, reduction.send.is_some().then_some(&out));
+        if result.base() != out.base() {
+            result.copy_to(&out);
         }
         Ok(())
+    }
+}
+
+/// Every rank's operand for one block. The caller, which has this `rank`, has its `own` elsewhere than in its room.
+struct Shares<'a> {
+    tree: Tree,
+    combiner: Combiner<'a>,
+    rooms: &'a [Scratch],
+    rank: usize,
+    own: &'a Buffer<'a>,
+}
+
+impl<'a> Shares<'a> {
+    /// Gives where the result of a subtree's `ranks` is. For several that is `out`, or else the room of the last.
+    fn combine(&self, ranks: Range<usize>, out: Option<&'a Buffer<'a>>) -> &'a Buffer<'a> {
+        let room = self.rooms[ranks.end - 1].buffer();
+        if ranks.len() == 1 {
+            return if ranks.start == self.rank { self.own } else { room };
+        }
+        let (middle, out) = (self.tree.middle(&ranks), out.unwrap_or(room));
+        self.combiner.combine(self.combine(ranks.start..middle, None), self.combine(middle..ranks.end, None), out);
+        out
     }
 }

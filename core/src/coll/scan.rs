@@ -38,8 +38,11 @@ impl<'a> Team<'a> {
         }
         for distance in doublings(self.size) {
             let sending = (self.rank + distance < self.size).then(|| self.isend(self.rank + distance, running));
-            let receiving = self.rank.checked_sub(distance).map(|from| self.irecv(from, theirs));
-            self.finish_all(sending.into_iter().chain(receiving).collect()).await;
+            let mut transfers = sending.into_iter().collect();
+            if let Some(from) = self.rank.checked_sub(distance) {
+                self.add_receive(&mut transfers, from, theirs);
+            }
+            self.finish_all(transfers).await;
             if self.rank >= distance {
                 combiner.combine(theirs, running, running);
                 match (inclusive, distance) {

@@ -136,13 +136,13 @@ pub(super) fn select(operation: Operation, shape: Shape, settings: &Settings) ->
 
 /// Tells `FERRULE_LOG` that a call is about to run an algorithm.
 #[inline(always)]
-pub(super) fn log_choice(operation: Operation, ranks: usize, bytes: usize, algorithm: Algorithm) {
+pub(super) fn log_choice(operation: Operation, ranks: usize, bytes: impl FnOnce() -> usize, algorithm: Algorithm) {
     #[cold]
     fn tell(operation: Operation, ranks: usize, bytes: usize, algorithm: Algorithm) {
         tracing::debug!(target: log::ALGORITHM, "{operation:?} of {bytes} bytes on {ranks} ranks: {}", algorithm.name());
     }
     if tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG {
-        tell(operation, ranks, bytes, algorithm);
+        tell(operation, ranks, bytes(), algorithm);
     }
 }
 

@@ -219,6 +219,36 @@ impl Transfer<'_> {
     const OVER: Self = Self { request: None, room: None, buffer: PhantomData };
 }
 
+/// Several of those. Only the ones that are not over are kept, so short messages allocate nothing.
+#[derive(Default)]
+#[must_use = "their buffers are in use until they are finished"]
+pub(super) struct Transfers<'b>(Vec<Transfer<'b>>);
+
+impl<'b> Transfers<'b> {
+    #[inline]
+    pub(super) fn push(&mut self, transfer: Transfer<'b>) {
+        if transfer.request.is_some() {
+            self.0.push(transfer);
+        }
+    }
+}
+
+impl<'b> Extend<Transfer<'b>> for Transfers<'b> {
+    #[inline]
+    fn extend<I: IntoIterator<Item = Transfer<'b>>>(&mut self, transfers: I) {
+        transfers.into_iter().for_each(|transfer| self.push(transfer));
+    }
+}
+
+impl<'b> FromIterator<Transfer<'b>> for Transfers<'b> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Transfer<'b>>>(transfers: I) -> Self {
+        let mut all = Self::default();
+        all.extend(transfers);
+        all
+    }
+}
+
 impl<'a> Team<'a> {
     /// The team of the group's `members`, among which the caller is at `rank`.
     pub(crate) fn subset(self, members: &'a [Rank], rank: usize) -> Self {
@@ -291,14 +321,13 @@ impl<'a> Team<'a> {
 
     #[inline]
     pub(super) fn shape_of_exchange(self, blocks: &Blocks<'_>) -> Shape {
-        let (shape, is_regular) = (self.shape(), blocks.is_regular());
-        Shape { has_segment: shape.has_segment && is_regular, is_regular, ..shape }
+        Shape { is_regular: blocks.is_regular(), ..self.shape() }
     }
 
     #[inline(always)]
     pub(super) fn select(self, operation: Operation, shape: Shape) -> Algorithm {
         let algorithm = select(operation, shape, self.runtime().settings());
-        log_choice(operation, shape.ranks, shape.bytes, algorithm);
+        log_choice(operation, shape.ranks, || shape.bytes, algorithm);
         algorithm
     }
 
@@ -369,7 +398,7 @@ impl<'a> Team<'a> {
         self.call.measure(status.bytes, transfer.room.unwrap_or(status.bytes))
     }
 
-    pub(super) async fn finish_all(self, transfers: Vec<Transfer<'_>>) {
+    pub(super) async fn finish_all(self, Transfers(transfers): Transfers<'_>) {
         for transfer in transfers {
             self.finish(transfer).await;
         }
@@ -387,6 +416,14 @@ impl<'a> Team<'a> {
             unsafe { buffer.assume_static() }.span().filter(|_| self.call.is_blocking && !self.call.has_given_up())?;
         let status = self.runtime().receive_directly(self.peer(from), self.pattern(from), room)?;
         Some(self.call.measure(status.bytes, room.len()))
+    }
+
+    /// Adds a receive to some `transfers`. While none is under way, it may be done on the spot.
+    #[inline]
+    pub(super) fn add_receive<'b>(self, transfers: &mut Transfers<'b>, from: usize, buffer: &Buffer<'b>) {
+        if !transfers.0.is_empty() || self.try_recv(from, buffer).is_none() {
+            transfers.push(self.irecv(from, buffer));
+        }
     }
 
     pub(crate) async fn recv(self, from: usize, buffer: &Buffer<'_>) -> usize {
@@ -413,7 +450,7 @@ impl<'a> Team<'a> {
         sends: impl Iterator<Item = (usize, Buffer<'b>)>,
         receives: impl Iterator<Item = (usize, Buffer<'b>)>,
     ) {
-        let (mut transfers, mut given, mut room) = (Vec::new(), None, None);
+        let (mut transfers, mut given, mut room) = (Transfers::default(), None, None);
         for (from, buffer) in receives {
             if from == self.rank { room = Some(buffer) } else { transfers.push(self.irecv(from, &buffer)) }
         }

@@ -1,8 +1,8 @@
 //! The one order in which reductions combine their operands.
 //!
 //! With p = 2^k + r ranks, the first 2r combine in pairs, which leaves 2^k operands for a balanced binary tree. Every
-//! reduce and allreduce algorithm follows it. So results have the same bits whatever the length, the root, the rank or
-//! the algorithm, and operations need not commute.
+//! reduce, allreduce and reduce-scatter algorithm follows it. So results have the same bits whatever the length, the root,
+//! the rank or the algorithm, and operations need not commute.
 
 use std::ops::Range;
 
@@ -30,6 +30,44 @@ impl Tree {
 
     pub(super) fn leaf(self, rank: usize) -> usize {
         if rank < 2 * self.pairs { rank / 2 } else { rank - self.pairs }
+    }
+
+    /// Where the second half of a subtree starts. It has these `ranks`, which are two or more.
+    #[inline]
+    pub(super) fn middle(self, ranks: &Range<usize>) -> usize {
+        let (first, last) = (self.leaf(ranks.start), self.leaf(ranks.end - 1));
+        if first == last { ranks.start + 1 } else { self.ranks(first.midpoint(last + 1)).start }
+    }
+}
+
+/// How a rank that has all operands at hand brackets them, to get the same bits as it would by messages.
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    Tree(Tree),
+    /// As in a scan by recursive doubling, whose second half is a power of two. An `absent` last rank counts for that.
+    Prefix {
+        absent: Option<usize>,
+    },
+}
+
+impl Order {
+    pub(super) const SCAN: Self = Self::Prefix { absent: None };
+
+    /// That of an exclusive scan at this `rank`.
+    pub(super) fn exscan(rank: usize) -> Self {
+        Self::Prefix { absent: Some(rank) }
+    }
+
+    /// See [`Tree::middle`].
+    #[inline]
+    pub(super) fn middle(self, ranks: &Range<usize>) -> usize {
+        match self {
+            Self::Tree(tree) => tree.middle(ranks),
+            Self::Prefix { absent } => {
+                let end = ranks.end + usize::from(absent == Some(ranks.end));
+                end - (1 << (end - ranks.start - 1).ilog2())
+            }
+        }
     }
 }
 

@@ -42,7 +42,7 @@ impl Comm {
 
     fn check_own_block(&self, own: Option<&Buffer<'_>>, blocks: &Blocks<'_>) -> Result<()> {
         Self::check_blocks(blocks, self.targets().size())?;
-        own.filter(|_| !self.is_inter()).map_or(Ok(()), |own| check_distinct(own, &blocks.get(self.rank().index())))
+        own.filter(|_| !self.is_inter()).map_or(Ok(()), |own| check_distinct(own, &blocks.borrow(self.rank().index())))
     }
 
     #[inline]
@@ -82,8 +82,8 @@ impl Comm {
             Collective::Alltoall { send, recv } => {
                 self.check_in_place(send.is_none(), true)?;
                 send.iter().try_for_each(|send| Self::check_blocks(send, self.targets().size()))?;
-                let own = send.as_ref().filter(|_| !self.is_inter()).map(|send| send.get(self.rank().index()));
-                self.check_own_block(own.as_ref(), recv)
+                let own = send.as_ref().filter(|_| !self.is_inter()).map(|send| send.borrow(self.rank().index()));
+                self.check_own_block(own.as_deref(), recv)
             }
             Collective::Reduce(reduction, root) => match (self.check_root(*root)?, root) {
                 (_, Root::Me) => reduction.op.check(reduction.recv.datatype()),

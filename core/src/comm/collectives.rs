@@ -20,11 +20,13 @@ impl Persistent for PersistentCollective {
     fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
         let shared = Arc::clone(&self.0);
         engine.start_counted(request, shared.0.context().lane(Lane::Collective), 1);
-        Ok(Some(Box::pin(async move {
+        let attendance = shared.0.0.collectives.attendance(shared.0.participants(), &shared.2);
+        let future = Box::pin(async move {
             let (comm, rounds, collective) = &*shared;
             let outcome = comm.0.collectives.perform_round(comm.participants(), rounds, collective).await;
             Completion::from_result(outcome.map(|()| Status::EMPTY), comm.context())
-        })))
+        });
+        Ok(Some(Steps { future, attendance }))
     }
 }
 
@@ -63,12 +65,14 @@ impl Comm {
     pub fn start(&self, collective: Collective<'static>) -> Result<Request> {
         self.check(&collective)?;
         let request = self.runtime().create_task(self.context().lane(Lane::Collective))?;
-        let (comm, started) = (self.clone(), self.0.collectives.start(self.participants(), &collective));
-        let steps = async move {
+        let started = self.0.collectives.start(self.participants(), &collective);
+        let started = started.inspect_err(|_| self.runtime().drop_task(request))?;
+        let (comm, attendance) = (self.clone(), self.0.collectives.attendance(self.participants(), &collective));
+        let future = Box::pin(async move {
             let outcome = comm.0.collectives.perform_started(comm.participants(), started, &collective).await;
             Completion::from_result(outcome.map(|()| Status::EMPTY), comm.context())
-        };
-        self.runtime().run_as(request, Box::pin(steps));
+        });
+        self.runtime().run_as(request, Steps { future, attendance });
         Ok(request)
     }
 
@@ -87,6 +91,10 @@ impl Comm {
     pub(crate) fn neighbours(&self) -> Vec<Rank> {
         let hierarchy = self.0.collectives.hierarchy(self.participants());
         hierarchy.nodes.ranks_on(hierarchy.node).map(Rank::at).collect()
+    }
+
+    pub(crate) fn is_on_one_node(&self) -> bool {
+        self.0.collectives.hierarchy(self.participants()).nodes.nodes() == 1
     }
 
     /// The first rank of each node.

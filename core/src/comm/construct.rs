@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Comm, Topology};
 use crate::coll::{Call, Team};
-use crate::engine::Request;
+use crate::engine::{Attendance, Request};
 use crate::envelope::{Context, Lane, Rank, Tag};
 use crate::error::Result;
 use crate::group::Group;
@@ -101,7 +101,11 @@ impl Comm {
     pub fn idup(&self) -> Result<(Self, Request)> {
         let twin = self.twin(OwnContext::new(self.runtime()), self.0.topology.clone());
         let (comm, tag) = (self.clone(), self.next_tag());
-        Ok((twin.clone(), self.runtime().spawn(self.context(), async move { comm.complete_twin(tag, &twin).await })?))
+        Ok((
+            twin.clone(),
+            self.runtime()
+                .spawn(self.context(), Attendance::Eventual, async move { comm.complete_twin(tag, &twin).await })?,
+        ))
     }
 
     /// One communicator for each `color` up to 2^31, ordered by `key` and then by rank.

@@ -63,8 +63,12 @@ impl Handlers {
 
 /// The header of an active message whose own `head` is followed by `len` bytes.
 #[inline(always)]
-fn encode(HandlerId(handler): HandlerId, head: impl Field, len: usize) -> Encoded {
-    let head = Encoded::of(head);
+fn encode(handler: HandlerId, head: impl Field, len: usize) -> Encoded {
+    wrap(handler, &Encoded::of(head), len)
+}
+
+#[inline(always)]
+fn wrap(HandlerId(handler): HandlerId, head: &Encoded, len: usize) -> Encoded {
     let mut encoded = Encoded::of(Header::Active { handler, len: head.as_bytes().len() + len });
     encoded.put(head.as_bytes());
     encoded
@@ -81,7 +85,7 @@ impl Engine {
         let id = HandlerId(entry.key() as u32);
         entry.insert(Entry { handler: Some(make(id)), is_served });
         if is_served {
-            self.background.request();
+            self.request_background();
         }
         id
     }
@@ -94,7 +98,7 @@ impl Engine {
     /// True if some handler still has something put off.
     pub(super) fn retry_handlers(&mut self) -> bool {
         if std::mem::take(&mut self.protocol.handlers.is_in_demand) {
-            self.background.request();
+            self.request_background();
         }
         if self.protocol.handlers.retrying.is_empty() {
             return false;
@@ -116,6 +120,12 @@ impl Engine {
         Ok(request)
     }
 
+    /// Counts an operation until a handler [confirms](Protocol::confirm_to) it.
+    #[inline]
+    pub(crate) fn expect_confirmation(&mut self, counter: Counter) {
+        self.protocol.counters.begin(counter.confirmation());
+    }
+
     /// A request for an active message to name, which completes when the handler has [answered](Protocol::answer) with
     /// `len` bytes.
     pub(crate) fn expect_answer(
@@ -134,15 +144,17 @@ impl Engine {
         self.flush();
     }
 
-    /// Sends a short active message whole, with no request, or else does nothing.
-    #[inline]
-    pub(crate) fn try_send_active(
+    /// Sends a short active message whole, with no request, or else does nothing. Its `head` may have a `prefix`.
+    #[inline(always)]
+    pub(crate) fn try_send_active<H: Field>(
         &mut self,
         (to, handler): (Peer, HandlerId),
-        head: impl Field,
+        (prefix, head): (Option<H>, H),
         body: impl Body,
     ) -> bool {
-        self.try_send_frame(to, &encode(handler, head, body.len()), body)
+        let mut heads = prefix.map_or(Encoded::EMPTY, Encoded::of);
+        head.write(&mut heads);
+        self.try_send_frame(to, &wrap(handler, &heads, body.len()), body)
     }
 
     /// Sends an active message for each of some `parts` of a payload, with its header. There is at least one.
@@ -179,7 +191,7 @@ impl Engine {
 }
 
 impl Protocol {
-    /// For a handler: ends an operation that a peer has [begun](super::counters::Counters::begin) on a `counter`.
+    /// For a handler: ends what a peer has counted by [`Engine::expect_confirmation`].
     pub(crate) fn confirm_to(&mut self, to: Peer, counter: Counter) {
         self.handlers.is_in_demand = true;
         self.reply(to, Reply::Confirm(counter));
@@ -242,7 +254,8 @@ impl Protocol {
     ) -> Flow {
         if first.len() == len {
             read(self, first);
-            return Flow::Continue;
+            // A peer that waits for an answer should not also wait for a look at its next frame.
+            return if self.needs_flush { self.flow() } else { Flow::Continue };
         }
         let bytes = Scratch::bytes(len).unwrap_or_else(|error| self.process.fatal(error));
         // SAFETY: the callback keeps the scratch until the receive has completed (rule 3 of buffers).

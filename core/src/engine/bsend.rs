@@ -181,7 +181,12 @@ impl Engine {
         let (capabilities, settings) = (self.transports.capabilities(route), self.protocol.process.settings());
         let (eager_up_to, is_copied_anyway) = match capabilities.bulk {
             Bulk::Registered => (0, buffer.len() <= settings.rdma_gather_above.min(capabilities.eager_limit)),
-            Bulk::Never => (settings.bsend_eager_limit, self.transports.remote_memory(route).is_none()),
+            // A rendezvous would let the receiver read the program's memory.
+            Bulk::Never => (
+                settings.bsend_eager_limit,
+                buffer.len() <= settings.bsend_eager_limit.max(capabilities.eager_limit)
+                    && !self.protocol.peers[to.peer].is_throttled,
+            ),
             Bulk::From(_) => (settings.bsend_eager_limit, false),
         };
         if is_copied_anyway {
@@ -197,7 +202,7 @@ impl Engine {
             self.queue(copy, to, &Buffer::of_span(span), false, eager_up_to);
         }
         if self.protocol.pools.are_busy() {
-            self.background.request();
+            self.request_background();
         }
         Ok(())
     }

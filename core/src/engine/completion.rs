@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
 use super::operation::{Operation, Receive, Send, Stage};
-use super::requests::{Callback, Generalized, Persistent, Request, State, Steps, stale};
+use super::requests::{Callback, Generalized, Persistent, Request, State, stale};
+use super::tasks::Steps;
 use super::{Address, Engine, Protocol};
 use crate::envelope::Context;
 use crate::error::Result;
@@ -38,6 +38,7 @@ impl Engine {
     }
 
     /// Starts `request` as one that completes after so many calls of [`Engine::count_event`].
+    #[inline]
     pub(crate) fn start_counted(&mut self, request: Request, context: Context, events: usize) {
         match events {
             0 => self.protocol.finish(request, Operation::DONE),
@@ -50,6 +51,7 @@ impl Engine {
     }
 
     /// Completes a new or a counted request with this outcome.
+    #[inline]
     pub(crate) fn complete_with(&mut self, request: Request, Completion { status, error, context, .. }: Completion) {
         let slot = &mut self.protocol.requests[request];
         slot.operation = Operation::Inactive;
@@ -95,18 +97,13 @@ impl Engine {
         Ok(completion)
     }
 
-    /// Takes the outcome of one of the library's own requests, or has `waker` woken when there is one.
-    pub(crate) fn poll_request(&mut self, request: Request, waker: &Waker) -> Poll<Completion> {
-        let slot = &mut self.protocol.requests[request];
-        if slot.operation.is_under_way() {
-            if slot.waker.is_none() && !waker.will_wake(Waker::noop()) {
-                slot.waker = Some(waker.clone());
-            }
-            return Poll::Pending;
-        }
+    /// Takes the outcome of one of the library's own requests, if it is complete.
+    #[inline]
+    pub(crate) fn take_completion(&mut self, request: Request) -> Option<Completion> {
+        let slot = Some(&self.protocol.requests[request]).filter(|slot| !slot.operation.is_under_way())?;
         let completion = slot.completion();
         self.free(request);
-        Poll::Ready(completion)
+        Some(completion)
     }
 
     /// Makes an inactive persistent request.
@@ -218,10 +215,10 @@ impl Protocol {
     pub(super) fn complete(&mut self, request: Request) {
         let operation = &mut self.requests[request].operation;
         match *operation {
-            Operation::Send(Send { peer, stage, ref mut loans, needs_progress, is_cancelled, .. }) => {
+            Operation::Send(Send { peer, stage, ref mut loans, is_cancelled, .. }) => {
                 let loans = std::mem::take(loans);
                 *operation = Operation::Inactive;
-                self.rendezvous.end_send(request, needs_progress);
+                self.rendezvous.end_send(request);
                 self.release_loans(loans);
                 match stage {
                     _ if is_cancelled => self.finish(request, Operation::CANCELLED),
@@ -263,8 +260,8 @@ impl Protocol {
     pub(super) fn notify(&mut self, request: Request) {
         let slot = &mut self.requests[request];
         let is_detached = slot.is_detached;
-        if let Some(waker) = slot.waker.take() {
-            waker.wake();
+        if let Some(task) = slot.task.take() {
+            self.ready.push(task);
         }
         if let Some(extra) = &mut slot.extra {
             let (block, callback, counted) = (extra.block.take(), extra.callback.take(), extra.counted.take());

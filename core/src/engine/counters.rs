@@ -17,7 +17,7 @@ pub(crate) struct Counter {
 #[derive(Clone, Copy)]
 pub(crate) struct Counted {
     pub(super) counter: Counter,
-    /// It is a put whose data has been copied.
+    /// It is complete at the origin.
     pub(super) is_copied: bool,
     /// The bytes that its target may have to hold for it.
     pub(super) bytes: usize,
@@ -29,13 +29,19 @@ impl Counter {
     pub(crate) fn holding(self, bytes: usize) -> Counted {
         Counted { counter: self, is_copied: false, bytes }
     }
+
+    /// An operation that is complete here, and only waits for its target to confirm it.
+    #[inline(always)]
+    pub(super) fn confirmation(self) -> Counted {
+        Counted { counter: self, is_copied: true, bytes: 0 }
+    }
 }
 
 /// Operations that are not complete.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Outstanding {
     pub(crate) all: u32,
-    /// Those of them that are puts whose data has been copied, and so are complete at the origin.
+    /// Those of them that are complete at the origin, such as puts whose data has been copied.
     pub(crate) copied: u32,
 }
 
@@ -72,7 +78,7 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub(crate) fn begin(&mut self, operation: Counted) {
+    pub(super) fn begin(&mut self, operation: Counted) {
         self.add(operation, 1);
     }
 

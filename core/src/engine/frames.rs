@@ -75,7 +75,7 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
         Header::Rts { envelope, len, send, exposed } => {
             _ = arrive(envelope, len, Some(send), Content::Rendezvous(&exposed))
         }
-        Header::Cts { send, receive, len } => protocol.send_data(from, send, receive, 0..len),
+        Header::Cts { send, receive, offset, len } => protocol.send_data(from, send, receive, offset..offset + len),
         Header::Data { receive, offset, len } => {
             protocol.ask_for_more(receive);
             return protocol.begin_body(from, receive, offset..offset + len, frame);
@@ -85,8 +85,9 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
             return protocol.flow();
         }
         Header::Confirm { counter } => {
-            protocol.counters.end(counter.holding(0));
+            protocol.counters.end(counter.confirmation());
             protocol.epoch += 1;
+            return protocol.flow();
         }
         Header::Lead { len } => return protocol.on_lead(from, len, frame),
         Header::Verdict { is_sound } => protocol.on_verdict(from, is_sound),

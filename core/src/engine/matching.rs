@@ -21,11 +21,15 @@ fn widen(message: Envelope, shape: usize) -> Envelope {
     Envelope::of(message.context, any(1, message.raw_source()), any(2, message.raw_tag()))
 }
 
+pub(super) fn accepts(pattern: Envelope, message: Envelope) -> bool {
+    widen(message, shape(pattern)) == pattern
+}
+
 /// Receives that wait for a message, by their request's index.
 #[derive(Default)]
 pub(super) struct Posted {
     queues: Queues,
-    /// How many have wildcards, and how many have each shape.
+    /// How many have wildcards, and how many have each shape but the exact one.
     wild: usize,
     by_shape: [u32; SHAPES],
     clock: u64,
@@ -55,6 +59,12 @@ impl Posted {
 
     #[inline(never)]
     fn take_wild(&mut self, message: Envelope) -> Option<u32> {
+        // Mostly all receives have one shape, and there is nothing to compare.
+        if let Some(shape) = self.by_shape.iter().position(|&count| count as usize == self.queues.len()) {
+            let receive = self.queues.pop(widen(message, shape))?;
+            (self.wild, self.by_shape[shape]) = (self.wild - 1, self.by_shape[shape] - 1);
+            return Some(receive);
+        }
         let patterns = (0..SHAPES).filter(|&it| it == EXACT || self.by_shape[it] > 0).map(|it| widen(message, it));
         let candidates = patterns.filter_map(|pattern| Some((pattern, self.queues.first(pattern)?)));
         let (pattern, (receive, _)) = candidates.min_by_key(|&(_, (_, stamp))| stamp)?;
@@ -62,6 +72,7 @@ impl Posted {
         Some(receive)
     }
 
+    #[inline]
     pub(super) fn withdraw(&mut self, pattern: Envelope, receive: u32) {
         if let shape @ 1.. = shape(pattern) {
             self.wild -= 1;
@@ -137,10 +148,6 @@ mod tests {
 
     use super::*;
     use crate::envelope::Context;
-
-    fn accepts(pattern: Envelope, message: Envelope) -> bool {
-        widen(message, shape(pattern)) == pattern
-    }
 
     fn take_first(list: &mut Vec<(Envelope, u32)>, fits: impl Fn(Envelope) -> bool) -> Option<u32> {
         list.iter().position(|&(envelope, _)| fits(envelope)).map(|at| list.remove(at).1)

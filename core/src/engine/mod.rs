@@ -31,6 +31,8 @@ mod registry;
 mod rendezvous;
 mod requests;
 mod send;
+mod single_copy;
+mod tasks;
 mod unexpected;
 mod wire;
 
@@ -61,11 +63,15 @@ use self::registry::Registry;
 use self::rendezvous::{Deferred, Rendezvous};
 use self::requests::Requests;
 pub use self::requests::{Generalized, Request};
-pub(crate) use self::requests::{Persistent, State, Steps};
+pub(crate) use self::requests::{Persistent, State};
 pub(crate) use self::send::{Address, SendMode};
+use self::single_copy::Pull;
+use self::tasks::Ready;
+pub(crate) use self::tasks::{Attendance, Steps, Task};
 use self::unexpected::Unexpected;
 #[cfg(fuzzing)]
 pub use self::wire::fuzz_header;
+use crate::envelope::Envelope;
 use crate::log;
 use crate::process::Process;
 
@@ -82,6 +88,8 @@ pub(crate) struct Engine {
     until_poll: isize,
     /// Receives of fewer bytes than this may watch their peer directly. With `--check`, none may.
     direct_below: usize,
+    /// Receives of fewer bytes than this need nothing but to be posted. With `--check`, none do.
+    plain_below: usize,
     /// The messages and bytes that `--profile` [adds](Engine::tally) to those sent to each peer.
     tallies: BTreeMap<Peer, [i64; 2]>,
 }
@@ -92,7 +100,11 @@ pub(crate) struct Protocol {
     peers: Peers,
     posted: Posted,
     unexpected: Unexpected,
+    /// What the last probe has looked for in vain. A poll pauses when that comes.
+    probed_for: Option<Envelope>,
     rendezvous: Rendezvous,
+    pulls: Vec<Pull>,
+    ready: Ready,
     registry: Registry,
     pools: Pools,
     handlers: Handlers,
@@ -115,12 +127,16 @@ impl Engine {
     pub(crate) fn new(process: Arc<Process>, transports: TransportSet, background: Background) -> Self {
         let settings = process.settings();
         let direct_below = if settings.check { 0 } else { settings.short_limit.saturating_add(1) };
+        let plain_below = if settings.check { 0 } else { settings.background_from };
         let protocol = Protocol {
             requests: Requests::default(),
             peers: Peers::new(&process),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
+            probed_for: None,
             rendezvous: Rendezvous::default(),
+            pulls: Vec::new(),
+            ready: Ready::new(Arc::clone(&background.signals)),
             registry: Registry::new(settings),
             pools: Pools::default(),
             handlers: Handlers::default(),
@@ -134,7 +150,7 @@ impl Engine {
             epoch: 0,
             process,
         };
-        Self { transports, protocol, background, until_poll: 0, direct_below, tallies: BTreeMap::new() }
+        Self { transports, protocol, background, until_poll: 0, direct_below, plain_below, tallies: BTreeMap::new() }
     }
 
     /// The transports, for opening, sleeping and closing. Only the engine sends on them.
@@ -169,6 +185,10 @@ impl Engine {
         let mut moved = self.transports.poll_node(&mut self.protocol);
         if self.transports.has_others_to_poll() {
             moved |= self.poll_others();
+        }
+        if !self.protocol.pulls.is_empty() {
+            self.pull();
+            moved = true;
         }
         moved | self.flush()
     }
@@ -241,27 +261,6 @@ impl Engine {
         self.protocol.epoch += u64::from(moved);
         self.tick_if_held_back();
         moved
-    }
-
-    /// Has the progress thread push out what a network holds back, in case the program makes no further call.
-    fn tick_if_held_back(&mut self) {
-        if self.transports.has_network()
-            && self.background.signals.duty() != Duty::Ticking
-            && self.transports.holds_back()
-        {
-            self.background.raise(Duty::Ticking);
-        }
-    }
-
-    /// Whether something must advance even while the program computes.
-    pub(crate) fn has_background_work(&self) -> bool {
-        let Protocol { pools, handlers, rendezvous, .. } = &self.protocol;
-        pools.are_busy() || handlers.are_served() || rendezvous.needs_progress()
-    }
-
-    /// Whether the progress thread has been asked for since the last call.
-    pub(crate) fn take_background_request(&mut self) -> bool {
-        self.background.take_request()
     }
 
     /// Keeps the next sleep short enough for something that becomes possible after a `delay`, with no event.

@@ -7,6 +7,7 @@ use super::payload::Payload;
 use super::registry::Loan;
 use super::rendezvous::Read;
 use super::requests::Request;
+use super::tasks::Attendance;
 use crate::envelope::{Context, Envelope};
 use crate::status::Status;
 
@@ -131,15 +132,15 @@ pub(super) struct Send {
     /// What must still happen: each body that has yet to leave, and each answer that has yet to come.
     pub(super) events: u32,
     pub(super) loans: Loans,
-    /// It goes by rendezvous, and its data will not all leave unless this process makes progress.
-    pub(super) needs_progress: bool,
+    /// What its rendezvous needs of this process, if it has one.
+    pub(super) attendance: Attendance,
     pub(super) is_cancelled: bool,
 }
 
 impl Send {
     /// A send that waits for one event.
     pub(super) fn new(peer: Peer, stage: Stage, payload: Payload) -> Self {
-        Self { peer, stage, payload, events: 1, loans: Loans::new(), needs_progress: false, is_cancelled: false }
+        Self { peer, stage, payload, events: 1, loans: Loans::new(), attendance: Attendance::None, is_cancelled: false }
     }
 }
 

@@ -48,11 +48,16 @@ impl Default for Queues {
 /// Envelopes that differ in only one part, and there by little, have different places.
 #[inline(always)]
 fn place(key: Envelope) -> usize {
-    let mixed = key.raw_tag().wrapping_add(key.raw_source().wrapping_mul(9)).wrapping_add(key.context.0.wrapping_mul(3));
+    let mixed =
+        key.raw_tag().wrapping_add(key.raw_source().wrapping_mul(9)).wrapping_add(key.context.0.wrapping_mul(3));
     mixed as usize % PLACES
 }
 
 impl Queues {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0

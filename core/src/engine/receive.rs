@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use ferrule_transports::{Flow, Peer, Route, Span};
+use ferrule_transports::{Flow, Peer, Route, Span, TransportSet};
 
+use super::matching::accepts;
 use super::operation::{Operation, Receive};
 use super::payload::{Payload, store};
 use super::requests::Request;
 use super::unexpected::{Announcement, Arrival, Content};
-use super::wire::{self, Header};
+use super::wire::{self, Header, ShortKind};
 use super::{Engine, Protocol};
 use crate::buffer::Buffer;
 use crate::envelope::Envelope;
@@ -45,7 +46,7 @@ impl Engine {
     /// [`Engine::receive`] with a new request and contiguous memory, unless that takes more than usual.
     #[inline(always)]
     pub(crate) fn receive_into_span(&mut self, pattern: Envelope, room: Span) -> Option<Request> {
-        if self.protocol.is_checking {
+        if room.len() >= self.plain_below {
             return None;
         }
         let slot = self.protocol.requests.take_free()?;
@@ -78,8 +79,12 @@ impl Engine {
     }
 
     /// The status of the oldest unexpected message that `pattern` accepts.
+    #[inline]
     pub(crate) fn probe(&mut self, pattern: Envelope) -> Option<Status> {
-        self.protocol.unexpected.find(pattern, false).map(|(_, message)| Status::exact(message.envelope, message.len))
+        let found = self.protocol.unexpected.find(pattern, false);
+        let status = found.map(|(_, message)| Status::exact(message.envelope, message.len));
+        self.protocol.probed_for = status.is_none().then_some(pattern);
+        status
     }
 
     /// Like [`Engine::probe`], and takes the message. A new request holds it until [`Engine::receive_probed`].
@@ -120,31 +125,59 @@ impl Engine {
             return None;
         }
         let state = protocol.peers.get_mut(from).filter(|state| state.inflow.is_none())?;
-        let is_network = state.route.is_some_and(Route::is_network);
-        if is_network {
-            self.background.signals.note_poll();
+        if let Some(route) = state.route.filter(|route| route.is_network()) {
+            return self.receive_from_network((route, from), pattern, room, looks);
         }
-        let taken = self.transports.receive_from(
-            state.route,
-            from,
-            looks,
-            #[inline(always)]
-            move |frame| {
-                let (kind, envelope, data) = wire::read_short(frame)?;
-                (envelope == pattern && store(room, data)).then_some((kind, data.len()))
-            },
-        );
-        state.messages_received += u64::from(taken.is_some());
-        if is_network {
-            self.tick_if_held_back();
-        }
-        let (kind, len) = taken?;
+        let taken = take_short(&mut self.transports, (None, from), pattern, room, looks)?;
+        state.messages_received += 1;
+        Some(self.end_direct_receive(from, pattern, taken))
+    }
+
+    /// A call is nothing beside a network's latency, and keeps its code out of the way of shared memory's.
+    #[inline(never)]
+    fn receive_from_network(
+        &mut self,
+        (route, from): (Route, Peer),
+        pattern: Envelope,
+        room: Span,
+        looks: u32,
+    ) -> Option<Status> {
+        self.background.signals.note_poll();
+        let taken = take_short(&mut self.transports, (Some(route), from), pattern, room, looks);
+        self.protocol.peers[from].messages_received += u64::from(taken.is_some());
+        self.tick_if_held_back();
+        Some(self.end_direct_receive(from, pattern, taken?))
+    }
+
+    #[inline(always)]
+    fn end_direct_receive(&mut self, from: Peer, envelope: Envelope, (kind, len): (ShortKind, usize)) -> Status {
+        self.count_towards_poll(len);
         if let Some(send) = kind.send() {
             self.acknowledge_now(from, send);
         }
-        self.count_towards_poll(len);
-        Some(Status::exact(pattern, len))
+        Status::exact(envelope, len)
     }
+}
+
+/// Stores a peer's next frame if it is a short message with just this `envelope`, and gives its kind and length.
+#[inline(always)]
+fn take_short(
+    transports: &mut TransportSet,
+    (route, from): (Option<Route>, Peer),
+    envelope: Envelope,
+    room: Span,
+    looks: u32,
+) -> Option<(ShortKind, usize)> {
+    transports.receive_from(
+        route,
+        from,
+        looks,
+        #[inline(always)]
+        move |frame| {
+            let (kind, found, data) = wire::read_short(frame)?;
+            (found == envelope && store(room, data)).then_some((kind, data.len()))
+        },
+    )
 }
 
 impl Protocol {
@@ -240,7 +273,8 @@ impl Protocol {
                 }
             }
         }
-        Flow::Continue
+        let is_awaited = self.probed_for.take_if(|pattern| accepts(*pattern, message.envelope)).is_some();
+        if is_awaited { self.flow() } else { Flow::Continue }
     }
 
     /// Removes an unexpected message that has been taken, and lets senders go on if that has made room.

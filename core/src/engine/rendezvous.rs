@@ -11,6 +11,8 @@
 //! - It is new and shorter, or cannot be registered. It is then copied through the transport's buffers: a sender waits
 //!   for a CTS, and a receiver reads into them.
 //!
+//! Within a node, the receiver may read by [single copies](super::single_copy) instead.
+//!
 //! If its memory stays registered and the rank has no other such transfer under way, a message is tuned for latency.
 //! The link would idle while the RTS goes out and the read comes back, so the end of the message follows the RTS
 //! unasked, as its *lead*. Confirming a cached registration takes a system call, which each side makes while the
@@ -28,6 +30,7 @@ use super::payload::Payload;
 use super::receive::Target;
 use super::registry::{Loan, Need};
 use super::requests::Request;
+use super::tasks::Attendance;
 use super::wire::Header;
 use super::{Engine, Protocol};
 use crate::codec::Encoded;
@@ -67,7 +70,7 @@ enum Landing {
 
 /// The state of a receive that reads its message.
 pub(super) struct Read {
-    peer: Peer,
+    pub(super) peer: Peer,
     send: Request,
     exposed: Exposed,
     landing: Landing,
@@ -104,25 +107,17 @@ pub(super) struct Rendezvous {
     receives_posted: u64,
     /// The last send whose cached registration was confirmed, and its bytes, until it is complete.
     confirmed_send: Option<(Request, Span)>,
-    /// How many sends [need progress](Send::needs_progress).
-    sends_needing_progress: usize,
     census: Census,
 }
 
 impl Rendezvous {
     #[inline(always)]
-    pub(super) fn needs_progress(&self) -> bool {
-        self.sends_needing_progress > 0
-    }
-
-    #[inline(always)]
     pub(super) fn note_receive(&mut self) {
         self.receives_posted += 1;
     }
 
-    pub(super) fn end_send(&mut self, request: Request, needed_progress: bool) {
+    pub(super) fn end_send(&mut self, request: Request) {
         self.confirmed_send.take_if(|&mut (send, _)| send == request);
-        self.sends_needing_progress -= usize::from(needed_progress);
     }
 
     /// Notes where the lead and the verdict belong, if they are still to follow an RTS.
@@ -144,8 +139,8 @@ impl Engine {
         let Send { peer, ref payload, .. } = *self.protocol.requests[request].operation.as_send();
         let (len, capabilities) = (payload.len(), self.transports.capabilities(route));
         // A short message goes by rendezvous only to spare the receiver's memory, and is not worth a registration.
-        let may_expose = len > capabilities.eager_limit && self.transports.remote_memory(route).is_some();
-        let (exposed, loan) = may_expose.then(|| self.expose_first(route, request)).flatten().unzip();
+        let (exposed, loan) =
+            (len > capabilities.eager_limit).then(|| self.expose_first(route, request)).flatten().unzip();
         tracing::debug!(
             target: log::PROTOCOL,
             "{len} bytes to {}: rendezvous, with {} exposed for reading",
@@ -154,9 +149,12 @@ impl Engine {
         );
 
         let send = self.protocol.requests[request].operation.as_send();
-        send.needs_progress =
-            may_expose && (capabilities.needs_polling || exposed.is_none_or(|exposed| exposed.len < len));
-        self.protocol.rendezvous.sends_needing_progress += usize::from(send.needs_progress);
+        send.attendance = match exposed {
+            // The receiver's own reads may yet fail, or it may find that this process is waiting.
+            Some(_) if self.transports.remote_memory(route).is_none() => Attendance::Eventual,
+            Some(exposed) if exposed.len == len && !capabilities.needs_polling => Attendance::None,
+            _ => Attendance::Prompt,
+        };
         if let Some((Exposed { lead: lead @ 1.., .. }, Some((region, may_be_stale)))) = exposed.zip(loan) {
             send.events += 2;
             // The lead is sent from a registration that may be stale, which the verdict makes up for.
@@ -167,10 +165,16 @@ impl Engine {
         self.protocol.enqueue_first(peer, Header::Rts { envelope, len, send: request, exposed });
     }
 
-    /// What the RTS exposes. If that is all of the send, also its region and whether that is still to be confirmed.
+    /// What the RTS exposes. If that is all of the send and is registered, also its region and whether that is still to be confirmed.
     fn expose_first(&mut self, route: Route, send: Request) -> Option<(Exposed, Option<(Region, bool)>)> {
         let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
         let need = Need { route, peer: Some(peer), span: payload.span()?, access: Access::Source };
+        if let Some(neighbour) = self.transports.neighbour(route, peer) {
+            let remote = RemoteAddress { address: need.span.start().expose_provenance() as u64, key: [0; 5] };
+            let exposed = Exposed { remote, len: need.span.len(), lead: 0, has_verdict: false };
+            // The kernel nearly always allows both directions or neither.
+            return neighbour.is_accessible().then_some((exposed, None));
+        }
         self.transports.remote_memory(route)?.reaches(peer).then_some(())?;
         let (len, is_alone) = (need.span.len(), self.protocol.rendezvous.loans == 0);
         if let Some(loan) = self.borrow_lasting(send, need) {
@@ -234,6 +238,10 @@ impl Engine {
         let (span, &mut Read { peer, exposed, len, .. }) =
             (part_of(&receive.payload, &(0..receive.len)), receive.as_read());
         let route = self.route(peer);
+        if self.transports.remote_memory(route).is_none() {
+            let sender = self.transports.neighbour(route, peer);
+            return self.begin_pull(request, sender, exposed.remote.address as usize);
+        }
         let loan = self.borrow_lasting(request, Need { route, peer: Some(peer), span, access: Access::Destination });
         let may_be_stale = loan.as_ref().is_some_and(|loan| loan.may_be_stale);
         let region = loan.map(|loan| self.protocol.hold(request, WHOLE, loan));
@@ -353,8 +361,15 @@ impl Protocol {
                 self.rendezvous.expect_verdict(peer, Some(exposed), Target::Receive(request));
                 self.defer(Deferred::BeginRead { receive: request });
             }
-            _ => self.enqueue(peer, Header::Cts { send, receive: request, len }),
+            _ => self.enqueue(peer, Header::Cts { send, receive: request, offset: 0, len }),
         }
+    }
+
+    /// Has a receive stop reading its message, and ask for what follows the first `offset` bytes.
+    pub(super) fn ask_for_rest(&mut self, receive: Request, offset: usize) {
+        let read = self.requests[receive].operation.as_receive().read.take();
+        let Read { peer, send, len, .. } = *read.expect("the receive reads its message");
+        self.enqueue(peer, Header::Cts { send, receive, offset, len: len - offset });
     }
 
     /// Queues a part of a send's data that its receiver has asked for.

@@ -2,14 +2,13 @@
 
 use std::any::Any;
 use std::ops::{Index, IndexMut};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::bsend::Block;
 use super::check::Digest;
 use super::counters::Counted;
 use super::operation::Operation;
+use super::tasks::{Steps, Task};
 use super::{Engine, Protocol};
 use crate::envelope::{Context, Lane};
 use crate::error;
@@ -56,9 +55,6 @@ pub(crate) enum State {
     Complete,
 }
 
-/// An operation of many steps, which the runtime polls.
-pub(crate) type Steps = Pin<Box<dyn Future<Output = Completion> + Send>>;
-
 /// What each start of a persistent request does.
 pub(crate) trait Persistent: Any + Send {
     /// Starts the inactive `request`, and gives the steps that are to complete it if the engine does not.
@@ -103,7 +99,8 @@ pub(super) struct Slot {
     pub(super) is_persistent: bool,
     /// It is taken out while it starts the request.
     pub(super) persistent: Option<Box<dyn Persistent>>,
-    pub(super) waker: Option<Waker>,
+    /// The task that awaits it.
+    pub(super) task: Option<Task>,
     pub(super) extra: Option<Box<Extra>>,
     pub(super) operation: Operation,
 }
@@ -121,7 +118,7 @@ impl Slot {
     /// Whether nothing has to happen when it completes.
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
-        !self.is_detached && self.waker.is_none() && self.extra.is_none()
+        !self.is_detached && self.task.is_none() && self.extra.is_none()
     }
 
     pub(super) fn state(&self) -> State {
@@ -202,7 +199,7 @@ impl Requests {
             is_detached: false,
             is_persistent: false,
             persistent: None,
-            waker: None,
+            task: None,
             extra: None,
             operation: Operation::Free,
         }));
@@ -269,6 +266,12 @@ impl Requests {
     pub(super) fn is_active(&self, request: Request) -> bool {
         let slot = self.slots.get(request.index() as usize);
         slot.is_some_and(|slot| slot.id == request && slot.operation.is_under_way() && !slot.is_detached)
+    }
+
+    /// Whether a request is under way, even if the program has freed it.
+    #[inline]
+    pub(super) fn is_under_way(&self, request: Request) -> bool {
+        self[request].id == request && self[request].operation.is_under_way()
     }
 
     pub(super) fn slots(&self) -> &[Slot] {

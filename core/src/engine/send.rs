@@ -170,13 +170,4 @@ impl Engine {
         self.protocol.enqueue(peer, Outgoing::Message { send, ticket, is_synchronous, eager_up_to });
         self.flush();
     }
-
-    /// Ends a call that may leave sends under way while the program computes.
-    #[inline(always)]
-    pub(crate) fn leave_sends(&mut self) {
-        self.poll_if_due();
-        if self.protocol.rendezvous.needs_progress() {
-            self.background.request();
-        }
-    }
 }

@@ -66,8 +66,8 @@ headers! {
     1 Eager { envelope: Envelope, len: usize, send: Option<Request> }
     /// Request to send: a message whose data waits to be asked for. What is `exposed` can be read.
     2 Rts { envelope: Envelope, len: usize, send: Request, exposed: Option<Exposed> }
-    /// Clear to send: asks for the first `len` bytes of a message as `Data`. No `Ack` follows.
-    3 Cts { send: Request, receive: Request, len: usize }
+    /// Clear to send: asks for all that is still wanted of a message as `Data`. No `Ack` follows.
+    3 Cts { send: Request, receive: Request, offset: usize, len: usize }
     /// Asks for part of a message to be `Exposed`, or failing that to be sent as `Data`.
     4 Expose { send: Request, receive: Request, offset: usize, len: usize }
     /// The body is part of what a receive waits for.

@@ -8,6 +8,7 @@ use super::access::Access;
 use super::hints::{Hints, Switch};
 use super::runs::Runs;
 use super::stream::Stream;
+use crate::engine::Attendance;
 use crate::{Buffer, Builtin, Request, Result, Status, ensure, error};
 
 /// Where in the view an access starts.
@@ -91,7 +92,7 @@ impl File {
 
     /// Starts a transfer. The system calls themselves block, so only the waiting for other ranks is put off.
     pub fn start_transfer(&self, transfer: Transfer<'_, 'static>) -> Result<Request> {
-        self.comm.runtime().spawn(self.comm.context(), self.begin(transfer)?)
+        self.comm.runtime().spawn(self.comm.context(), Attendance::None, self.begin(transfer)?)
     }
 
     /// The first half of a split collective.

@@ -3,7 +3,7 @@
 use ferrule_transports::Span;
 
 use crate::comm::Comm;
-use crate::engine::{Attachment, PoolId, Request};
+use crate::engine::{Attachment, Attendance, PoolId, Request};
 use crate::envelope::Context;
 use crate::error;
 use crate::error::Result;
@@ -56,7 +56,7 @@ impl Runtime {
             at.pool().map(|pool| (pool, engine.pool_mark(pool)))
         };
         let runtime = self.clone();
-        self.spawn(Context::SELF, async move {
+        self.spawn(Context::SELF, Attendance::None, async move {
             let drained = runtime.until(|engine| {
                 marked.is_none_or(|(pool, mark)| engine.pool_has_drained(pool, mark)).then_some(Status::EMPTY)
             });

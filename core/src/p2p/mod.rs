@@ -10,7 +10,7 @@ mod shortcuts;
 pub use self::bsend::BsendBuffer;
 use crate::buffer::{Buffer, Scratch};
 use crate::comm::Comm;
-use crate::engine::{Address, Engine, Persistent, Request, SendMode, Steps};
+use crate::engine::{Address, Attendance, Engine, Persistent, Request, SendMode, Steps};
 use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
 use crate::error::Result;
 use crate::runtime::{Awaited, Runtime};
@@ -52,7 +52,7 @@ struct PersistentSend {
 impl Persistent for PersistentSend {
     fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
         self.comm.start_send(engine, request, self.to, &self.buffer, self.mode)?;
-        engine.leave_sends();
+        engine.poll_if_due();
         Ok(None)
     }
 }
@@ -146,7 +146,8 @@ impl Comm {
         let mut engine = self.runtime().lock();
         let request = engine.create_request()?;
         self.start_send(&mut engine, request, to, buffer, mode).inspect_err(|_| engine.free(request))?;
-        engine.leave_sends();
+        engine.poll_if_due();
+        self.runtime().leave(engine, request);
         Ok(request)
     }
 
@@ -159,8 +160,13 @@ impl Comm {
     /// Receives.
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer<'_>, source: Source, tag: Option<Tag>) -> Result<Completion> {
+        let pattern = self.pattern(source, tag)?;
+        let mut engine = self.runtime().lock();
+        let request = engine.create_request()?;
         // SAFETY: the request is waited for at once (rule 3 of buffers).
-        self.runtime().wait(self.irecv(unsafe { buffer.assume_static() }, source, tag)?)
+        start_receive(&mut engine, request, pattern, unsafe { buffer.assume_static() });
+        drop(engine);
+        self.runtime().wait(request)
     }
 
     /// Starts a receive.
@@ -170,6 +176,7 @@ impl Comm {
         let mut engine = self.runtime().lock();
         let request = engine.create_request()?;
         start_receive(&mut engine, request, pattern, buffer);
+        self.runtime().leave(engine, request);
         Ok(request)
     }
 
@@ -241,7 +248,10 @@ impl Comm {
             drop(copy);
             runtime.completion(receiving).await
         };
-        self.runtime().run_as(request, Box::pin(steps));
+        let is_long =
+            send.buffer.unwrap_or(buffer).len().max(buffer.len()) >= self.runtime().settings().background_from;
+        let attendance = if is_long { Attendance::Prompt } else { Attendance::Eventual };
+        self.runtime().run_as(request, Steps { future: Box::pin(steps), attendance });
         Ok(request)
     }
 
@@ -253,14 +263,21 @@ impl Comm {
         mut look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
         let runtime = self.runtime();
+        if blocking && let Some(mut engine) = runtime.lock_as_owner() {
+            let mut found = None;
+            runtime.spin_until(&mut engine, |engine| {
+                found = look(engine);
+                found.is_some()
+            });
+            if found.is_some() {
+                return found;
+            }
+        }
         let mut look = || look(&mut runtime.lock());
         if blocking {
             return Some(runtime.wait_on(|| Awaited::Probe(pattern), look));
         }
-        look().or_else(|| {
-            runtime.progress();
-            look()
-        })
+        look().or_else(|| runtime.progress().then(look)?)
     }
 
     /// The status of the message that a receive would get now. With `blocking`, waits for one.
@@ -292,9 +309,11 @@ impl Runtime {
     /// Starts receiving a probed message, or `MPI_MESSAGE_NO_PROC`.
     pub fn receive_message(&self, message: Option<Message>, buffer: &Buffer<'static>) -> Result<Request> {
         let mut engine = self.lock();
-        match message {
-            Some(Message(request)) => engine.receive_probed(request, buffer).map(|()| request),
-            None => engine.create_request().inspect(|&request| complete_null(&mut engine, request, Context::SELF)),
-        }
+        let Some(Message(request)) = message else {
+            return engine.create_request().inspect(|&request| complete_null(&mut engine, request, Context::SELF));
+        };
+        engine.receive_probed(request, buffer)?;
+        self.leave(engine, request);
+        Ok(request)
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::buffer::{Buffer, Scratch};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
-use crate::engine::{Address, Engine, Persistent, Request, SendMode, State, Steps};
+use crate::engine::{Address, Attendance, Engine, Persistent, Request, SendMode, State, Steps};
 use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
 use crate::error::Result;
 use crate::runtime::Runtime;
@@ -112,7 +112,8 @@ impl Persistent for Arc<PartitionedReceive> {
     fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
         let (receive, context) = (Arc::clone(self), self.comm.context());
         engine.start_counted(request, context, 1);
-        Ok(Some(Box::pin(async move { Completion::from_result(receive.round().await, context) })))
+        let future = Box::pin(async move { Completion::from_result(receive.round().await, context) });
+        Ok(Some(Steps { future, attendance: Attendance::Eventual }))
     }
 
     fn is_partitioned(&self) -> bool {
@@ -203,6 +204,7 @@ impl Runtime {
         engine.on_completion(part, Box::new(move |protocol| protocol.count_event(request)));
         engine.send(Some(part), to, &buffer, SendMode::Standard)?;
         engine.poll_if_due();
+        self.leave(engine, part);
         Ok(())
     }
 

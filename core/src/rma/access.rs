@@ -124,7 +124,7 @@ impl Window {
         if self.flavor != Flavor::Dynamic {
             check_range(target, at)?;
         }
-        let Some(control) = target.control() else {
+        let Some(control) = target.mapped() else {
             return self.access_remote(target, access, place, wants_request);
         };
         if self.flavor == Flavor::Dynamic {
@@ -149,7 +149,13 @@ impl Window {
         wants_request: bool,
     ) -> Result<Option<Request>> {
         let runtime = self.comm.runtime();
-        let (mut engine, mut rest) = (runtime.lock(), 0..place.count * place.datatype.size());
+        let mut rest = 0..place.count * place.datatype.size();
+        if let Some((near, control)) = self.to_copy(target, rest.len()).zip(target.control())
+            && near.access((control, runtime.settings()), access, place).is_some()
+        {
+            return Ok(None);
+        }
+        let mut engine = runtime.lock();
         if let RemoteAccess::Update(_, Some(_)) = access {
             // The answers come in order, so the last piece's request stands for them all.
             loop {
@@ -173,7 +179,7 @@ impl Window {
             drop(engine);
             runtime.wait_for(|| (self.outstanding(&mut runtime.lock(), None).all <= MAX_PENDING / 2).then_some(()));
         }
-        Ok(wants_request.then_some(request))
+        Ok(request.filter(|_| wants_request))
     }
 }
 

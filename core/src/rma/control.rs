@@ -1,6 +1,6 @@
 //! The words that guard one rank's part of a window, and what is done under them.
 //!
-//! They are in shared memory when the window is. The node's other ranks then use them directly, and the owner's engine
+//! They are in the node's shared memory, even if the part is not. The node's other ranks use them directly, and the owner's engine
 //! uses the same words for ranks further away, so locks and accumulates hold among both kinds.
 
 use std::ops::Range;
@@ -33,15 +33,7 @@ impl Control {
     /// Copies `target` to `old` and updates it, as one step.
     #[inline(always)]
     pub(super) fn update(&self, target: &Buffer<'_>, update: Update<'_, '_>, old: Option<&Buffer<'_>>) {
-        let _turn = self.try_turn().unwrap_or_else(|| self.wait_for_turn());
-        if let Some(old) = old {
-            target.copy_to(old);
-        }
-        match update {
-            Update::Combine(op, operand) => Op::predefined(op).apply(operand, target),
-            Update::Swap { new, expected } if packed(target) == packed(expected) => new.copy_to(target),
-            Update::Swap { .. } => {}
-        }
+        self.take_turn().update(target, update, old);
     }
 
     /// Like [`Control::update`], for a `piece` of the target's packed bytes that may start and end inside its datatype.
@@ -57,13 +49,18 @@ impl Control {
         assert!(operand.len() <= piece.len() && old.len() == piece.len());
         let [new, old] = [operand, old].map(|bytes| bytes.run().expect("bytes are contiguous"));
         let kernel = kernel(op, target.datatype());
-        let _turn = self.try_turn().unwrap_or_else(|| self.wait_for_turn());
+        let _turn = self.take_turn();
         // SAFETY: both copies have the lengths asserted, and are apart from each other and from the target.
         unsafe {
             target.transfer::<true>(piece.start, old, piece.len());
             kernel.run(new, old, new, operand.len() / kernel.size());
             target.transfer::<false>(piece.start, new, operand.len());
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_turn(&self) -> Turn<'_> {
+        self.try_turn().unwrap_or_else(|| self.wait_for_turn())
     }
 
     #[inline(always)]
@@ -102,6 +99,22 @@ pub(super) fn piece_len(datatype: &Datatype) -> usize {
 
 /// The right to update a part, until it is dropped.
 pub(super) struct Turn<'a>(&'a Control);
+
+impl Turn<'_> {
+    /// Copies `target` to `old` and updates it. False if that has written nothing.
+    #[inline(always)]
+    pub(super) fn update(&self, target: &Buffer<'_>, update: Update<'_, '_>, old: Option<&Buffer<'_>>) -> bool {
+        if let Some(old) = old {
+            target.copy_to(old);
+        }
+        match update {
+            Update::Combine(op, operand) if op != Builtin::NoOp => Op::predefined(op).apply(operand, target),
+            Update::Swap { new, expected } if packed(target) == packed(expected) => new.copy_to(target),
+            _ => return false,
+        }
+        true
+    }
+}
 
 impl Drop for Turn<'_> {
     #[inline(always)]

@@ -8,6 +8,7 @@ use ferrule_transports::{NodeMemory, Span};
 
 use super::control::Control;
 use super::memory::{SharedParts, alignment, improvise_node};
+use super::near::{NearPart, Succession};
 use super::origin::RemotePart;
 use super::target::{Exposure, Server};
 use super::{Allocation, Flavor, HINTS, Memory, Part, Target, Window};
@@ -23,21 +24,19 @@ use crate::{ensure, error};
 struct Backing {
     shared: Option<SharedParts>,
     private: Option<Allocation>,
-    /// The ranks whose memory is mapped here.
+    /// The ranks that have `shared` in common.
     sharers: Vec<Rank>,
-    /// Whether they work on each other's memory themselves, for which they must be able to wake each other.
+    /// Whether they use each other's control words themselves, for which they must be able to wake each other.
     is_direct: bool,
 }
 
 impl Backing {
     /// Takes the node's shared memory if there is room in it. Otherwise a shared window gets a file of its own, any
-    /// other gets private memory, and both are served by messages.
+    /// other gets private memory, and both are served by messages. The program's own memory needs only control words.
     async fn find(comm: &Comm, all: Team<'_>, flavor: Flavor, len: usize, hints: &Info) -> Result<Self> {
         let (runtime, me, neighbours) = (comm.runtime(), comm.rank(), comm.neighbours());
         let mut backing = Self { shared: None, private: None, sharers: vec![me], is_direct: false };
-        if matches!(flavor, Flavor::Create | Flavor::Dynamic) {
-            return Ok(backing);
-        }
+        let (len, hints) = if flavor.is_lent() { (0, &Info::new()) } else { (len, hints) };
         let is_shared = flavor == Flavor::Shared && comm.size() > 1;
         let packed = is_shared && hints.flag("alloc_shared_noncontig") != Some(true);
         let are_enough = if is_shared { neighbours.len() == comm.size() } else { neighbours.len() > 1 };
@@ -58,7 +57,7 @@ impl Backing {
             let node = improvise_node(all).await?;
             backing.shared = Some(SharedParts::allocate(all, &node, len, alignment(hints), packed).await?);
             backing.sharers = (0..comm.size()).map(Rank::at).collect();
-        } else {
+        } else if !flavor.is_lent() {
             backing.private = Some(runtime.allocate(len, hints)?);
         }
         shortage.inspect(|cause| runtime.process().warn_of_shared_memory(cause));
@@ -102,13 +101,14 @@ impl Window {
         let Backing { shared, private, sharers, is_direct } =
             all.agree(Backing::find(&comm, all, flavor, own.len, hints).await).await?;
         let place = sharers.partition_point(|&rank| rank < me);
-        own.base =
-            shared.as_ref().map(|it| it.start(place)).or(private.as_ref().map(|it| it.start())).unwrap_or(own.base);
+        let parts = shared.as_ref().filter(|_| !flavor.is_lent());
+        own.base = parts.map(|it| it.start(place)).or(private.as_ref().map(|it| it.start())).unwrap_or(own.base);
         let own_control = Box::<Control>::default();
         let control = shared.as_ref().map_or(&raw const *own_control, |shared| shared.control(place));
 
         let is_direct_for = |rank: Rank| rank == me || is_direct && sharers.binary_search(&rank).is_ok();
-        let has_remote = !(0..comm.size()).map(Rank::at).all(is_direct_for);
+        let is_mapped = |rank: Rank| rank == me || is_direct_for(rank) && !flavor.is_lent();
+        let has_remote = !(0..comm.size()).map(Rank::at).all(is_mapped);
         // SAFETY: the memory lasts until the window is freed (rule 1), and epochs order the accesses (rule 3).
         let memory = (flavor != Flavor::Dynamic).then(|| unsafe { Span::new(own.base, own.len) });
         let members = |node: &Arc<NodeMemory>| {
@@ -123,20 +123,37 @@ impl Window {
             (handler, engine.counters().open(comm.size()), exposed.unzip())
         };
         let [a, b, c, d, e, f, g] = RemoteKey::to_words(key);
-        let rows =
-            all.allgather_words([own.len as u64, own.unit as u64, handler.0.into(), a, b, c, d, e, f, g]).await?;
+        let row = [
+            own.base.expose_provenance() as u64,
+            own.len as u64,
+            own.unit as u64,
+            handler.0.into(),
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            g,
+        ];
+        let rows = all.allgather_words(row).await?;
 
-        let target = |(rank, &[len, unit, handler, key @ ..]): (Rank, &[u64; 10])| {
-            let mapped = shared.as_ref().zip(sharers.binary_search(&rank).ok());
+        let target = |(rank, &[address, len, unit, handler, key @ ..]): (Rank, &[u64; 11])| {
+            let place = sharers.binary_search(&rank).ok();
             let base =
-                mapped.map_or(if rank == me { own.base } else { ptr::null_mut() }, |(shared, at)| shared.start(at));
+                parts.zip(place).map_or(if rank == me { own.base } else { ptr::null_mut() }, |(it, at)| it.start(at));
+            let control = shared.as_ref().zip(place).map_or(control, |(shared, at)| shared.control(at));
+            // Only the owner of a dynamic window knows what may be accessed.
+            let node = runtime
+                .process()
+                .node_memory()
+                .filter(|_| flavor == Flavor::Create && rank != me && is_direct_for(rank));
+            let neighbour = node.and_then(|node| node.neighbour(node.member(comm.group().peer(rank))?));
             Target {
                 part: Part { base, len: len as usize, unit: unit as usize },
-                control: if is_direct_for(rank) {
-                    mapped.map_or(control, |(shared, at)| shared.control(at))
-                } else {
-                    ptr::null()
-                },
+                control: if is_direct_for(rank) { control } else { ptr::null() },
+                mapped: if is_mapped(rank) { control } else { ptr::null() },
+                near: neighbour.map(|neighbour| NearPart::new(neighbour, address as usize).into()),
                 remote: RemotePart::new(
                     comm.group().peer(rank),
                     HandlerId(handler as u32),
@@ -161,6 +178,7 @@ impl Window {
             fenced: false.into(),
             fence_used: false.into(),
             idle_syncs: 0.into(),
+            succession: Succession::new(),
             epochs: Mutex::default(),
             hints: Mutex::new(in_force),
             memory: ManuallyDrop::new(Memory { _shared: shared, _private: private, _control: own_control }),

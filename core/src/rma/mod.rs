@@ -1,7 +1,7 @@
 //! One-sided communication.
 //!
-//! A target whose memory this process has mapped is reached with loads, stores and CPU atomics. Any other is reached
-//! through the engine: by RDMA, or by an active message that the target serves, if need be on its progress thread.
+//! A target whose memory this process has mapped is reached with loads, stores and CPU atomics. Another on the same node
+//! may be reached by [single copies](near). All else goes through the engine: by RDMA, or by an active message that the target serves, if need be on its progress thread.
 //!
 //! # Rules
 //!
@@ -16,6 +16,7 @@ mod control;
 mod create;
 mod lock;
 mod memory;
+mod near;
 mod origin;
 mod shortcuts;
 mod sync;
@@ -32,6 +33,7 @@ use self::control::Control;
 pub use self::lock::Lock;
 pub use self::memory::Allocation;
 use self::memory::SharedParts;
+use self::near::{NearPart, Succession};
 use self::origin::RemotePart;
 use self::sync::Epochs;
 use self::target::Exposure;
@@ -57,6 +59,13 @@ pub enum Flavor {
     Dynamic,
 }
 
+impl Flavor {
+    /// Whether the memory is the program's.
+    fn is_lent(self) -> bool {
+        matches!(self, Self::Create | Self::Dynamic)
+    }
+}
+
 /// One rank's part of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
@@ -70,19 +79,29 @@ pub struct Part {
 
 struct Target {
     part: Part,
-    /// Not null if this process may work on the part itself.
+    /// Not null if this process may use the control words itself.
     control: *const Control,
+    /// The same, if it may also load and store the part.
+    mapped: *const Control,
+    near: Option<Box<NearPart>>,
     remote: RemotePart,
     /// This process's access epoch there, as a [`sync::Access`].
     access: AtomicU8,
 }
 
 impl Target {
-    /// Its control words, if this process may work on the part itself.
+    /// Its control words, if this process may use them itself.
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
         // SAFETY: they last as long as the window (rule 1).
         unsafe { self.control.as_ref() }
+    }
+
+    /// The same, if it may also load and store the part.
+    #[inline(always)]
+    fn mapped(&self) -> Option<&Control> {
+        // SAFETY: as above.
+        unsafe { self.mapped.as_ref() }
     }
 }
 
@@ -104,6 +123,7 @@ pub struct Window {
     fence_used: AtomicBool,
     /// Counts synchronisations that need no progress themselves.
     idle_syncs: AtomicU32,
+    succession: Succession,
     epochs: Mutex<Epochs>,
     hints: Mutex<Info>,
     memory: std::mem::ManuallyDrop<Memory>,
@@ -181,6 +201,15 @@ impl Window {
     pub fn detach(&self, start: *const u8) -> Result<()> {
         ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be detached only from a dynamic window");
         self.exposure.attached().detach(start.addr())
+    }
+
+    /// A target's part, if an access of `len` bytes is to be a single copy. None passes an earlier message.
+    #[inline(always)]
+    fn to_copy<'a>(&self, target: &'a Target, len: usize) -> Option<&'a NearPart> {
+        let (near, runtime) = (target.near.as_deref().filter(|_| target.is_locked())?, self.comm.runtime());
+        let is_idle = || self.outstanding(&mut runtime.lock(), Some(target.remote.rank())).all == 0;
+        (near.is_better_copied(&self.succession, runtime, len) && target.remote.is_confirmed() && is_idle())
+            .then_some(near)
     }
 
     /// The accesses and questions that are not complete here, to one target or to all.

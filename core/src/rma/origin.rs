@@ -4,10 +4,10 @@
 //! confirmation covers everything sent before it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use ferrule_transports::{Peer, Span};
+use ferrule_transports::{Body, Peer, Span};
 
 use super::control::{Update, piece_len};
 use super::lock::Lock;
@@ -19,6 +19,8 @@ use crate::envelope::Rank;
 use crate::error::Result;
 use crate::op::Builtin;
 use crate::settings::Settings;
+
+const LONGEST_COPIED: usize = 1 << 10;
 
 /// Elements at a byte offset into a target's part.
 #[derive(Clone, Copy)]
@@ -37,6 +39,28 @@ pub(super) enum RemoteAccess<'a> {
     Update(Update<'a, 'static>, Option<&'a Buffer<'static>>),
 }
 
+/// The runs that the first `len` bytes of a target's `datatype` have, if they are worth a transfer each.
+pub(super) fn count_runs(
+    origin: &Buffer<'static>,
+    datatype: &Datatype,
+    len: usize,
+    settings: &Settings,
+) -> Option<u32> {
+    (origin.span().is_some() || len <= settings.rma_pack_up_to).then_some(())?;
+    let (mut runs, most) = (0, (settings.rma_few_runs as usize).max(len / settings.rma_long_run.max(1)));
+    datatype.for_each_run(0..len, |_, _| runs += 1);
+    u32::try_from(runs).ok().filter(|_| (1..=most).contains(&runs))
+}
+
+/// What a message that has to wait sends from. Programs change a short operand before its epoch ends, which the standard
+/// forbids but other libraries bear, so that is copied.
+fn hold(data: &Buffer<'static>) -> Result<Payload> {
+    if data.len() > LONGEST_COPIED {
+        return Ok(data.into());
+    }
+    Scratch::bytes(data.len()).inspect(|copy| data.copy_to(copy.buffer())).map(Payload::from)
+}
+
 /// Another rank's part of a window. Its state changes only under the engine's lock.
 pub(super) struct RemotePart {
     peer: Peer,
@@ -47,13 +71,25 @@ pub(super) struct RemotePart {
     counter: Counter,
     /// A message has written there, and the target has not yet been asked to confirm it.
     is_unconfirmed: AtomicBool,
+    /// The messages that have written there since the last flush, and whether that has followed just one.
+    writes: AtomicU32,
+    flushes_each: AtomicBool,
     /// The derived type that was last described to it.
     described: Mutex<Option<Datatype>>,
 }
 
 impl RemotePart {
     pub(super) fn new(peer: Peer, handler: HandlerId, key: Option<RemoteKey>, counter: Counter) -> Self {
-        Self { peer, handler, key, counter, is_unconfirmed: false.into(), described: Mutex::new(None) }
+        Self {
+            peer,
+            handler,
+            key,
+            counter,
+            is_unconfirmed: false.into(),
+            writes: 0.into(),
+            flushes_each: false.into(),
+            described: Mutex::new(None),
+        }
     }
 
     #[inline]
@@ -64,7 +100,7 @@ impl RemotePart {
     /// Sends a header whose confirmation is outstanding until it comes.
     #[inline]
     fn ask(&self, engine: &mut Engine, header: Header) {
-        engine.counters().begin(self.counter.holding(0));
+        engine.expect_confirmation(self.counter);
         engine.send_active(self.peer, self.handler, header);
     }
 
@@ -75,13 +111,42 @@ impl RemotePart {
     /// Asks for confirmation of what was written, if anything was, and gives up the lock to `unlock`.
     #[inline]
     pub(super) fn flush(&self, engine: &mut Engine, unlock: Option<Lock>) {
+        if let writes @ 1.. = self.writes.load(Relaxed) {
+            self.writes.store(0, Relaxed);
+            self.flushes_each.store(writes == 1 && unlock.is_none(), Relaxed);
+        }
         if self.is_unconfirmed.load(Relaxed) || unlock.is_some() {
             self.is_unconfirmed.store(false, Relaxed);
             self.ask(engine, Header::Flush { unlock, counter: self.counter });
         }
     }
 
-    /// Starts a put or a get of contiguous bytes at an `offset` by RDMA, if it is short enough to need no request.
+    /// Whether all messages that have written there are confirmed, or are about to be.
+    pub(super) fn is_confirmed(&self) -> bool {
+        !self.is_unconfirmed.load(Relaxed)
+    }
+
+    /// Sends a message that writes there, if it is short enough to leave at once. If the program flushes each of its
+    /// writes, it asks for the confirmation too, which saves the flush a message.
+    #[inline(always)]
+    fn try_write(&self, engine: &mut Engine, header: Header, data: impl Body) -> Option<()> {
+        let asks = self.writes.load(Relaxed) == 0 && self.flushes_each.load(Relaxed);
+        let prefix = asks.then_some(Header::Confirmed { counter: self.counter });
+        engine.try_send_active((self.peer, self.handler), (prefix, header), data).then_some(())?;
+        if asks {
+            engine.expect_confirmation(self.counter);
+        }
+        self.count_write(!asks);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count_write(&self, is_unconfirmed: bool) {
+        self.writes.store(self.writes.load(Relaxed).saturating_add(1), Relaxed);
+        self.is_unconfirmed.store(is_unconfirmed, Relaxed);
+    }
+
+    /// Starts a put or a get of contiguous bytes at an `offset`, if it is short enough to need no request.
     #[inline(always)]
     pub(super) fn access_short(
         &self,
@@ -90,11 +155,14 @@ impl RemotePart {
         local: Span,
         offset: usize,
     ) -> Option<()> {
-        let remote = engine.reach(self.peer, self.key.as_ref()?)?;
-        engine.transfer_short(direction, remote.offset(offset as isize), local, self.counter)
+        if let Some(remote) = self.key.as_ref().and_then(|key| engine.reach(self.peer, key)) {
+            return engine.transfer_short(direction, remote.offset(offset as isize), local, self.counter);
+        }
+        (direction == Direction::Put).then(|| self.try_write(engine, Header::PutBytes { offset }, local))?
     }
 
-    /// Starts an access to a place that is not empty. Nobody waits for the request that it gives unless that `is_kept`.
+    /// Starts an access to a place that is not empty. It gives a request unless it is over here, and nobody waits for that
+    /// unless it `is_kept`.
     ///
     /// The `part` is all of the place's packed bytes, except that an accumulate may be given a few pieces at a time.
     pub(super) fn access(
@@ -104,9 +172,9 @@ impl RemotePart {
         place: Place<'_>,
         part: Range<usize>,
         is_kept: bool,
-    ) -> Result<Request> {
+    ) -> Result<Option<Request>> {
         if let Some(started) = self.access_by_rdma(engine, settings, access, place, is_kept) {
-            return started;
+            return started.map(Some);
         }
         let spot = self.describe(engine, place, matches!(access, RemoteAccess::Update(..)))?;
         let (to, len) = ((self.peer, self.handler), part.len());
@@ -119,12 +187,22 @@ impl RemotePart {
             _ => None,
         };
         let tracking = reply.is_none().then(|| (self.counter.holding(0), is_kept));
+        let whole = match access {
+            RemoteAccess::Put(data) => Some((Header::Put { spot }, data)),
+            RemoteAccess::Update(Update::Combine(op, operand), None) => {
+                Some((Header::Accumulate { spot, piece: Piece { start: 0, len }, op, reply }, operand))
+            }
+            _ => None,
+        };
+        if whole.is_some_and(|(header, data)| self.try_write(engine, header, data).is_some()) {
+            return Ok(None);
+        }
         if reply.is_none() {
-            self.is_unconfirmed.store(true, Relaxed);
+            self.count_write(true);
         }
         let send = match (access, reply) {
             (RemoteAccess::Put(data), _) => {
-                engine.send_active_data(to, data.into(), [(Header::Put { spot }, 0..data.len())], tracking)?
+                engine.send_active_data(to, hold(data)?, [(Header::Put { spot }, 0..data.len())], tracking)?
             }
             (RemoteAccess::Update(Update::Combine(op, operand), _), _) => {
                 let (operand, step) =
@@ -134,7 +212,7 @@ impl RemotePart {
                     let body = operand.len().min(start)..operand.len().min(start + piece.len);
                     (Header::Accumulate { spot, piece, op, reply }, body)
                 });
-                engine.send_active_data(to, operand.into(), pieces, tracking)?
+                engine.send_active_data(to, hold(operand)?, pieces, tracking)?
             }
             (RemoteAccess::Update(Update::Swap { new, expected }, _), Some(reply)) => {
                 let both = Scratch::bytes(2 * len)?;
@@ -153,7 +231,7 @@ impl RemotePart {
             }
             (_, None) => unreachable!("a get and a compare-and-swap fetch"),
         };
-        Ok(reply.unwrap_or(send))
+        Ok(reply.or(Some(send)))
     }
 
     /// Names a place to its owner, after telling it the datatype unless a run of one predefined type will do.
@@ -199,11 +277,8 @@ impl RemotePart {
             RemoteAccess::Get(origin) => (Direction::Get, origin, count * datatype.size()),
             RemoteAccess::Update(..) => return None,
         };
-        (origin.span().is_some() || len <= settings.rma_pack_up_to).then_some(())?;
-        let (remote, mut runs) = (engine.reach(self.peer, self.key.as_ref()?)?.offset(offset), 0);
-        datatype.for_each_run(0..len, |_, _| runs += 1);
-        let most = (settings.rma_few_runs as usize).max(len / settings.rma_long_run.max(1));
-        let target = (remote, datatype, u32::try_from(runs).ok().filter(|_| (1..=most).contains(&runs))?);
+        let remote = engine.reach(self.peer, self.key.as_ref()?)?.offset(offset);
+        let target = (remote, datatype, count_runs(origin, datatype, len, settings)?);
 
         let tracking = (self.counter.holding(0), is_kept);
         if let Some(local) = origin.span() {

@@ -28,16 +28,21 @@ impl Window {
     #[inline(always)]
     fn mapped(&self, rank: Rank, displacement: isize, len: usize) -> Option<(&Control, *mut u8)> {
         let target = self.targets.get(rank.index())?;
-        let control = target.control()?;
+        let control = target.mapped()?;
         Some((control, target.part.base.wrapping_add(self.open_offset(target, displacement, len)?)))
     }
 
-    /// Starts a short access by RDMA.
+    /// Starts an access that needs no request: a single copy, or a short one through the engine.
     #[inline(never)]
     fn try_remote(&self, direction: Direction, origin: Span, rank: Rank, displacement: isize) -> Option<()> {
-        let target = self.targets.get(rank.index()).filter(|target| target.control.is_null())?;
+        let target = self.targets.get(rank.index()).filter(|target| target.mapped.is_null())?;
         let offset = self.open_offset(target, displacement, origin.len())?;
-        let mut engine = self.comm.runtime().lock_as_owner()?;
+        if let Some(near) = self.to_copy(target, origin.len())
+            && near.copy(direction, origin, offset).is_some()
+        {
+            return Some(());
+        }
+        let mut engine = self.comm.runtime().lock_as_owner().filter(|_| !origin.is_empty())?;
         (self.outstanding(&mut engine, None).all < MAX_PENDING).then_some(())?;
         target.remote.access_short(&mut engine, direction, origin, offset)
     }

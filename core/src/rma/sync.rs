@@ -7,7 +7,7 @@ use super::lock::{Refusal, Ticket};
 use super::{Lock, Target, Window};
 use crate::buffer::Buffer;
 use crate::coll::Collective;
-use crate::engine::{Outstanding, Request};
+use crate::engine::{Engine, Outstanding, Request};
 use crate::envelope::{Rank, Source, Tag};
 use crate::error::Result;
 use crate::group::Group;
@@ -165,7 +165,22 @@ impl Window {
         target.set_access(if lock == Lock::Shared { Access::Shared } else { Access::Exclusive });
     }
 
-    /// Starts giving up a target's lock, after its accesses are complete here.
+    /// Completes the accesses to one target or to all here. A target whose lock this process will give up itself has to
+    /// confirm them too.
+    fn prepare_release(&self, rank: Option<Rank>) {
+        if self.has_remote {
+            let mut engine = self.comm.runtime().lock();
+            let near = self.targets_of(rank).iter().filter(|target| target.control().is_some());
+            near.for_each(|target| target.remote.flush(&mut engine, None));
+        }
+        self.await_pending(rank);
+    }
+
+    fn targets_of(&self, rank: Option<Rank>) -> &[Target] {
+        rank.map_or(&self.targets[..], |rank| &self.targets[rank.index()..=rank.index()])
+    }
+
+    /// Starts giving up a target's lock, after [`Window::prepare_release`].
     fn release(&self, target: &Target) {
         let lock = target.access().lock();
         target.set_access(Access::Closed);
@@ -184,8 +199,9 @@ impl Window {
 
     fn await_pending(&self, rank: Option<Rank>) {
         let runtime = self.comm.runtime();
-        if self.has_remote {
-            runtime.wait_for(|| (self.outstanding(&mut runtime.lock(), rank).all == 0).then_some(()));
+        let is_done = |engine: &mut Engine| self.outstanding(engine, rank).all == 0;
+        if self.has_remote && !runtime.lock_as_owner().is_some_and(|mut it| runtime.spin_until(&mut it, is_done)) {
+            runtime.wait_for(|| is_done(&mut runtime.lock()).then_some(()));
         }
     }
 
@@ -206,8 +222,7 @@ impl Window {
             return runtime.wait_for(|| is_done(self.outstanding(&mut runtime.lock(), rank)));
         }
         let mut engine = runtime.lock();
-        let targets = rank.map_or(&self.targets[..], |rank| &self.targets[rank.index()..=rank.index()]);
-        targets.iter().for_each(|target| target.remote.flush(&mut engine, None));
+        self.targets_of(rank).iter().for_each(|target| target.remote.flush(&mut engine, None));
         drop(engine);
         self.await_pending(rank);
     }
@@ -234,7 +249,10 @@ impl Window {
     /// `MPI_Win_fence`. It `opens` an epoch unless the program asserts `MPI_MODE_NOSUCCEED`.
     pub fn fence(&self, opens: bool) -> Result<()> {
         self.check_closed()?;
-        self.flush_targets(None, true);
+        // The barrier orders the loads and stores, and polls if it has to wait.
+        if self.has_remote {
+            self.flush_remote(None, true);
+        }
         self.comm.run(&Collective::Barrier)?;
         self.fenced.store(opens, Relaxed);
         self.fence_used.store(false, Relaxed);
@@ -319,7 +337,7 @@ impl Window {
             epochs.locks -= 1;
         }
         if let Some(target) = target {
-            self.await_pending(rank);
+            self.prepare_release(rank);
             self.release(target);
             self.await_pending(rank);
             self.sync();
@@ -346,7 +364,7 @@ impl Window {
     /// `MPI_Win_unlock_all`.
     pub fn unlock_all(&self) -> Result<()> {
         ensure!(std::mem::take(&mut self.epochs().all_locked), RmaSync, "there was no MPI_Win_lock_all");
-        self.await_pending(None);
+        self.prepare_release(None);
         self.targets.iter().for_each(|target| self.release(target));
         self.await_pending(None);
         self.sync();

@@ -14,7 +14,7 @@ use super::lock::{Refusal, Ticket};
 use super::wire::{Header, Piece, Spot};
 use crate::buffer::{Buffer, Scratch};
 use crate::codec::Field;
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Predefined};
 use crate::engine::{Counter, Handler, HandlerId, Protocol};
 use crate::error::Result;
 use crate::op::Builtin;
@@ -111,18 +111,28 @@ impl Server {
     }
 }
 
+#[inline(always)]
 fn read_header(message: &mut &[u8]) -> Result<Header> {
     Header::read(message).ok_or_else(|| error!(Intern, "it makes no sense. Do both run one version of Ferrule?"))
 }
 
 impl Handler for Server {
     fn handle(&mut self, protocol: &mut Protocol, from: Peer, mut message: &[u8]) -> Result<()> {
-        let header = read_header(&mut message)?;
+        let mut header = read_header(&mut message)?;
+        // The reply leaves only once the message has been served.
+        if let Header::Confirmed { counter } = header {
+            protocol.confirm_to(from, counter);
+            header = read_header(&mut message)?;
+        }
         // SAFETY: it is only ever an operand.
         let body = unsafe { Buffer::read_only(message) };
         match header {
             Header::Layout {} => _ = self.layouts.insert(from, Datatype::from_bytes(message)?),
             Header::Put { spot } => body.copy_to(&self.resolve(from, spot)?),
+            Header::PutBytes { offset } => {
+                body.copy_to(&self.resolve(from, Spot { offset, count: body.len(), element: Some(Predefined::Byte) })?);
+            }
+            Header::Confirmed { .. } => return Err(error!(Intern, "it asks for two confirmations")),
             Header::Get { spot, reply } => protocol.answer(from, reply, 0, (&self.resolve(from, spot)?).into()),
             Header::Accumulate { spot, piece, op, reply } => {
                 let old = self.accumulate(&self.resolve(from, spot)?, piece, op, &body, reply.is_some())?;

@@ -45,6 +45,10 @@ headers! {
     6 Lock { lock: Lock, counter: Counter }
     /// Asks for such a confirmation once the accesses before it are complete, and may give up a lock.
     7 Flush { unlock: Option<Lock>, counter: Counter }
+    /// Stands before the header of a write, and asks for it to be confirmed as if a flush had followed.
+    8 Confirmed { counter: Counter }
+    /// The body is contiguous bytes for this offset. With a few of them, the message fits a cache line.
+    9 PutBytes { offset: usize }
 }
 
 /// For `cargo fuzz`: reads the header of a window's message.

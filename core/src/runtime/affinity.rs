@@ -29,14 +29,22 @@ impl Affinity {
         Self(Arc::clone(node))
     }
 
+    fn sharers(&self, fingerprint: u64) -> impl Iterator<Item = usize> {
+        (0..self.0.members()).filter(move |&member| self.0.affinity_of(member) == fingerprint)
+    }
+
+    /// How many ranks have started with the same CPUs as this one, itself included.
+    pub(super) fn sharers_of_caller(&self) -> usize {
+        self.sharers(self.0.affinity_of(self.0.me())).count()
+    }
+
     /// Moves the thread to its fair CPU if ranks outnumber them. Otherwise gives true, for "sleep": a CPU may be idle,
     /// and the kernel looks for one when it wakes a sleeper.
     #[cold]
     pub(super) fn rebalance(&self) -> bool {
         let Ok(allowed) = sched_getaffinity(THIS_THREAD) else { return false };
         let cpus: Vec<_> = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
-        let ours = fingerprint(&allowed);
-        let sharers = (0..self.0.members()).filter(|&member| self.0.affinity_of(member) == ours);
+        let sharers = self.sharers(fingerprint(&allowed));
         let Some(fair) = fair_cpu(&cpus, &sharers.collect::<Vec<_>>(), self.0.me()) else { return cpus.len() > 1 };
         let mut only = CpuSet::new();
         if sched_getcpu() != Ok(fair) && only.set(fair).and_then(|()| sched_setaffinity(THIS_THREAD, &only)).is_ok() {

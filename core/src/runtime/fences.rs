@@ -13,7 +13,11 @@ pub(super) use std::thread::yield_now;
 /// call.
 pub(super) const VISITOR_LOOKS: usize = 256;
 
-/// A number that no other live thread has, and that is not 0.
+/// After so many calls in a row that a bias would have made cheaper, a thread gets it. They have by then cost about as
+/// much as revoking it will.
+pub(super) const MISSES_FOR_BIAS: usize = 64;
+
+/// A number that no other live thread has, and that is not 0. It is an address, and so has some high bits to spare.
 #[inline(always)]
 pub(super) fn this_thread() -> usize {
     #[cfg(target_arch = "x86_64")]
@@ -56,6 +60,10 @@ mod tests {
 
     impl Shared for u64 {
         fn before_unlock(&mut self) {}
+
+        fn allows_bias(&self) -> bool {
+            self.is_multiple_of(2)
+        }
     }
 
     fn increment(mut guard: Guard<'_, u64>) {
@@ -74,6 +82,32 @@ mod tests {
             assert!(lock.lock_as_owner().is_some());
         }
         assert_eq!((visit(), *lock.lock()), (Some(()), 1));
+    }
+
+    #[test]
+    fn a_thread_earns_the_bias_by_calls_and_only_while_the_value_allows_it() {
+        let lock = BiasedLock::new(1u64);
+        let can_bias = lock.is_biased();
+        let is_earned = |calls: usize| {
+            let call = || {
+                drop(lock.lock_as_owner());
+                drop(lock.lock());
+            };
+            (0..calls).for_each(|_| call());
+            (0..1000).for_each(|_| drop(lock.lock()));
+            lock.lock().is_owners()
+        };
+        let in_another_thread =
+            |calls| std::thread::scope(|scope| scope.spawn(move || is_earned(calls)).join().unwrap());
+        assert!(!in_another_thread(1000));
+        increment(lock.lock());
+        assert_eq!([is_earned(super::MISSES_FOR_BIAS / 2), is_earned(super::MISSES_FOR_BIAS)], [false, can_bias]);
+        assert_eq!([in_another_thread(1000), is_earned(1)], [can_bias, false]);
+
+        assert_eq!(is_earned(1000), can_bias);
+        let bias = lock.bias();
+        std::thread::scope(|scope| scope.spawn(|| lock.lock().restore(bias)).join().unwrap());
+        assert_eq!(lock.lock().is_owners(), can_bias);
     }
 
     #[test]

@@ -1,88 +1,142 @@
 //! A lock that costs its usual holder no atomic instruction.
 //!
-//! It is biased to the thread that made it, which only raises a flag and checks that the bias stands. Anyone else takes
-//! a mutex and revokes the bias. The progress thread hands the bias back when it leaves. Once a second thread of the
-//! program comes, it is a plain mutex for good. So every thread level is always supported, and only programs that
-//! really call from several threads pay.
+//! It is biased to one thread, its owner, which only raises a flag and checks that the bias stands. Anyone else takes a
+//! mutex and revokes the bias. The progress thread hands the bias back after a visit. Once a second thread of the
+//! program comes, it is a plain mutex, until one thread has again made many calls in a row. So every thread level is
+//! always supported, and only threads that really call at the same time pay.
 //!
 //! # Rules
 //!
 //! 1. The owner has the value while its flag is up, if it saw the bias stand after raising the flag.
-//! 2. Any thread has the value while it holds the mutex, once it has revoked another's bias and seen the flag down.
+//! 2. Any thread has the value while it holds the mutex, once it has revoked another's bias and seen that one's flag down.
 //! 3. Each side stores and then loads, with a [fence](super::fences) between. So at least one sees the other's store,
 //!    and the two never have the value at once.
 //! 4. The bias changes only under the mutex.
+//! 5. A flag is one thread's for good, since a former owner may yet raise its flag, find the bias gone and lower it.
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::fences::{
-    AtomicBool, AtomicUsize, Mutex, MutexGuard, VISITOR_LOOKS, enable_heavy_fence, heavy_fence, light_fence, spin_loop,
-    this_thread, yield_now,
+    AtomicBool, AtomicUsize, MISSES_FOR_BIAS, Mutex, MutexGuard, VISITOR_LOOKS, enable_heavy_fence, heavy_fence,
+    light_fence, spin_loop, this_thread, yield_now,
 };
 
 const NOBODY: usize = 0;
 /// Stands in for a fence on the owner's core. A store leaves its core within microseconds, or at the next interrupt.
 const STORE_DRAIN: Duration = Duration::from_millis(20);
 
+/// So many threads can be the owner in a lock's life. The word that names the owner has its flag in the low bits.
+const FLAGS: usize = 64;
+
 /// A value that must be told when a thread other than the owner may have changed it.
 pub(crate) trait Shared {
     fn before_unlock(&mut self);
+
+    /// Whether it can do without that for now.
+    fn allows_bias(&self) -> bool;
 }
 
 pub(crate) struct BiasedLock<T> {
     owner: AtomicUsize,
-    /// Written by the owner alone.
-    owner_inside: AtomicBool,
-    mutex: Mutex<()>,
+    /// How often a thread has been unable to lock as the owner, since the mutex last changed hands. Races only blur it.
+    misses: AtomicUsize,
+    flags: [AtomicBool; FLAGS],
+    mutex: Mutex<Threads>,
     value: UnsafeCell<T>,
+}
+
+struct Threads {
+    /// The last to have taken the mutex, apart from visitors.
+    last: usize,
+    /// Whose each flag is.
+    flagged: Vec<usize>,
+    /// The kernel allows the heavy fence.
+    may_bias: bool,
+}
+
+impl Threads {
+    /// The word that makes the caller the owner, if it can have a flag.
+    fn bias_to_caller(&mut self) -> Option<usize> {
+        let me = this_thread();
+        let flag = self.flagged.iter().position(|&thread| thread == me).unwrap_or(self.flagged.len());
+        (self.may_bias && flag < FLAGS).then_some(())?;
+        if flag == self.flagged.len() {
+            self.flagged.push(me);
+        }
+        Some(me * FLAGS + flag)
+    }
+}
+
+#[inline(always)]
+fn is_caller(owner: usize) -> bool {
+    owner / FLAGS == this_thread()
 }
 
 // SAFETY: by rule 3, one thread at a time has the value.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
 impl<T: Shared> BiasedLock<T> {
-    /// Where the kernel denies the heavy fence, the lock starts as a plain mutex.
+    /// Where the kernel denies the heavy fence, the lock is a plain mutex.
     pub(crate) fn new(value: T) -> Self {
-        let owner = if enable_heavy_fence() { this_thread() } else { NOBODY };
-        Self { owner: owner.into(), owner_inside: false.into(), mutex: Mutex::new(()), value: value.into() }
+        let mut threads = Threads { last: this_thread(), flagged: Vec::new(), may_bias: enable_heavy_fence() };
+        Self {
+            owner: threads.bias_to_caller().unwrap_or(NOBODY).into(),
+            misses: 0.into(),
+            flags: std::array::from_fn(|_| false.into()),
+            mutex: Mutex::new(threads),
+            value: value.into(),
+        }
     }
 
-    /// Whether the calling thread has had the lock to itself so far.
+    /// Whether some thread has lately had the lock to itself.
     #[inline]
     pub(crate) fn is_biased(&self) -> bool {
         self.owner.load(Ordering::Relaxed) != NOBODY
     }
 
+    /// Whose it is now.
+    pub(crate) fn bias(&self) -> Bias {
+        Bias(self.owner.load(Ordering::Relaxed))
+    }
+
     /// Must not be called by a thread that holds the lock.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, contended: if self.enter_as_owner() { None } else { Some(self.contend()) } }
+        let hold = self.enter_as_owner().map_or_else(|| Hold::Mutex(self.contend()), Hold::Bias);
+        Guard { lock: self, hold: ManuallyDrop::new(hold) }
     }
 
-    /// Locks if that is free of cost.
+    /// Locks if that is free of cost. Only these calls earn a thread the bias, so one that merely waits does not.
     #[inline(always)]
     pub(crate) fn lock_as_owner(&self) -> Option<OwnerGuard<'_, T>> {
-        if self.enter_as_owner() { Some(OwnerGuard { lock: self }) } else { None }
+        let Some(flag) = self.enter_as_owner() else {
+            self.misses.store(self.misses.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+            return None;
+        };
+        Some(OwnerGuard { lock: self, flag })
     }
 
+    /// Gives the flag that it has raised.
     #[inline(always)]
-    fn enter_as_owner(&self) -> bool {
-        let me = this_thread();
-        if self.owner.load(Ordering::Relaxed) == me {
-            debug_assert!(!self.owner_inside.load(Ordering::Relaxed), "the lock is not reentrant");
-            self.owner_inside.store(true, Ordering::Relaxed);
+    fn enter_as_owner(&self) -> Option<&AtomicBool> {
+        let owner = self.owner.load(Ordering::Relaxed);
+        if is_caller(owner) {
+            let flag = &self.flags[owner % FLAGS];
+            debug_assert!(!flag.load(Ordering::Relaxed), "the lock is not reentrant");
+            flag.store(true, Ordering::Relaxed);
             light_fence();
             // Acquire: pairs with a visitor handing the bias back.
-            if self.owner.load(Ordering::Acquire) == me {
-                return true;
+            if self.owner.load(Ordering::Acquire) == owner {
+                return Some(flag);
             }
-            self.owner_inside.store(false, Ordering::Release);
+            flag.store(false, Ordering::Release);
         }
-        false
+        None
     }
 
     /// Locks, and leaves the bias as it was. It fails if the owner stays inside, as one does whose core the visitor has
@@ -91,10 +145,10 @@ impl<T: Shared> BiasedLock<T> {
         let contended = self.revoke();
         let has_left = || {
             spin_loop();
-            self.is_vacant()
+            self.has_left(contended.next_owner)
         };
         if std::iter::repeat_with(has_left).take(VISITOR_LOOKS).any(|has_left| has_left) {
-            return Some(Guard { lock: self, contended: Some(contended) });
+            return Some(Guard { lock: self, hold: ManuallyDrop::new(Hold::Mutex(contended)) });
         }
         self.owner.store(contended.next_owner, Ordering::Release);
         None
@@ -103,58 +157,87 @@ impl<T: Shared> BiasedLock<T> {
     #[cold]
     fn contend(&self) -> Contended<'_> {
         let mut contended = self.revoke();
-        if contended.next_owner != this_thread() {
-            contended.next_owner = NOBODY;
-        }
-        while !self.is_vacant() {
+        while !self.has_left(contended.next_owner) {
             yield_now();
+        }
+        if !is_caller(contended.next_owner) {
+            contended.next_owner = NOBODY;
+            if std::mem::replace(&mut contended.threads.last, this_thread()) != this_thread() {
+                self.misses.store(0, Ordering::Relaxed);
+            }
+            contended.has_earned_bias = self.misses.load(Ordering::Relaxed) >= MISSES_FOR_BIAS;
         }
         contended
     }
 
     /// Takes the mutex, and keeps the owner from coming in again without it.
     fn revoke(&self) -> Contended<'_> {
-        let mutex = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut owner = self.owner.load(Ordering::Relaxed);
-        if owner != NOBODY && owner != this_thread() {
+        let mut threads = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let owner = self.owner.load(Ordering::Relaxed);
+        if owner != NOBODY && !is_caller(owner) {
             self.owner.store(NOBODY, Ordering::SeqCst);
             if !heavy_fence() {
                 // The program has since forbidden the call, as a sandbox does. If the owner has missed the news, it
-                // has raised its flag before, which only needs time to show. The bias is not handed back.
+                // has raised its flag before, which only needs time to show. There is no bias from now on.
                 std::thread::sleep(STORE_DRAIN);
-                owner = NOBODY;
+                while !self.has_left(owner) {
+                    yield_now();
+                }
+                threads.may_bias = false;
             }
         }
-        Contended { _mutex: mutex, next_owner: owner }
+        Contended { next_owner: if threads.may_bias { owner } else { NOBODY }, has_earned_bias: false, threads }
     }
 
     /// Acquire: pairs with the owner's release of its guard.
-    fn is_vacant(&self) -> bool {
-        !self.owner_inside.load(Ordering::Acquire)
+    fn has_left(&self, owner: usize) -> bool {
+        owner == NOBODY || !self.flags[owner % FLAGS].load(Ordering::Acquire)
     }
 }
 
+/// A thread that has been the owner, or nobody.
+pub(crate) struct Bias(usize);
+
 struct Contended<'a> {
-    _mutex: MutexGuard<'a, ()>,
+    threads: MutexGuard<'a, Threads>,
     next_owner: usize,
+    has_earned_bias: bool,
+}
+
+enum Hold<'a> {
+    /// With the flag that is up.
+    Bias(&'a AtomicBool),
+    Mutex(Contended<'a>),
 }
 
 pub(crate) struct Guard<'a, T: Shared> {
     lock: &'a BiasedLock<T>,
-    contended: Option<Contended<'a>>,
+    /// Only `drop` drops it, so that the usual case is one store.
+    hold: ManuallyDrop<Hold<'a>>,
 }
 
 impl<T: Shared> Guard<'_, T> {
     /// Whether it is held by the bias, and not by the mutex.
     #[inline(always)]
     pub(crate) fn is_owners(&self) -> bool {
-        self.contended.is_none()
+        matches!(*self.hold, Hold::Bias(_))
+    }
+
+    /// Has the unlocking bring back a bias of this lock that the caller has ended.
+    pub(crate) fn restore(&mut self, Bias(owner): Bias) {
+        if self.allows_bias()
+            && let Hold::Mutex(contended) = &mut *self.hold
+            && contended.threads.may_bias
+        {
+            (contended.next_owner, contended.has_earned_bias) = (owner, false);
+        }
     }
 }
 
-/// A guard that is one pointer, and whose release is one store.
+/// A guard that fits two registers, and whose release is one store.
 pub(crate) struct OwnerGuard<'a, T> {
     lock: &'a BiasedLock<T>,
+    flag: &'a AtomicBool,
 }
 
 macro_rules! gives_the_value {
@@ -184,7 +267,7 @@ gives_the_value!(Guard, OwnerGuard);
 impl<T> Drop for OwnerGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.owner_inside.store(false, Ordering::Release);
+        self.flag.store(false, Ordering::Release);
     }
 }
 
@@ -192,14 +275,18 @@ impl<T: Shared> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         #[cold]
-        fn leave<T: Shared>(lock: &BiasedLock<T>, contended: Contended<'_>) {
+        fn leave<T: Shared>(lock: &BiasedLock<T>, mut contended: Contended<'_>) {
             // SAFETY: the mutex is still held (rule 2), and the guard's borrows have ended.
-            unsafe { &mut *lock.value.get() }.before_unlock();
-            lock.owner.store(contended.next_owner, Ordering::Release);
+            let value = unsafe { &mut *lock.value.get() };
+            value.before_unlock();
+            let has_earned_bias = contended.has_earned_bias && value.allows_bias();
+            let earned = has_earned_bias.then(|| contended.threads.bias_to_caller()).flatten();
+            lock.owner.store(earned.unwrap_or(contended.next_owner), Ordering::Release);
         }
-        match self.contended.take() {
-            None => self.lock.owner_inside.store(false, Ordering::Release),
-            Some(contended) => leave(self.lock, contended),
+        // SAFETY: the field is not used again.
+        match unsafe { ManuallyDrop::take(&mut self.hold) } {
+            Hold::Bias(flag) => flag.store(false, Ordering::Release),
+            Hold::Mutex(contended) => leave(self.lock, contended),
         }
     }
 }

@@ -66,7 +66,6 @@ struct Inner {
     progress_thread: progress_thread::ProgressThread,
     /// The thread that waits for the job's other ranks, until someone has waited for it.
     exchange: Mutex<Option<JoinHandle<Option<NodeMemory>>>>,
-    ready: Arc<tasks::Ready>,
     process: Arc<Process>,
     contexts: contexts::Contexts,
     segments: segments::Segments,

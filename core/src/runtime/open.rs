@@ -187,7 +187,12 @@ impl Runtime {
     /// Opens the transport within the node.
     pub(super) fn use_node_memory(&self, memory: NodeMemory) {
         let settings = self.settings();
-        let shm = Shm::new(memory, shm::Options { eager_limit: settings.shm_eager_limit, window: settings.shm_window });
+        let options = shm::Options {
+            eager_limit: settings.shm_eager_limit,
+            window: settings.shm_window,
+            single_copy: settings.single_copy,
+        };
+        let shm = Shm::new(memory, options);
         tracing::info!(target: log::TRANSPORT, "{} is open, among {} ranks", Kind::Shm, shm.node().members());
         self.process().set_node_memory(shm.node().clone());
         self.0.affinity.get_or_init(|| Affinity::new(shm.node()));

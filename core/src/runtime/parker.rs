@@ -58,6 +58,10 @@ impl Shared for Locked {
             self.scheduler.wake(Sleeper::Caller);
         }
     }
+
+    fn allows_bias(&self) -> bool {
+        self.leader.is_none()
+    }
 }
 
 thread_local! {

@@ -1,16 +1,20 @@
 //! The progress thread. It is started on first need, and drives the engine while the program computes.
 //!
-//! It runs no task and no callback of the program's, so the program's code only ever runs on the program's threads.
+//! It polls only tasks that call none of the program's code, so that only ever runs on the program's threads.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use ferrule_hwloc_topo::Cpus;
 use ferrule_transports::Sleep;
 
-use super::Runtime;
+use super::affinity::Affinity;
+use super::lock::Guard;
 use super::scheduler::{Sleeper, Work};
-use crate::engine::Duty;
+use super::{Locked, Runtime};
+use crate::engine::{Duty, Request};
 
 /// Two ticks bound how long a transport holds a frame back.
 const TICK: Duration = Duration::from_micros(300);
@@ -29,6 +33,8 @@ const DOZING_PERIOD: Duration = Duration::from_millis(16);
 const LONGEST_ARMED: Duration = Duration::from_millis(10);
 /// Polls in one visit, which keeps the program out meanwhile.
 const POLLS: usize = 16;
+/// Polls of the tasks in which none goes on, before it sleeps. A neighbour's next step in a segment comes soon.
+const TASK_POLLS: u32 = 128;
 
 #[derive(Default)]
 pub(super) struct ProgressThread {
@@ -48,16 +54,34 @@ fn period(duty: Duty) -> Duration {
 
 impl Runtime {
     /// The engine calls it, under its lock, when it has raised the thread's duty.
-    pub(super) fn wake_progress_thread(&self) {
+    pub(super) fn wake_progress_thread(&self) -> io::Result<()> {
         let ProgressThread { join, is_stopped } = &self.0.progress_thread;
         let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
         if join.is_some() {
             self.0.scheduler.wake(Sleeper::ProgressThread);
         } else if !is_stopped.load(Relaxed) {
             let runtime = self.clone();
-            let started = self.0.scheduler.spawn(Box::new(move || serve(&runtime)));
-            let fail = |error| self.process().fatal(format_args!("cannot start the progress thread: {error}"));
-            *join = Some(started.unwrap_or_else(fail));
+            let sharers =
+                self.0.affinity.get().map_or_else(|| self.process().node_peers().len(), Affinity::sharers_of_caller);
+            self.0.signals.set_has_own_cpu(Cpus::allowed().is_some_and(|cpus| cpus.len() >= 2 * sharers));
+            *join = Some(self.0.scheduler.spawn(Box::new(move || serve(&runtime)))?);
+        }
+        Ok(())
+    }
+
+    /// Ends a call that leaves a send or a receive to go on while the program computes.
+    #[inline(always)]
+    pub(crate) fn leave(&self, mut engine: Guard<'_, Locked>, request: Request) {
+        let hands_over = engine.leave(request);
+        self.hand_over_if(hands_over, engine);
+    }
+
+    /// The thread may take the caller's core at once, and would then find the engine locked.
+    #[inline(always)]
+    pub(super) fn hand_over_if(&self, hands_over: bool, engine: Guard<'_, Locked>) {
+        drop(engine);
+        if hands_over {
+            self.0.scheduler.wake(Sleeper::ProgressThread);
         }
     }
 
@@ -97,6 +121,25 @@ fn stand_back(runtime: &Runtime) -> u32 {
     pauses
 }
 
+/// Polls the tasks while they go on, and until the program comes back. True if they have given the engine work.
+fn serve_tasks(runtime: &Runtime, epoch: u64) -> bool {
+    let super::Inner { locked, signals, watches, .. } = &*runtime.0;
+    // Tasks lock as any thread does, which ends the bias.
+    let (bias, mut idle) = (locked.bias(), 0);
+    while idle < TASK_POLLS && !signals.has_polled() && signals.has_ready_tasks() {
+        let before = watches.load(Relaxed);
+        let has_ended = runtime.run_attended_tasks();
+        idle = if has_ended || watches.load(Relaxed) != before { 0 } else { idle + 1 };
+    }
+    let mut engine = runtime.lock();
+    engine.restore(bias);
+    // A caller that has parked meanwhile may have missed a task that this thread had taken out.
+    if engine.leader.is_some() {
+        engine.note_change();
+    }
+    engine.epoch() != epoch
+}
+
 fn serve(runtime: &Runtime) {
     let super::Inner { locked, signals, followers, scheduler, progress_thread, .. } = &*runtime.0;
     let (mut idle_ticks, mut has_armed) = (0, false);
@@ -130,21 +173,28 @@ fn serve(runtime: &Runtime) {
         let is_busy = (0..POLLS).all(|_| engine.progress());
         let (holds_back, is_wanted) = (engine.transports().holds_back(), engine.take_background_request());
         idle_ticks = if holds_back { 0 } else { idle_ticks + 1 };
+        let (has_work, expects_more) = (engine.has_background_work(), engine.take_recent_leave());
+        let is_idle = !has_work && !is_wanted && !holds_back;
         let next = match signals.duty() {
             _ if holds_back => Duty::Ticking,
             Duty::Ticking if idle_ticks < IDLE_TICKS => Duty::Ticking,
             _ if is_wanted => Duty::Watching,
-            _ if !engine.has_background_work() => Duty::Off,
+            _ if !has_work && expects_more => Duty::Dozing,
+            _ if !has_work => Duty::Off,
             Duty::Dozing if program_polls => Duty::Dozing,
             _ => Duty::Watching,
         };
         signals.set_duty(next);
-        has_armed = next != Duty::Off && !program_polls && !has_leader;
+        has_armed = (next == Duty::Ticking || !is_idle) && !program_polls && !has_leader;
         let wakeups =
             if has_armed { engine.transports().arm(Sleep::Nap).filter(|_| !is_busy) } else { Some(Vec::new()) };
+        let (has_tasks, epoch) = (has_armed && engine.ready_tasks(true) > 0, engine.epoch());
         drop(engine);
-        let Some(wakeups) = wakeups else {
+        // The transports are armed by now, so whatever the tasks go on to await ends the sleep.
+        let has_more = has_tasks && serve_tasks(runtime, epoch);
+        let Some(wakeups) = wakeups.filter(|_| !has_more) else {
             scheduler.yield_now(Instant::now());
+            stand_back(runtime);
             continue;
         };
         let timeout = if has_armed && next != Duty::Ticking { LONGEST_ARMED } else { period(signals.duty()) };

@@ -184,9 +184,12 @@ impl Runtime {
     /// Starts an inactive persistent request.
     #[inline]
     pub fn start_request(&self, request: Request) -> Result<()> {
-        let steps = self.lock().start_persistent(request)?;
-        if let Some(steps) = steps {
+        let mut engine = self.lock();
+        if let Some(steps) = engine.start_persistent(request)? {
+            drop(engine);
             self.run_as(request, steps);
+        } else {
+            self.leave(engine, request);
         }
         Ok(())
     }

@@ -80,7 +80,7 @@ impl Runtime {
         let (process, signals, poll_cost) = (Arc::new(process), Arc::<Signals>::default(), transports.poll_cost());
         Self(Arc::new_cyclic(|inner: &Weak<Inner>| {
             let inner = inner.clone();
-            let wake = move || inner.upgrade().into_iter().for_each(|inner| Self(inner).wake_progress_thread());
+            let wake = move || inner.upgrade().map_or(Ok(()), |inner| Self(inner).wake_progress_thread());
             let engine = Engine::new(Arc::clone(&process), transports, Background::new(Arc::clone(&signals), wake));
             Inner {
                 locked: BiasedLock::new(Locked { engine, leader: None, scheduler: Arc::clone(&scheduler) }),
@@ -95,7 +95,6 @@ impl Runtime {
                 followers: Default::default(),
                 progress_thread: Default::default(),
                 exchange: Mutex::new(None),
-                ready: Arc::default(),
                 process,
                 contexts: Default::default(),
                 segments: Default::default(),

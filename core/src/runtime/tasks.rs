@@ -1,53 +1,30 @@
 //! Operations of many steps, written as `async` functions. The compiler's state machine is the schedule: a blocking
-//! call polls it on the stack, and a nonblocking one leaves it here, where every wait and test advances it.
+//! call polls it on the stack, and a nonblocking one leaves it as a task, which every wait and test advances.
 //!
 //! Both poll it to its end, as [rule 4 of buffers](crate::buffer) asks.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, TryLockError, Weak};
-use std::task::{self, Poll, Wake, Waker};
+use std::ptr;
+use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
-use super::Runtime;
 use super::blocked::Awaited;
+use super::lock::Guard;
+use super::{Locked, Runtime};
 use crate::buffer::{Buffer, Scratch};
-use crate::engine::{Address, Engine, Request, SendMode, Steps};
+use crate::engine::{Address, Attendance, Engine, Request, SendMode, Steps, Task};
 use crate::envelope::{Context, Envelope};
 use crate::error::Result;
 use crate::status::{Completion, Status};
 
-struct Task {
-    /// `None` once it has finished.
-    steps: Mutex<Option<Steps>>,
-    request: Request,
-    queue: Weak<Ready>,
-}
+/// A task awaits one thing at a time. If that is a request, it notes it here, and is not polled until that is complete.
+type AwaitedRequest = Cell<Option<Request>>;
 
-/// The tasks that can go on.
-#[derive(Default)]
-pub(super) struct Ready {
-    tasks: Mutex<Vec<Arc<Task>>>,
-    any: AtomicBool,
-}
-
-impl Ready {
-    #[inline(always)]
-    pub(super) fn has_any(&self) -> bool {
-        self.any.load(Ordering::Relaxed)
-    }
-}
-
-impl Wake for Task {
-    fn wake(self: Arc<Self>) {
-        if let Some(queue) = self.queue.upgrade() {
-            let mut tasks = queue.tasks.lock().unwrap_or_else(PoisonError::into_inner);
-            tasks.push(self);
-            queue.any.store(true, Ordering::Relaxed);
-        }
-    }
-}
+/// The waker of a task wakes nothing. Its data is the [`AwaitedRequest`] of the poll under way, which a clone lacks.
+static TASK_WAKER: RawWakerVTable =
+    RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
 
 impl Runtime {
     /// The exit status of a Rust program that panics.
@@ -84,75 +61,103 @@ impl Runtime {
     pub(crate) fn spawn(
         &self,
         context: Context,
+        attendance: Attendance,
         steps: impl Future<Output = Result<Status>> + Send + 'static,
     ) -> Result<Request> {
         let request = self.create_task(context)?;
-        self.run_as(request, Box::pin(async move { Completion::from_result(steps.await, context) }));
+        let future = Box::pin(async move { Completion::from_result(steps.await, context) });
+        self.run_as(request, Steps { future, attendance });
         Ok(request)
     }
 
     /// A new, active request for [`Runtime::run_as`].
+    #[inline]
     pub(crate) fn create_task(&self, context: Context) -> Result<Request> {
         let mut engine = self.lock();
         engine.create_request().inspect(|&request| engine.start_counted(request, context, 1))
     }
 
-    /// Runs `steps` as far as they go now, and completes the counted `request` when they end.
-    pub(crate) fn run_as(&self, request: Request, steps: Steps) {
-        self.run(Arc::new(Task { steps: Mutex::new(Some(steps)), request, queue: Arc::downgrade(&self.0.ready) }));
+    /// Frees such a request that has not been run.
+    #[cold]
+    pub(crate) fn drop_task(&self, request: Request) {
+        let mut engine = self.lock();
+        engine.count_event(request);
+        engine.free(request);
     }
 
-    /// True if a task has finished.
+    /// Runs `steps` as far as they go now, and completes the counted `request` when they end.
+    pub(crate) fn run_as(&self, request: Request, steps: Steps) {
+        let attendance = steps.attendance;
+        let (mut engine, has_ended) = self.run(Task { steps, request });
+        if !has_ended && attendance != Attendance::None {
+            let hands_over = engine.leave_with(request, attendance);
+            self.hand_over_if(hands_over, engine);
+        }
+    }
+
+    /// True if a task has ended.
     #[inline(always)]
     pub(super) fn run_tasks(&self) -> bool {
-        self.0.ready.has_any() && self.run_ready_tasks()
+        self.0.signals.has_ready_tasks() && self.run_ready_tasks(&[true, false])
+    }
+
+    /// The same for the progress thread.
+    pub(super) fn run_attended_tasks(&self) -> bool {
+        self.0.signals.has_ready_tasks() && self.run_ready_tasks(&[true])
     }
 
     #[inline(never)]
-    fn run_ready_tasks(&self) -> bool {
-        let ready = &self.0.ready;
-        let tasks = {
-            let mut tasks = ready.tasks.lock().unwrap_or_else(PoisonError::into_inner);
-            ready.any.store(false, Ordering::Relaxed);
-            std::mem::take(&mut *tasks)
+    fn run_ready_tasks(&self, kinds: &[bool]) -> bool {
+        let (mut engine, mut has_any_ended) = (self.lock(), false);
+        for &is_attended in kinds {
+            for _ in 0..engine.ready_tasks(is_attended) {
+                let Some(task) = engine.take_task(is_attended) else { break };
+                drop(engine);
+                let has_ended;
+                (engine, has_ended) = self.run(task);
+                has_any_ended |= has_ended;
+            }
+        }
+        has_any_ended
+    }
+
+    /// Polls a task, and then locks the engine to put it back or to complete its request. True in the last case.
+    #[inline(always)]
+    fn run(&self, mut task: Task) -> (Guard<'_, Locked>, bool) {
+        let (request, awaited) = (task.request, AwaitedRequest::default());
+        // SAFETY: the waker's functions do nothing with its data.
+        let waker = unsafe { Waker::new(ptr::from_ref(&awaited).cast(), &TASK_WAKER) };
+        let poll = move || match task.steps.future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
+            Poll::Ready(completion) => Ok(completion),
+            Poll::Pending => Err(task),
         };
         // A task may run or drop the program's closures. A panic there would unwind out of a wait for some other
         // request, and leave that one using memory which the unwinding frees.
-        let run_all = || tasks.into_iter().fold(false, |finished, task| self.run(task) | finished);
-        catch_unwind(AssertUnwindSafe(run_all)).unwrap_or_else(|_| self.abort(Self::PANICKED))
-    }
-
-    fn run(&self, task: Arc<Task>) -> bool {
-        let waker = Waker::from(Arc::clone(&task));
-        let mut steps = match task.steps.try_lock() {
-            Ok(steps) => steps,
-            Err(TryLockError::Poisoned(_)) => return false,
-            // Another thread is in it, or this one is, further up, in a callback.
-            Err(TryLockError::WouldBlock) => {
-                waker.wake();
-                return false;
-            }
-        };
-        let polled = steps.as_mut().map(|steps| steps.as_mut().poll(&mut task::Context::from_waker(&waker)));
-        let Some(Poll::Ready(completion)) = polled else { return false };
-        *steps = None;
-        self.lock().complete_with(task.request, completion);
-        true
+        let polled = catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| self.abort(Self::PANICKED));
+        let (mut engine, has_ended) = (self.lock(), polled.is_ok());
+        match polled {
+            Ok(completion) => engine.complete_with(request, completion),
+            Err(task) => engine.put_task(task, awaited.get()),
+        }
+        (engine, has_ended)
     }
 
     /// Awaits one of the library's own requests, and frees it.
+    #[inline]
     pub(crate) fn completion(&self, request: Request) -> impl Future<Output = Completion> {
-        poll_fn(move |context| self.lock().poll_request(request, context.waker()))
+        poll_fn(move |context| {
+            let (completion, waker) = (self.lock().take_completion(request), context.waker());
+            if completion.is_none() && ptr::eq(waker.vtable(), &TASK_WAKER) {
+                // SAFETY: only `run` makes such a waker, from a cell of this thread that outlives the poll.
+                unsafe { &*waker.data().cast::<AwaitedRequest>() }.set(Some(request));
+            }
+            completion.map_or(Poll::Pending, Poll::Ready)
+        })
     }
 
     /// Awaits a state of the engine, looking at every pass.
     pub(crate) fn until<T>(&self, mut look: impl FnMut(&mut Engine) -> Option<T>) -> impl Future<Output = T> {
-        poll_fn(move |context| {
-            look(&mut self.lock()).map(Poll::Ready).unwrap_or_else(|| {
-                context.waker().wake_by_ref();
-                Poll::Pending
-            })
-        })
+        poll_fn(move |_| look(&mut self.lock()).map_or(Poll::Pending, Poll::Ready))
     }
 
     /// Starts sending a copy of some bytes, for one of the library's own conversations.

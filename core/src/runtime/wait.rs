@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use ferrule_transports::{Capabilities, Peer, Span};
+use ferrule_transports::{Capabilities, Peer, Span, Waiting, Waits};
 
 use super::Runtime;
 use super::affinity::Affinity;
@@ -36,7 +36,25 @@ impl Runtime {
     #[inline(never)]
     fn poll_engine(&self) -> bool {
         self.0.signals.note_poll();
-        self.lock().progress()
+        let mut engine = self.lock();
+        engine.note_return();
+        engine.progress()
+    }
+
+    /// Polls once for the sake of the node's other ranks, unless this one has waited since an `earlier` call.
+    pub(crate) fn keep_serving(&self, earlier: Waits) -> Waits {
+        let Some(node) = self.process().node_memory() else { return earlier };
+        if !node.own_waits().has_waited_since(earlier) {
+            let _waiting = node.wait();
+            self.poll_engine();
+        }
+        node.own_waits()
+    }
+
+    /// Shows the node's other ranks that this one will soon serve what they ask, until the value is dropped.
+    #[inline(always)]
+    fn show_waiting(&self) -> Option<Waiting<'_>> {
+        self.process().node_memory().map(|node| node.wait())
     }
 
     /// The first step of a wait for an active `request`: a tight loop under one hold of the lock. True if that was
@@ -49,7 +67,7 @@ impl Runtime {
 
     /// [`Runtime::spin_for`] for any state of the engine.
     #[inline(always)]
-    pub(crate) fn spin_until(&self, engine: &mut Engine, is_done: impl Fn(&mut Engine) -> bool) -> bool {
+    pub(crate) fn spin_until(&self, engine: &mut Engine, mut is_done: impl FnMut(&mut Engine) -> bool) -> bool {
         if is_done(engine) {
             return true;
         }
@@ -57,8 +75,10 @@ impl Runtime {
             return false;
         }
         self.0.signals.note_poll();
+        engine.note_return();
+        let _waiting = self.show_waiting();
         for _ in 0..self.0.spins / 4 {
-            if self.0.ready.has_any() {
+            if self.0.signals.has_ready_tasks() {
                 break;
             }
             if engine.progress() && is_done(engine) {
@@ -71,13 +91,14 @@ impl Runtime {
     /// [`Engine::receive_directly`], for as long as this rank may spin. A task that can go on comes first.
     #[inline(always)]
     pub(crate) fn receive_directly(&self, from: Peer, pattern: Envelope, room: Span) -> Option<Status> {
-        let looks = if self.0.ready.has_any() { 0 } else { 2 * self.looks() };
+        let looks = if self.0.signals.has_ready_tasks() { 0 } else { 2 * self.looks() };
         self.lock_as_owner()?.receive_directly(from, pattern, room, looks)
     }
 
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
     /// shares an oversubscribed core. True if anything moved.
     pub fn progress(&self) -> bool {
+        let _waiting = self.show_waiting();
         let idle = if self.advance() { 0 } else { self.0.idle_tests.load(Relaxed) + 1 };
         let has_spun = idle >= self.0.spins;
         self.0.idle_tests.store(if has_spun { 0 } else { idle }, Relaxed);
@@ -98,6 +119,7 @@ impl Runtime {
     #[inline(always)]
     pub(crate) fn wait_on<T>(&self, awaited: impl Fn() -> Awaited, mut ready: impl FnMut() -> Option<T>) -> T {
         let (mut spins, mut idleness) = (0, None::<Box<Idleness<'_>>>);
+        let waiting = self.show_waiting();
         loop {
             if let Some(value) = ready() {
                 return value;
@@ -108,6 +130,7 @@ impl Runtime {
             }
             spins += self.0.poll_cost.load(Relaxed);
             if spins >= self.0.spins || self.is_oversubscribed() {
+                waiting.iter().for_each(Waiting::renew);
                 spins = self.rest(idleness.get_or_insert_default(), &awaited);
             }
         }
@@ -132,11 +155,10 @@ impl Runtime {
         let (mut looks, mut has_waited) = (if may_spin { self.looks() } else { 0 }, false);
         poll_fn(
             #[inline(always)]
-            move |context| {
+            move |_| {
                 while !is_seen() {
                     if looks <= 1 {
                         has_waited = true;
-                        context.waker().wake_by_ref();
                         return Poll::Pending;
                     }
                     looks -= 1;

@@ -150,10 +150,10 @@ settings! {
         => "segment" | "hierarchical" | "recursive-doubling" | "rabenseifner";
     /// The algorithm of reduce-scatters.
     "FERRULE_REDUCE_SCATTER_ALGORITHM" reduce_scatter_algorithm: Option<Algorithm> = "auto"
-        => "allreduce" | "hierarchical" | "recursive-halving" | "pairwise";
+        => "segment" | "allreduce" | "hierarchical" | "recursive-halving" | "pairwise";
     /// The algorithm of scans.
     "FERRULE_SCAN_ALGORITHM" scan_algorithm: Option<Algorithm> = "auto"
-        => "hierarchical" | "recursive-doubling" | "recursive-halving";
+        => "segment" | "hierarchical" | "recursive-doubling" | "recursive-halving";
     /// The algorithm of gathers.
     "FERRULE_GATHER_ALGORITHM" gather_algorithm: Option<Algorithm> = "auto" => "binomial" | "padded" | "direct";
     /// The algorithm of scatters.
@@ -229,6 +229,22 @@ settings! {
     /// The most hosts that `mpiexec` logs in to, and that each of those logs in to in turn. `mpiexec --fan-out`
     /// overrides it.
     "FERRULE_FAN_OUT" fan_out: u32 = "128", 1 to 1048576;
+    /// Whether a rank copies from and to the memory of another on its node by itself, while that one computes.
+    "FERRULE_SINGLE_COPY" single_copy: bool = "1";
+    /// A receiver does so once the sender has stayed away for so many microseconds.
+    "FERRULE_SINGLE_COPY_AFTER_US" single_copy_after_us: u32 = "4";
+    /// The shortest receive, or collective within a node, that the progress thread is woken for.
+    "FERRULE_BACKGROUND_FROM" background_from: usize = "64k";
+    /// It is woken at once if the program has last left such an operation alone for so many microseconds.
+    "FERRULE_BACKGROUND_AFTER_US" background_after_us: u32 = "100";
+    /// The same where ranks have fewer than two CPUs each, so that the thread takes its time from the program.
+    "FERRULE_BACKGROUND_BUSY_AFTER_US" background_busy_after_us: u32 = "4000";
+    /// Within a node, short passive accesses that follow each other within so many microseconds go as messages to a
+    /// target that polls. Others are single copies.
+    "FERRULE_RMA_SUCCESSION_US" rma_succession_us: u32 = "8";
+    /// A collective read within one node needs no aggregators if the ranks' extents have at most so many times the
+    /// bytes that they want.
+    "FERRULE_FILE_SIEVE_FACTOR" file_sieve_factor: u32 = "4";
 }
 
 #[cfg(test)]

@@ -131,6 +131,29 @@ fn a_sum_has_the_same_bits_at_every_rank_root_and_length_by_messages_and_in_a_se
     }
 }
 
+#[test]
+fn scans_and_reduce_scatters_have_the_same_bits_by_messages_and_in_a_segment() {
+    for (ranks, count) in [(3, 1), (6, 1), (6, 900), (7, 2), (8, 900), (13, 1)] {
+        let [by_messages, in_segment] = Setup::both_ways(0, ranks).map(|mut setup| {
+            setup.network.slot = 8192;
+            setup.run(|world, me| {
+                let (len, counts) = (count * world.size(), vec![count; world.size()]);
+                let calls: [&dyn Fn(Reduction<'static>) -> Collective<'static>; 3] =
+                    [&Collective::Scan, &Collective::Exscan, &|it| Collective::ReduceScatter(it, counts.clone())];
+                calls.map(|call| {
+                    let term = |at: usize| (-1.7f64).powi(((7 * me + at) % 31) as i32) / 3.0;
+                    let (mut mine, mut sum) = ((0..len).map(term).collect::<Vec<_>>(), vec![0f64; len]);
+                    let [send, recv] =
+                        [&mut mine, &mut sum].map(|it| typed(it, len, &Datatype::predefined(Predefined::Double)));
+                    world.run(&call(Reduction { send: Some(send), recv, op: Op::predefined(Builtin::Sum) })).unwrap();
+                    sum.into_iter().map(f64::to_bits).collect::<Vec<_>>()
+                })
+            })
+        });
+        assert!(by_messages == in_segment, "{ranks} ranks with {count} each");
+    }
+}
+
 pub(crate) fn check_bcast(world: &Comm, me: usize, len: usize, _: bool) {
     for root in [0, world.size() - 1] {
         let mut data = pattern(if me == root { 9 } else { 0 }, len);
@@ -214,7 +237,8 @@ pub(crate) fn check_alltoallv(world: &Comm, me: usize, len: usize, in_place: boo
 
 #[test]
 fn an_all_to_all_of_uneven_blocks_transposes_them() {
-    each_shape(700, check_alltoallv);
+    // The longest blocks fit a segment's cells in the first case, and on more than two ranks not in the second.
+    [700, 4000].into_iter().for_each(|longest| each_shape(longest, check_alltoallv));
 }
 
 #[test]

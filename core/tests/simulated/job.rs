@@ -102,6 +102,10 @@ impl Setup {
         let (mut settings, _) = Settings::from_variables(settings.map(|(name, it)| (name.into(), it.into()))).unwrap();
         // Neither the clock nor the kernel's reports of unmapping may decide anything.
         (settings.sleep_after_us, settings.rdma_cache_bytes) = (0, 0);
+        (settings.single_copy_after_us, settings.rma_succession_us) = (0, 0);
+        settings.background_after_us = if seed.is_multiple_of(2) { 0 } else { u32::MAX };
+        settings.background_busy_after_us = settings.background_after_us;
+        settings.single_copy &= seed % 4 < 3;
         let nodes = (0..ranks).map(node).collect();
         Self { seed, nodes, shares_memory: false, network: Config::seeded(seed), settings }
     }

@@ -2,9 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ferrule_core::{BsendBuffer, Comm, Info, Lock, Mode, Operation, Rank, Source, Tag, TargetBuffer, Window};
+use ferrule_core::{
+    BsendBuffer, Builtin, Collective, Comm, Info, Lock, Mode, Op, Operation, Rank, Reduction, Source, Tag,
+    TargetBuffer, Window,
+};
 
-use crate::job::{SEEDS, Setup, WORD, compute, pattern, words};
+use crate::job::{SEEDS, Setup, WORD, compute, each_seed, pattern, words};
 
 const LEN: usize = 150_000;
 
@@ -47,6 +50,85 @@ fn a_buffered_send_arrives() {
         },
         |world, ()| assert!(world.runtime().detach_buffer(world.attachment()).is_some()),
     );
+}
+
+#[test]
+fn a_long_send_arrives_and_a_long_receive_lets_its_sender_go_on() {
+    for sender in [0, 1] {
+        while_rank_0_computes(
+            |world, me| {
+                let (mut data, other) = (pattern(usize::from(me == sender), LEN), Rank::at(1 - me));
+                let request = match me == sender {
+                    true => world.isend(&words(&mut data), Some(other), Tag(0), Mode::Standard),
+                    false => world.irecv(&words(&mut data), Source::Rank(other), None),
+                };
+                (request.unwrap(), data)
+            },
+            |world, (request, _)| {
+                while world.runtime().peek(*request).unwrap().is_none() {
+                    compute()
+                }
+            },
+            |world, (request, data)| {
+                assert_eq!(world.runtime().wait(request).unwrap().error, None);
+                assert!(data == pattern(1, LEN));
+            },
+        );
+    }
+}
+
+#[test]
+fn nonblocking_collectives_end_one_after_another() {
+    while_rank_0_computes(
+        |world, _| {
+            [1, LEN, 3].map(|len| {
+                let mut data = pattern(1, len);
+                let sum = Reduction { send: None, recv: words(&mut data), op: Op::predefined(Builtin::Sum) };
+                (world.start(Collective::Allreduce(sum)).unwrap(), data)
+            })
+        },
+        |world, [.., (last, _)]| {
+            while world.runtime().peek(*last).unwrap().is_none() {
+                compute()
+            }
+        },
+        |world, started| {
+            for (request, data) in started {
+                assert_eq!(world.runtime().wait(request).unwrap().error, None);
+                assert!(data.iter().zip(pattern(1, data.len())).all(|(&sum, word)| sum == 2 * word));
+            }
+        },
+    );
+}
+
+#[test]
+fn starting_a_persistent_request_again_and_again_takes_no_memory() {
+    Setup::new(0, 1).run(|world, _| {
+        let (runtime, mut data) = (world.runtime(), vec![0; LEN]);
+        let request = world.recv_init(&words(&mut data), Source::Any, None).unwrap();
+        let held = [100, 10_000].map(|starts| {
+            for _ in 0..starts {
+                runtime.start_request(request).unwrap();
+                runtime.cancel(request).unwrap();
+                assert!(runtime.wait(request).unwrap().status.cancelled);
+            }
+            crate::heap::HELD.get()
+        });
+        assert_eq!(held[0], held[1]);
+    });
+}
+
+#[test]
+fn the_programs_own_operation_runs_only_on_its_threads() {
+    each_seed(3, |world, _| {
+        let (program, mut values) = (std::thread::current().id(), [[0], [0]]);
+        let own = Op::user(true, move |_, _, _, _| assert_eq!(std::thread::current().id(), program));
+        let requests = [(0, Op::predefined(Builtin::Sum)), (1, own)].map(|(at, op)| {
+            world.start(Collective::Allreduce(Reduction { send: None, recv: words(&mut values[at]), op })).unwrap()
+        });
+        (0..200).for_each(|_| compute());
+        assert!(requests.into_iter().all(|request| world.runtime().wait(request).unwrap().error.is_none()));
+    });
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod doorbell;
 mod groups;
 #[cfg(all(test, loom))]
 mod loom;
+mod neighbour;
 mod node;
 mod pool;
 mod region;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use self::collective::CollectiveSegment;
 pub use self::groups::{Group, Groups};
+pub use self::neighbour::{Neighbour, Waiting, Waits};
 pub use self::node::NodeMemory;
 use self::pool::{LONGEST_PIECE, Pool, Reference};
 pub use self::region::SharedRegion;
@@ -63,11 +65,13 @@ pub struct Options {
     pub eager_limit: usize,
     /// How many bytes a sender may be ahead of one receiver. More would leave the cache before they are read.
     pub window: usize,
+    /// Members may read and write each other's private memory. See [`Neighbour`].
+    pub single_copy: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { eager_limit: 256 << 10, window: 1 << 20 }
+        Self { eager_limit: 256 << 10, window: 1 << 20, single_copy: true }
     }
 }
 
@@ -137,6 +141,9 @@ pub struct Shm {
 impl Shm {
     /// The transport of one member of a node. It takes the `memory`, since a ring can have only one writer.
     pub fn new(memory: NodeMemory, options: Options) -> Self {
+        if options.single_copy {
+            memory.allow_single_copies();
+        }
         let NodeMemory { ref segment, peers: ref members, me, .. } = memory;
         let [first, last] = [members.iter().min(), members.iter().max()].map(|it| *it.expect("a node has members"));
         let mut member_of = vec![u32::MAX; last.index() - first.index() + 1].into_boxed_slice();
@@ -277,40 +284,48 @@ impl Shm {
         head + body.len() <= longest && self.send_body(member, long, write_head, body, 0).is_some()
     }
 
-    /// Lends the next frame from a member, if there is one. It stays the next if `take` gives nothing.
+    /// Lends the next frame from a member, if it comes within so many `looks`. It stays the next if `take` gives nothing.
     #[inline(always)]
-    fn lend_frame<R>(&mut self, member: usize, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
+    fn lend_frame<R>(&mut self, member: usize, looks: u32, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
-        let (taken, found) = ring.peek(
-            #[inline(always)]
-            |frame, indirect| {
-                let at = indirect.then(|| Reference::from_bytes(frame));
-                // SAFETY: by rule 3 of the pool, the chunk is ours to read until it is released.
-                let taken = take(*peer, if let Some(at) = at { unsafe { &*self.pool.frame(at) } } else { frame });
-                if let Some(at) = at.filter(|_| taken.is_some()) {
-                    self.pool.release(at);
-                }
-                taken
-            },
-        )?;
-        if taken.is_some() && ring.advance(found) && sender.attention().claim_wakeup() {
+        let found = (0..looks).find_map(|_| ring.announced())?;
+        // SAFETY: the frame has just been found. By rule 3 of the pool, its chunk is ours to read until it is released.
+        let taken = unsafe {
+            ring.peek(
+                found,
+                #[inline(always)]
+                |frame, indirect| {
+                    let at = indirect.then(|| Reference::from_bytes(frame));
+                    let taken = take(*peer, if let Some(at) = at { &*self.pool.frame(at) } else { frame })?;
+                    if let Some(at) = at {
+                        self.pool.release(at);
+                    }
+                    Some(taken)
+                },
+            )
+        }?;
+        if ring.advance(found) && sender.attention().claim_wakeup() {
             self.node.wake(*sender);
         }
-        taken
+        Some(taken)
     }
 
+    /// True if there was a frame.
     #[inline(always)]
-    fn drain(&mut self, member: usize, sink: &mut impl Sink) {
-        for _ in 0..BATCH {
-            if self.lend_frame(
+    fn drain(&mut self, member: usize, sink: &mut impl Sink) -> bool {
+        for taken in 0..BATCH {
+            match self.lend_frame(
                 member,
+                1,
                 #[inline(always)]
                 |peer, frame| Some(sink.frame(peer, frame)),
-            ) != Some(Flow::Continue)
-            {
-                break;
+            ) {
+                Some(Flow::Continue) => {}
+                Some(Flow::Pause) => break,
+                None => return taken > 0,
             }
         }
+        true
     }
 
     /// Watches every ring that has a frame waiting, and says whether there is one.
@@ -411,11 +426,9 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn receive_from<R>(&mut self, from: Peer, looks: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
-        let member = self.member(from)?;
-        let ring = &self.inbound[member].ring;
-        (0..looks).find(|_| ring.is_ready())?;
         self.lend_frame(
-            member,
+            self.member(from)?,
+            looks,
             #[inline(always)]
             |_, frame| take(frame),
         )
@@ -430,10 +443,7 @@ impl Transport for Shm {
         let (mine, mut moved) = (self.mine, false);
         for word in 0..mine.attention().watched.len() {
             for member in mine.attention().watched_in(word) {
-                if self.inbound[member].ring.is_ready() {
-                    self.drain(member, sink);
-                    moved = true;
-                }
+                moved |= self.drain(member, sink);
             }
         }
         Ok(moved)
@@ -459,6 +469,10 @@ impl Transport for Shm {
         self.node.segment.sleepers().remove(self.me);
         // An unread datagram counts against its sender, who may have hundreds more to wake.
         self.node.doorbell.silence();
+    }
+
+    fn neighbour(&self, peer: Peer) -> Option<Neighbour> {
+        self.node.neighbour(self.member(peer)?)
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

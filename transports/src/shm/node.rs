@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::sync::atomic::Ordering;
+use std::sync::{Mutex, OnceLock};
 
 use super::doorbell::Doorbell;
+use super::neighbour::SingleCopy;
+use super::region::Mapping;
 use super::segment::{Member, Segment};
 use super::sleepers::MemberSet;
 use crate::{Detour, Error, Peer, Result};
@@ -19,6 +22,9 @@ pub struct NodeMemory {
     /// The processes that share it, by member number.
     pub(super) peers: Box<[Peer]>,
     pub(super) me: usize,
+    pub(super) single_copy: OnceLock<SingleCopy>,
+    /// Mappings of freed regions, with their offsets, oldest first.
+    pub(super) kept: Mutex<Vec<(u64, Mapping)>>,
 }
 
 impl NodeMemory {
@@ -26,7 +32,15 @@ impl NodeMemory {
         assert!(members.is_sorted());
         let segment = Segment::map(&file, members.len()).map_err(Error::system("map shared memory"))?;
         segment.member(me).doorbell().store(doorbell.name(), Ordering::SeqCst);
-        Ok(Self { file, segment, doorbell, peers: members.into(), me })
+        Ok(Self {
+            file,
+            segment,
+            doorbell,
+            peers: members.into(),
+            me,
+            single_copy: OnceLock::new(),
+            kept: Mutex::default(),
+        })
     }
 
     /// How many processes share it.

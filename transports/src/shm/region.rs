@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::io;
 use std::num::NonZero;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use memmap2::MmapOptions;
 use nix::errno::Errno;
@@ -16,6 +16,9 @@ use super::NodeMemory;
 use super::segment::GRAIN;
 
 const SMALLEST_PAGE: usize = 4 << 10;
+/// So many mappings of freed regions of one grain are kept, with their pages. Making those costs more than all else in
+/// a small window, and the next such region is likely to have the same offset.
+const KEPT: usize = 8;
 
 /// Memory that several ranks of a node have mapped. It is free again once all of them have dropped it.
 pub struct SharedRegion {
@@ -25,7 +28,8 @@ pub struct SharedRegion {
     offset: u64,
     /// The bytes that it takes in the file.
     footprint: usize,
-    _mapping: Mapping,
+    /// It is taken only by `drop`.
+    mapping: Option<Mapping>,
 }
 
 // SAFETY: it owns its mapping, and gives out only a raw pointer.
@@ -34,10 +38,13 @@ unsafe impl Send for SharedRegion {}
 unsafe impl Sync for SharedRegion {}
 
 /// A stretch of this process's addresses, with whatever has been mapped over it.
-struct Mapping {
+pub(super) struct Mapping {
     start: NonNull<c_void>,
     len: usize,
 }
+
+// SAFETY: it only owns addresses.
+unsafe impl Send for Mapping {}
 
 impl Mapping {
     /// Addresses that include `len` at a multiple of the `alignment`.
@@ -83,19 +90,38 @@ impl NodeMemory {
     /// Maps a region that another member has allocated and still holds, given its [`SharedRegion::offset`] and length.
     pub fn map(self: &Arc<Self>, offset: u64, len: usize, alignment: usize) -> io::Result<SharedRegion> {
         let footprint = footprint(len)?;
+        let kept = (footprint.get() == GRAIN && alignment <= SMALLEST_PAGE).then(|| self.take_kept(offset)).flatten();
+        let (start, mapping) = match kept {
+            Some(mapping) => (mapping.start, mapping),
+            None => self.map_anew(offset, footprint, alignment)?,
+        };
+        let (start, footprint, mapping) = (start.as_ptr().cast(), footprint.get(), Some(mapping));
+        let region = SharedRegion { node: Arc::clone(self), start, len, offset, footprint, mapping };
+        region.users().fetch_add(1, Ordering::Relaxed);
+        Ok(region)
+    }
+
+    /// Gives where the region starts, and the addresses around that.
+    fn map_anew(&self, offset: u64, len: NonZero<usize>, alignment: usize) -> io::Result<(NonNull<c_void>, Mapping)> {
         // The kernel aligns only to a page. For more, the file is mapped at the right place inside a reservation.
-        let reservation = (alignment > SMALLEST_PAGE).then(|| Mapping::reserve(footprint, alignment)).transpose()?;
+        let reservation = (alignment > SMALLEST_PAGE).then(|| Mapping::reserve(len, alignment)).transpose()?;
         let place = reservation.as_ref().and_then(|it| NonZero::new(it.start.addr().get().next_multiple_of(alignment)));
         let flags = place.map_or(MapFlags::MAP_SHARED, |_| MapFlags::MAP_SHARED | MapFlags::MAP_FIXED);
         let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: it replaces nothing, or only a part of the reservation.
-        let start = unsafe { mmap(place, footprint, rights, flags, &self.file, offset as i64) }?;
-        let (footprint, _mapping) =
-            (footprint.get(), reservation.unwrap_or_else(|| Mapping { start, len: footprint.get() }));
-        let region =
-            SharedRegion { node: Arc::clone(self), start: start.as_ptr().cast(), len, offset, footprint, _mapping };
-        region.users().fetch_add(1, Ordering::Relaxed);
-        Ok(region)
+        let start = unsafe { mmap(place, len, rights, flags, &self.file, offset as i64) }?;
+        Ok((start, reservation.unwrap_or_else(|| Mapping { start, len: len.get() })))
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Vec<(u64, Mapping)>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The kept mapping of an `offset`. If there is none, the oldest makes room for the one that will be made.
+    fn take_kept(&self, offset: u64) -> Option<Mapping> {
+        let mut kept = self.kept();
+        let place = kept.iter().position(|&(other, _)| other == offset).or((kept.len() == KEPT).then_some(0))?;
+        Some(kept.remove(place)).filter(|&(other, _)| other == offset).map(|(_, mapping)| mapping)
     }
 }
 
@@ -132,10 +158,18 @@ impl Drop for SharedRegion {
     fn drop(&mut self) {
         let (NodeMemory { file, segment, .. }, len) = (&*self.node, self.footprint as u64);
         let release = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let is_last = self.users().fetch_sub(1, Ordering::AcqRel) == 1;
+        let mut kept = self.node.kept();
+        let mapping = self.mapping.take_if(|mapping| mapping.len == GRAIN && kept.len() < KEPT);
         // The next user needs zeroes, so a part whose pages cannot be released stays taken.
-        if self.users().fetch_sub(1, Ordering::AcqRel) == 1
-            && fallocate(file, release, self.offset as i64, len as i64).is_ok()
-        {
+        if is_last && mapping.is_some() {
+            // SAFETY: the bytes are mapped, and nobody else uses them any more.
+            unsafe { self.start.write_bytes(0, self.len) };
+        }
+        let is_zeroed =
+            is_last && (mapping.is_some() || fallocate(file, release, self.offset as i64, len as i64).is_ok());
+        kept.extend(mapping.map(|mapping| (self.offset, mapping)));
+        if is_zeroed {
             let start = self.offset - segment.len() as u64;
             segment.space().give_back(start..start + len);
         }

@@ -187,8 +187,9 @@ impl<C: Cells> Consumer<C> {
         self.position
     }
 
+    /// The next frame, if it is there.
     #[inline(always)]
-    fn announced(&self) -> Option<Announcement> {
+    pub(super) fn announced(&self) -> Option<Announcement> {
         // Acquire: pairs with the producer's announcement.
         let rest = self.cells.word(self.position).load(Ordering::Acquire) ^ stamp(self.position);
         (rest >> STAMP_SHIFT == 0).then_some(Announcement(rest))
@@ -201,19 +202,21 @@ impl<C: Cells> Consumer<C> {
     }
 
     /// Lends the next frame, and whether it is indirect. It stays the next until [`Consumer::advance`].
+    ///
+    /// # Safety
+    ///
+    /// It was `found` by [`Consumer::announced`], with no advance since.
     #[inline(always)]
-    pub(super) fn peek<R>(&self, read: impl FnOnce(&[u8], bool) -> R) -> Option<(R, Announcement)> {
-        let found = self.announced()?;
+    pub(super) unsafe fn peek<R>(&self, found: Announcement, read: impl FnOnce(&[u8], bool) -> R) -> R {
         // SAFETY: the frame is announced, and only `advance` gives it back (rule 2).
-        let result = unsafe {
+        unsafe {
             self.cells.read(
                 self.position,
                 found.len(),
                 #[inline(always)]
                 |frame| read(frame, found.is_indirect()),
             )
-        };
-        Some((result, found))
+        }
     }
 
     /// Moves past the frame that was `found`. True if cells were given back, and a sleeping producer needs waking.

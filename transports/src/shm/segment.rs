@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! | node header, sleepers' bits | member 0 | member 1 | ... | chunks | table of free space | regions ...
-//! member: | header, watched bits | consumed counters | a ring from each member |
+//! member: | header, watched bits | presence | consumed counters | a ring from each member |
 //! ```
 //!
 //! # Rules
@@ -23,6 +23,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::atomics::{AtomicU32, AtomicU64};
 use super::attention::Attention;
+use super::neighbour::Presence;
 use super::pool::{CHUNK, Pool};
 use super::ring::{CELL, Cells, WORD};
 use super::sleepers::Sleepers;
@@ -63,6 +64,7 @@ type Counter = CachePadded<AtomicU64>;
 struct Layout {
     members: usize,
     cells: usize,
+    presence: usize,
     counters: usize,
     chunks: usize,
     rings: usize,
@@ -73,11 +75,12 @@ struct Layout {
 impl Layout {
     fn new(members: usize) -> Self {
         let ring = (RING_BUDGET / members.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
-        let counters = (size_of::<Header>() + members.div_ceil(64) * 8).next_multiple_of(size_of::<Counter>());
+        let presence = (size_of::<Header>() + members.div_ceil(64) * 8).next_multiple_of(align_of::<Presence>());
+        let counters = (presence + size_of::<Presence>()).next_multiple_of(size_of::<Counter>());
         let rings = (counters + members * size_of::<Counter>()).next_multiple_of(4096);
         let (ring_stride, chunks) = (ring + ring / 4, (CHUNK_BUDGET / members).clamp(FEWEST_CHUNKS, MOST_CHUNKS));
         let stride = (rings + members * ring_stride).next_multiple_of(4096);
-        Self { members, cells: ring / CELL, counters, chunks, rings, ring_stride, stride }
+        Self { members, cells: ring / CELL, presence, counters, chunks, rings, ring_stride, stride }
     }
 }
 
@@ -125,6 +128,12 @@ impl Segment {
     pub(super) fn affinity(&self, member: usize) -> &AtomicU64 {
         // SAFETY: a member's part starts with its header, which is all atomics (rules 1 and 2).
         unsafe { &self.member(member).start.cast::<Header>().as_ref().affinity }
+    }
+
+    #[inline]
+    pub(super) fn presence(&self, member: usize) -> &Presence {
+        // SAFETY: `Layout` keeps room for it, and it is all atomics (rules 1 and 2).
+        unsafe { self.member(member).start.add(self.layout.presence).cast().as_ref() }
     }
 
     #[inline]

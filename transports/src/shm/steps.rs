@@ -213,13 +213,21 @@ impl Steps {
     /// have.
     #[inline(always)]
     pub fn have_all_shown(&self, step: u64, next: &mut usize) -> bool {
-        while *next < self.parties {
+        self.have_first_shown(self.parties, step, next)
+    }
+
+    /// The same for the first so many `parties`.
+    #[inline(always)]
+    pub fn have_first_shown(&self, parties: usize, step: u64, next: &mut usize) -> bool {
+        while *next < parties {
             if *next != self.rank && !self.has_shown(*next, step) {
                 return false;
             }
             *next += 1;
         }
-        self.floor.store(step, Relaxed);
+        if parties == self.parties {
+            self.floor.store(step, Relaxed);
+        }
         true
     }
 

@@ -38,6 +38,7 @@ fn is_root(root: Root, comm: &Comm) -> bool {
 }
 
 /// The caller's own data in a call with a `root`, in whose group of an intercommunicator there is none.
+#[inline(always)]
 fn own(data: Data, root: Root) -> Result<Option<Buffer>> {
     if let Root::Rank(_) = root { data.or_in_place() } else { Ok(Some(Buffer::empty())) }
 }

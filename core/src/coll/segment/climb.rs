@@ -14,8 +14,8 @@ use std::slice;
 use ferrule_transports::{CollectiveSegment, Group, Span, copy};
 
 use super::Segment;
-use super::groups::middle;
-use super::reduce::{BATCH, Dissent, Fold};
+use super::fold::{BATCH, Fold};
+use super::reduce::Dissent;
 use crate::buffer::Buffer;
 use crate::coll::Blocks;
 
@@ -130,7 +130,7 @@ impl Segment {
             return operand(parties.start);
         }
         let members = |party| self.groups().members_of(party);
-        let middle = middle(fold.tree, &(members(parties.start).start..members(parties.end - 1).end));
+        let middle = fold.order.middle(&(members(parties.start).start..members(parties.end - 1).end));
         let second = parties.clone().find(|&party| members(party).start == middle).expect("groups are subtrees");
         let [mut low, mut high] = [MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2];
         // SAFETY: the two temporaries hold a batch, and the caller vouches for the rest.

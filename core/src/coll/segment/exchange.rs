@@ -1,6 +1,6 @@
-//! All-to-all and allgather in a segment, for blocks of one length n.
+//! All-to-all and allgather in a segment, for blocks of n bytes.
 //!
-//! Both cost one step for each piece of a block, and (p − 1) (σ + nβ) in all. A tree has a [better
+//! Both cost one step for each piece of the longest block, and (p − 1) (σ + nβ) in all. A tree has a [better
 //! way](super::climb) for a short allgather.
 
 use std::slice;
@@ -13,8 +13,14 @@ use crate::coll::Blocks;
 use crate::ensure;
 use crate::error::Result;
 
+#[inline(always)]
+fn check_fit(len: usize, room: usize) -> Result<()> {
+    ensure!(len <= room, Truncate, "a block of {} bytes does not fit the {} for it", { len }, { room });
+    Ok(())
+}
+
 impl Segment {
-    pub(in crate::coll) async fn alltoall(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
+    pub(super) async fn alltoall(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
         let (me, blocks, own) = (self.rank(), send.unwrap_or(recv), send.map(|send| send.get(self.rank())));
         let write = |_, offset, len| {
             for to in self.others() {
@@ -23,6 +29,45 @@ impl Segment {
             }
         };
         self.exchange(own.as_ref(), recv, self.cell_len(), true, write, |from, _, _| self.cell(from, me)).await
+    }
+
+    /// An all-to-all of irregular blocks, in one step. Each rank's slot has the lengths of its blocks. Gives `None` if any
+    /// rank has one that does not fit a cell, since all would have to take the steps of that.
+    pub(super) async fn alltoall_if_short(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Option<Result<()>> {
+        (!self.is_tree()).then_some(())?;
+        let (me, blocks) = (self.rank(), send.unwrap_or(recv));
+        let longest = self.others().map(|to| blocks.len_of(to)).max().unwrap_or(0);
+        self.turn_cells();
+        let step = self.begin_writing().await;
+        let length = |from, to| self.slot(from, step, self.size() * size_of::<u32>()).cast::<u32>().wrapping_add(to);
+        for to in self.others().filter(|_| longest <= self.cell_len()) {
+            let block = blocks.borrow(to);
+            // SAFETY: the slot and the cell are this rank's to write until it shows the step (rules 2 and 4).
+            unsafe {
+                length(me, to).write(block.len() as u32);
+                block.pack(0, slice::from_raw_parts_mut(self.cell(me, to), block.len()));
+            }
+        }
+        self.end_writing(step, longest);
+        self.wait_for_all(step).await;
+        (0..self.size()).all(|rank| self.len_shown(rank, step) <= self.cell_len()).then_some(())?;
+
+        let mut outcome = Ok(());
+        if let Some(send) = send {
+            send.borrow(me).copy_to(&recv.borrow(me));
+            outcome = check_fit(send.len_of(me), recv.len_of(me));
+        }
+        for from in self.others() {
+            // SAFETY: the other rank has shown the step, and this one no later one (rule 3).
+            let (len, room) = (unsafe { length(from, me).read() } as usize, recv.borrow(from));
+            // SAFETY: likewise, and the block fits its cell (rule 4).
+            room.unpack(0, unsafe { slice::from_raw_parts(self.cell(from, me), len.min(room.len())) });
+            outcome = outcome.and(check_fit(len, room.len()));
+            if blocks.len_of(from) > 0 {
+                self.tally(from, blocks.len_of(from));
+            }
+        }
+        Some(outcome)
     }
 
     /// One reader is best served in the cell that it has just written, and several from one slot.
@@ -61,9 +106,8 @@ impl Segment {
         write: impl Fn(u64, usize, usize),
         place: impl Fn(usize, u64, usize) -> *mut u8,
     ) -> Result<()> {
-        let room = recv.len_of(self.rank());
-        let mine = own.map_or(room, Buffer::len);
-        let (mut offset, mut longest) = (0, mine);
+        let mine = own.map_or(recv.len_of(self.rank()), Buffer::len);
+        let (mut offset, mut longest, mut outcome) = (0, mine, check_fit(mine, recv.len_of(self.rank())));
         loop {
             let part = |len: usize| len.saturating_sub(offset).min(piece);
             self.turn_cells();
@@ -74,23 +118,23 @@ impl Segment {
             self.end_writing(step, mine);
             self.tally_for_all(part(mine));
             if let Some(own) = own.filter(|_| offset == 0) {
-                own.copy_to(&recv.get(self.rank()));
+                own.copy_to(&recv.borrow(self.rank()));
             }
             self.wait_for_all(step).await;
             let is_common = asks_root && self.root_has_len(step, mine);
             for from in self.others() {
                 let theirs = if is_common { mine } else { self.len_shown(from, step) };
-                longest = longest.max(theirs);
+                let room = recv.len_of(from);
+                (longest, outcome) = (longest.max(theirs), outcome.and(check_fit(theirs, room)));
                 if let len @ 1.. = part(theirs.min(room)) {
                     // SAFETY: the other rank has shown the step, and this one no later one (rules 3 and 4).
-                    recv.get(from)
+                    recv.borrow(from)
                         .unpack(offset, unsafe { slice::from_raw_parts(place(from, step, part(theirs)), len) });
                 }
             }
             offset += piece;
             if offset >= longest {
-                ensure!(longest <= room, Truncate, "a block of {longest} bytes does not fit the {room} for it");
-                return Ok(());
+                return outcome;
             }
         }
     }

@@ -79,18 +79,12 @@ impl Sizes {
     }
 }
 
-/// Where the second half of a subtree starts. It has these `ranks`, which are two or more.
-pub(super) fn middle(tree: Tree, ranks: &Range<usize>) -> usize {
-    let (first, last) = (tree.leaf(ranks.start), tree.leaf(ranks.end - 1));
-    if first == last { ranks.start + 1 } else { tree.ranks(first.midpoint(last + 1)).start }
-}
-
 /// Cuts the subtree of these `ranks` into the largest ones that have at `most` so many.
 fn subtrees(tree: Tree, ranks: Range<usize>, most: usize) -> Vec<Range<usize>> {
     if ranks.len() <= most {
         return vec![ranks];
     }
-    let middle = middle(tree, &ranks);
+    let middle = tree.middle(&ranks);
     [ranks.start..middle, middle..ranks.end].map(|half| subtrees(tree, half, most)).concat()
 }
 

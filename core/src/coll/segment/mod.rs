@@ -15,7 +15,9 @@
 #![expect(clippy::manual_async_fn, reason = "only an `async` block can ask for its state machine to be inlined")]
 
 mod climb;
+mod dispatch;
 mod exchange;
+mod fold;
 mod groups;
 mod open;
 mod reduce;
@@ -83,6 +85,16 @@ impl Segment {
             #[inline(always)]
             move || self.have_all_shown(step, &mut next),
         )
+    }
+
+    /// The same for the first so many `ranks` of a flat segment.
+    #[inline(always)]
+    fn wait_for_first(&self, ranks: usize, step: u64) -> impl Future<Output = ()> {
+        if self.runtime().is_oversubscribed() && self.may_spin() && ranks == self.size() {
+            self.linger(step);
+        }
+        let mut next = 0;
+        self.runtime().watch(self.may_spin(), move || self.have_first_shown(ranks, step, &mut next))
     }
 
     /// The last rank to arrive on a CPU keeps it for a while. The others there only wait too, and a round of yields

@@ -12,7 +12,7 @@ use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
 use crate::log;
 use crate::process::Process;
-use crate::runtime::Runtime;
+use crate::runtime::{Participants, Runtime};
 use crate::settings::{Algorithm, Settings};
 
 /// The calls that a segment serves.
@@ -89,7 +89,7 @@ impl Segment {
 
     /// Whether a call on just the segment's ranks, which the segment can do, is to use it. The caller then does.
     #[inline(always)]
-    pub(in crate::coll) fn is_chosen(&self, operation: Operation, bytes: usize) -> bool {
+    pub(in crate::coll) fn is_chosen(&self, operation: Operation, bytes: impl FnOnce() -> usize) -> bool {
         let is_selected = self.is_selected[operation as usize];
         if is_selected {
             log_choice(operation, self.size(), bytes, Algorithm::Segment);
@@ -194,8 +194,14 @@ impl LazySegment {
     }
 
     #[inline(always)]
-    pub(in crate::coll) fn get(&self) -> Option<&Segment> {
+    fn get(&self) -> Option<&Segment> {
         self.segment.get()?.as_ref()
+    }
+
+    /// The segment, if it is open and all ranks of its communicator are in it.
+    #[inline(always)]
+    pub(in crate::coll) fn whole(&self, comm: &Participants) -> Option<&Segment> {
+        self.get().filter(|segment| segment.size() == comm.targets().size())
     }
 
     /// All of the communicator's ranks on this node ask for it, in the same `call`.

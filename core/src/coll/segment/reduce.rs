@@ -1,102 +1,58 @@
-//! Reductions in a segment, with predefined operations. These are the ways of a flat one, and a tree has [its
-//! own](super::climb).
+//! Reductions in a segment. These are the ways of a flat one, and a tree has [its own](super::climb).
 //!
 //! | Way | Cost | Taken |
 //! |---|---|---|
-//! | Everyone shows its operand, and whoever wants the result combines them all | (p − 1) (σ + nβ + nγ) | If short |
-//! | The ranks trade shares, combine one each, and trade the results | 2 (p − 1) σ for each piece, and (2nβ + nγ) (p − 1) / p | Otherwise |
+//! | Everyone shows its operand, and whoever wants a result combines those that it needs | (p − 1) (σ + nβ + nγ) | If short, scans included |
+//! | The ranks trade shares, combine one each, and trade the results | 2 (p − 1) σ for each piece, and (2nβ + nγ) (p − 1) / p | Otherwise, for a predefined operation |
+//! | The first half of that | (p − 1) σ for each piece, and (nβ + nγ) (p − 1) / p | For its reduce-scatter |
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::slice;
 
 use ferrule_transports::{Span, copy};
 
 use super::Segment;
+use super::fold::{Fold, fold_packed};
+use crate::buffer::Buffer;
 use crate::coll::Reduction;
 use crate::coll::seal::Seal;
-use crate::coll::tree::Tree;
+use crate::coll::tree::{Order, Tree};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::Kernel;
 
-/// Bytes combined at a time, so that partial results stay in the first-level cache.
-pub(super) const BATCH: usize = 2048;
-
-/// A kernel with its element size, applied in the order of the [`Tree`].
-#[derive(Clone, Copy)]
-pub(super) struct Fold {
-    pub(super) kernel: Kernel,
-    pub(super) width: usize,
-    pub(super) tree: Tree,
-}
-
-impl Fold {
-    #[inline(always)]
-    fn new(kernel: Kernel, ranks: usize) -> Self {
-        Self { kernel, width: kernel.size(), tree: Tree::new(ranks) }
-    }
-
-    /// The bytes of the whole elements in a [`BATCH`].
-    #[inline(always)]
-    pub(super) fn batch(self) -> usize {
-        BATCH / self.width * self.width
-    }
-
-    /// Combines `len` bytes of each rank's `operand` into `out`, which may be one of them.
-    ///
-    /// # Safety
-    ///
-    /// The operands can be read and `out` written for `len` bytes, a whole number of elements.
-    #[inline(always)]
-    unsafe fn run(self, operand: impl Fn(usize) -> *const u8, out: *mut u8, len: usize) {
-        // SAFETY: the caller vouches for `len` bytes of each, and a batch is a part of those.
-        unsafe {
-            if self.tree.ranks(self.tree.leaves - 1).end == 2 {
-                return self.kernel.run(operand(0), operand(1), out, len / self.width);
-            }
-            let batch = self.batch();
-            for offset in (0..len).step_by(batch) {
-                let count = batch.min(len - offset) / self.width;
-                self.subtree(&|rank| operand(rank).add(offset), 0..self.tree.leaves, out.add(offset), count);
-            }
-        }
-    }
-
-    /// Gives where the result of the `leaves` is: in `out`, unless they are one rank's operand.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Fold::run`], with at most a batch.
-    unsafe fn subtree(
-        self,
-        operand: &dyn Fn(usize) -> *const u8,
-        leaves: Range<usize>,
-        out: *mut u8,
-        count: usize,
-    ) -> *const u8 {
-        let [mut low, mut high] = [MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2];
-        let (ranks, middle) = (self.tree.ranks(leaves.start), leaves.start.midpoint(leaves.end));
-        // SAFETY: the two temporaries hold a batch, and `out` is written last.
-        unsafe {
-            let (low, high) = match (leaves.len(), ranks.len()) {
-                (1, 1) => return operand(ranks.start),
-                (1, _) => (operand(ranks.start), operand(ranks.start + 1)),
-                _ => (
-                    self.subtree(operand, leaves.start..middle, low.as_mut_ptr().cast(), count),
-                    self.subtree(operand, middle..leaves.end, high.as_mut_ptr().cast(), count),
-                ),
-            };
-            self.kernel.run(low, high, out, count);
-        }
-        out
-    }
-}
+/// The longest block of a reduce-scatter is at most so many times the average.
+const MOST_SKEW: usize = 8;
 
 /// The length of a vector that differs from the caller's. Every rank that waits for the first step finds one, and ends
 /// there.
 pub(in crate::coll) struct Dissent(usize);
 
+impl Dissent {
+    #[cold]
+    fn error(self, len: usize) -> Error {
+        let [len, theirs] = [len, self.0].map(Seal::describe);
+        error!(Truncate, "the ranks disagree on how much data there is: {len} here, and {theirs} at another")
+    }
+}
+
+/// The memory of a buffer whose type has a kernel.
+///
+/// # Safety
+///
+/// The span is used only while the buffer is borrowed (rule 4 of buffers).
+#[inline(always)]
+unsafe fn span(buffer: &Buffer<'_>) -> Span {
+    // SAFETY: the caller answers for that.
+    unsafe { buffer.assume_static() }.span().expect("a type with a kernel is an array of its elements")
+}
+
 impl Segment {
+    #[inline(always)]
+    fn fold(&self, kernel: Kernel) -> Fold {
+        Fold::new(kernel, Order::Tree(Tree::new(self.size())))
+    }
+
     /// Reduces to the `root`, or to everyone. The `kernel` is the reduction's own.
     pub(in crate::coll) async fn reduce(
         &self,
@@ -104,24 +60,107 @@ impl Segment {
         reduction: &Reduction<'_>,
         root: Option<usize>,
     ) -> Result<()> {
-        // SAFETY: the spans are used only until this future ends (rule 4 of buffers).
-        let span = |buffer| unsafe { crate::buffer::Buffer::assume_static(buffer) }.span();
-        let mine = span(reduction.input()).expect("a type with a kernel is an array of its elements");
         let gets = root.is_none_or(|root| root == self.rank());
-        let out = gets.then(|| span(&reduction.recv).expect("both sides have one type").part(0, mine.len()));
+        // SAFETY: the spans are used only until this future ends.
+        let (mine, out) = unsafe { (span(reduction.input()), gets.then(|| span(&reduction.recv))) };
+        let out = out.map(|out| out.part(0, mine.len()));
         let outcome = if self.takes_one_step(mine.len()) {
             self.tally_for_readers(root, mine.len());
             self.reduce_in_one_step(kernel, mine, out).await
         } else if self.is_tree() {
             self.tally_for_readers(root, mine.len());
-            self.reduce_in_tree(Fold::new(kernel, self.size()), mine, out).await
+            self.reduce_in_tree(self.fold(kernel), mine, out).await
         } else {
-            self.reduce_by_shares(Fold::new(kernel, self.size()), mine, out, root).await
+            self.reduce_by_shares(self.fold(kernel), mine, out, root).await
         };
-        outcome.map_err(|Dissent(theirs)| {
-            let [len, theirs] = [mine.len(), theirs].map(Seal::describe);
-            error!(Truncate, "the ranks disagree on how much data there is: {len} here, and {theirs} at another")
-        })
+        outcome.map_err(|dissent| dissent.error(mine.len()))
+    }
+
+    /// Combines the first ranks' `operands` in one step, for any operation. The caller's own is one of those of the
+    /// `readers`. Gives `None` if all ranks find that they are too long for that.
+    pub(super) async fn fold_if_short(
+        &self,
+        reduction: &Reduction<'_>,
+        order: Order,
+        operands: Range<usize>,
+        readers: Range<usize>,
+    ) -> Option<Result<()>> {
+        (!self.is_tree()).then_some(())?;
+        let (step, len) = (self.begin_writing().await, reduction.input().len());
+        if !self.takes_one_step(len) {
+            self.end_writing(step, len);
+            self.wait_for_all(step).await;
+            return self.compare_lengths(step, len).err().map(|dissent| Err(dissent.error(len)));
+        }
+        // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
+        reduction.input().pack(0, unsafe { slice::from_raw_parts_mut(self.slot(self.rank(), step, len), len) });
+        self.end_writing(step, len);
+        readers.for_each(|reader| self.tally(reader, len));
+        if operands.is_empty() {
+            return Some(Ok(()));
+        }
+        self.wait_for_first(operands.end, step).await;
+        if let Some(other) = operands.clone().find(|&rank| self.len_shown(rank, step) != len) {
+            return Some(Err(Dissent(self.len_shown(other, step)).error(len)));
+        }
+        // The slots stay as they are until this rank shows a later step (rule 3).
+        let (operand, out) = (|rank| self.slot(rank, step, len).cast_const(), &reduction.recv);
+        let Some(kernel) = reduction.kernel() else {
+            // SAFETY: each slot has `len` bytes.
+            let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
+            return Some(fold_packed((&reduction.op, order), &packed, operands, out));
+        };
+        // SAFETY: each slot has `len` bytes, as does the part of the result.
+        unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
+        Some(Ok(()))
+    }
+
+    /// Each rank combines its own block, so one that is far longer than the others is better shared out by halving.
+    pub(super) fn suits_reduce_scatter(&self, kernel: Kernel, counts: &[usize]) -> bool {
+        let (longest, average) = (*counts.iter().max().unwrap_or(&0), counts.iter().sum::<usize>() / self.size());
+        !self.is_tree() && (longest * kernel.size() <= self.cell_len() || longest <= MOST_SKEW * (average + 1))
+    }
+
+    /// Leaves each rank of a flat segment with its block of the result. The `kernel` is the reduction's own.
+    pub(super) async fn reduce_scatter(
+        &self,
+        kernel: Kernel,
+        reduction: &Reduction<'_>,
+        counts: &[usize],
+    ) -> Result<()> {
+        let (me, fold, is_in_place) = (self.rank(), self.fold(kernel), reduction.send.is_none());
+        // SAFETY: the spans are used only until this future ends.
+        let (mine, out) = unsafe { (span(reduction.input()), span(&reduction.recv)) };
+        let (piece, longest) =
+            (self.cell_len() / fold.width * fold.width, counts.iter().max().unwrap_or(&0) * fold.width);
+        // The longest block decides the steps, so the ranks compare that too.
+        let shown = mine.len() ^ longest.rotate_left(usize::BITS / 2);
+        for offset in (0..longest.max(1)).step_by(piece) {
+            self.turn_cells();
+            let (step, mut start, mut own) = (self.begin_writing().await, 0, Span::EMPTY);
+            for (to, len) in counts.iter().map(|count| count * fold.width).enumerate() {
+                let share = mine.part(start + offset.min(len), len.saturating_sub(offset).min(piece));
+                // In place, the result may overlap the caller's own share, but no share of a later piece.
+                if to != me || is_in_place {
+                    // SAFETY: a share fits a cell, which is this rank's to write until it shows the step (rule 4).
+                    unsafe { copy(share.start(), self.cell(me, to), share.len()) };
+                    self.tally(to, share.len());
+                }
+                (start, own) = (start + len, if to == me { share } else { own });
+            }
+            self.end_writing(step, shown);
+            self.wait_for_all(step).await;
+            let disagreement =
+                |_| error!(Truncate, "the ranks disagree on how much data there is: their counts differ");
+            self.compare_lengths(step, shown).map_err(disagreement)?;
+            if !own.is_empty() {
+                let operand =
+                    |from| if from == me && !is_in_place { own.start() } else { self.cell(from, me) }.cast_const();
+                // SAFETY: all have shown the step, and this rank no later one (rule 4). Each has written its share.
+                unsafe { fold.run(self.size(), operand, out.part(offset, own.len()).start(), own.len()) };
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -163,7 +202,8 @@ impl Segment {
             self.compare_lengths(step, len)?;
             // SAFETY: each slot has `len` bytes, which stay as they are until this rank shows a later step (rule 3).
             unsafe {
-                Fold::new(kernel, self.size()).run(
+                self.fold(kernel).run(
+                    self.size(),
                     #[inline(always)]
                     move |rank| if rank == self.rank() { mine.start() } else { self.slot(rank, step, len) },
                     out.part(0, len).start(),
@@ -213,7 +253,7 @@ impl Segment {
                 // SAFETY: the batch is inside each share. The cells to this rank, and its slot, are its own until it
                 // shows this step (rules 2 and 4).
                 unsafe {
-                    fold.run(operand, to.add(at), len);
+                    fold.run(self.size(), operand, to.add(at), len);
                     if root.is_none() {
                         copy(to.add(at), result(me).add(at), len);
                     }

@@ -93,7 +93,10 @@ impl Cells for Arc<Memory> {
 
 /// Whether cells were given back, if there was a frame.
 fn pop(consumer: &mut Consumer<Arc<Memory>>, read: impl FnOnce(&[u8])) -> Option<bool> {
-    consumer.peek(|frame, _| read(frame)).map(|((), found)| consumer.advance(found))
+    let found = consumer.announced()?;
+    // SAFETY: the frame has just been found.
+    unsafe { consumer.peek(found, |frame, _| read(frame)) };
+    Some(consumer.advance(found))
 }
 
 /// Every word of it would announce an empty frame at position 9, the second lap of cell 1.

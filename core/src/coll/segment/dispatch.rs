@@ -1,0 +1,68 @@
+//! Which collectives a segment does when it has all of a communicator's ranks. All three forms of a call come here.
+
+use super::Segment;
+use crate::coll::Collective;
+use crate::coll::select::Operation;
+use crate::coll::tree::{Order, Tree};
+use crate::error::Result;
+
+impl Collective<'_> {
+    /// Its operation, if a segment can do that.
+    #[inline(always)]
+    pub(in crate::coll) fn in_segment(&self) -> Option<Operation> {
+        Some(match self {
+            Self::Barrier => Operation::Barrier,
+            Self::Bcast { .. } => Operation::Bcast,
+            Self::Reduce(..) => Operation::Reduce,
+            Self::Allreduce(_) => Operation::Allreduce,
+            Self::ReduceScatter(..) => Operation::ReduceScatter,
+            Self::Scan(_) | Self::Exscan(_) => Operation::Scan,
+            Self::Allgather { .. } => Operation::Allgather,
+            Self::Alltoall { .. } => Operation::Alltoall,
+            _ => return None,
+        })
+    }
+}
+
+impl Segment {
+    /// Whether a call on just the segment's ranks is to [try it](Segment::perform). The caller then does.
+    #[inline(always)]
+    pub(in crate::coll) fn is_chosen_for(&self, collective: &Collective<'_>) -> bool {
+        collective.in_segment().is_some_and(|operation| self.is_chosen(operation, || collective.bytes(self.rank())))
+    }
+
+    /// Gives `None` if the call is better done by messages, which all ranks then find.
+    pub(in crate::coll) async fn perform(&self, collective: &Collective<'_>) -> Option<Result<()>> {
+        let (me, all, tree) = (self.rank(), 0..self.size(), || Order::Tree(Tree::new(self.size())));
+        match collective {
+            Collective::Barrier => {
+                self.barrier().await;
+                Some(Ok(()))
+            }
+            Collective::Bcast { buffer, root } => self.bcast(buffer, root.index()).await,
+            Collective::Reduce(reduction, _) | Collective::Allreduce(reduction) => {
+                let root = if let Collective::Reduce(_, root) = collective { Some(root.index()) } else { None };
+                match reduction.kernel() {
+                    Some(kernel) => Some(self.reduce(kernel, reduction, root).await),
+                    None => {
+                        let (operands, readers) = match root {
+                            Some(root) => (if root == me { all } else { 0..0 }, root..root + 1),
+                            None => (all.clone(), all),
+                        };
+                        self.fold_if_short(reduction, tree(), operands, readers).await
+                    }
+                }
+            }
+            Collective::Scan(reduction) => self.fold_if_short(reduction, Order::SCAN, 0..me + 1, me..all.end).await,
+            Collective::Exscan(reduction) => self.fold_if_short(reduction, Order::exscan(me), 0..me, me..all.end).await,
+            Collective::ReduceScatter(reduction, counts) => {
+                let kernel = reduction.kernel().filter(|&kernel| self.suits_reduce_scatter(kernel, counts))?;
+                Some(self.reduce_scatter(kernel, reduction, counts).await)
+            }
+            Collective::Allgather { send, recv } => Some(self.allgather(send.as_ref(), recv).await),
+            Collective::Alltoall { send, recv } if recv.is_regular() => Some(self.alltoall(send.as_ref(), recv).await),
+            Collective::Alltoall { send, recv } => self.alltoall_if_short(send.as_ref(), recv).await,
+            _ => None,
+        }
+    }
+}

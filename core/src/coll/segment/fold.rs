@@ -1,0 +1,103 @@
+//! Combining the operands of several ranks at once, in an [`Order`].
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr;
+
+use crate::buffer::{Buffer, Scratch};
+use crate::coll::tree::Order;
+use crate::error::Result;
+use crate::op::{Kernel, Op};
+
+/// Bytes combined at a time, so that partial results stay in the first-level cache.
+pub(super) const BATCH: usize = 2048;
+
+/// A kernel with its element size, and the order in which it is applied.
+#[derive(Clone, Copy)]
+pub(super) struct Fold {
+    pub(super) kernel: Kernel,
+    pub(super) width: usize,
+    pub(super) order: Order,
+}
+
+impl Fold {
+    #[inline(always)]
+    pub(super) fn new(kernel: Kernel, order: Order) -> Self {
+        Self { kernel, width: kernel.size(), order }
+    }
+
+    /// The bytes of the whole elements in a [`BATCH`].
+    #[inline(always)]
+    pub(super) fn batch(self) -> usize {
+        BATCH / self.width * self.width
+    }
+
+    /// Combines `len` bytes of the `operand` of each of the first so many `ranks` into `out`, which may be one of them.
+    ///
+    /// # Safety
+    ///
+    /// The operands can be read and `out` written for `len` bytes, a whole number of elements.
+    #[inline(always)]
+    pub(super) unsafe fn run(self, ranks: usize, operand: impl Fn(usize) -> *const u8, out: *mut u8, len: usize) {
+        // SAFETY: the caller vouches for `len` bytes of each, and a batch is a part of those.
+        unsafe {
+            match ranks {
+                2 => self.kernel.run(operand(0), operand(1), out, len / self.width),
+                1 => ptr::copy(operand(0), out, len),
+                _ => {
+                    for offset in (0..len).step_by(self.batch()) {
+                        let count = self.batch().min(len - offset) / self.width;
+                        self.subtree(&|rank| operand(rank).add(offset), 0..ranks, out.add(offset), count);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives where the result of some `ranks` is: in `out`, unless they are only one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Fold::run`], with at most a batch.
+    unsafe fn subtree(
+        self,
+        operand: &dyn Fn(usize) -> *const u8,
+        ranks: Range<usize>,
+        out: *mut u8,
+        count: usize,
+    ) -> *const u8 {
+        if ranks.len() == 1 {
+            return operand(ranks.start);
+        }
+        let ([mut low, mut high], middle) =
+            ([MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2], self.order.middle(&ranks));
+        // SAFETY: the two temporaries hold a batch, and `out` is written last.
+        unsafe {
+            let low = self.subtree(operand, ranks.start..middle, low.as_mut_ptr().cast(), count);
+            let high = self.subtree(operand, middle..ranks.end, high.as_mut_ptr().cast(), count);
+            self.kernel.run(low, high, out, count);
+        }
+        out
+    }
+}
+
+/// Combines the `packed` operands of some `ranks` into `out`, for any operation and type. The program's function sees
+/// only private copies, laid out as the type says.
+pub(super) fn fold_packed<'a>(
+    (op, order): (&Op, Order),
+    packed: &impl Fn(usize) -> &'a [u8],
+    ranks: Range<usize>,
+    out: &Buffer<'_>,
+) -> Result<()> {
+    if ranks.len() == 1 {
+        out.unpack(0, packed(ranks.start));
+        return Ok(());
+    }
+    let middle = order.middle(&ranks);
+    Scratch::lend_like(out, |low| {
+        fold_packed((op, order), packed, ranks.start..middle, low)?;
+        fold_packed((op, order), packed, middle..ranks.end, out)?;
+        op.apply(low, out);
+        Ok(())
+    })
+}
