@@ -138,6 +138,12 @@ impl Hints {
         }
     }
 
+    /// Whether nothing is known of stripes, and nothing is wished for the aggregators or the length of reads.
+    pub(super) fn leave_reads_open(&self) -> bool {
+        let has_aggregators = self.cb_nodes.is_some() || self.cb_config_list.is_some();
+        !has_aggregators && self.striping == Striping::default() && self.ind_rd_buffer_size == BUFFER
+    }
+
     /// The bytes that a rank stages at a time, when it goes alone.
     pub(super) fn stage(&self, writing: bool) -> usize {
         if writing { self.ind_wr_buffer_size } else { self.ind_rd_buffer_size }

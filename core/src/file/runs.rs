@@ -49,6 +49,11 @@ impl Runs {
         !self.later.is_empty()
     }
 
+    /// The view and its visible bytes that are left, unless some have been worked out as runs.
+    pub(super) fn untouched(&mut self) -> Option<(&View, &mut Range<usize>)> {
+        self.batch.is_empty().then_some((&self.view, &mut self.later))
+    }
+
     /// Adds to the batch, up to so many `bytes`.
     pub(super) fn fill(&mut self, bytes: usize) {
         while self.has_more() && self.batch.len() < ENOUGH_RUNS && self.batch_bytes < bytes {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::File;
 use super::access::Access;
+use super::caching::Caching;
 use super::hints::{Hints, Switch};
 use super::runs::Runs;
 use super::stream::Stream;
@@ -60,7 +61,8 @@ impl File {
         let (extent, is_ascending) = (view.extent(&visible), view.is_ascending);
         let sieve_gap = hints.sieve_gap(self.comm.runtime().settings().file_sieve_gap) as u64;
         let (runs, stage_len) = (Runs::new(view, visible), hints.stage(writing));
-        Ok(Access { stream, runs, extent, is_ascending, writing, stage_len, sieve_gap })
+        let reads_cache = !writing && self.storage.caching != Caching::Bypassed && hints.leave_reads_open();
+        Ok(Access { stream, runs, extent, is_ascending, writing, stage_len, sieve_gap, reads_cache })
     }
 
     /// Gives the steps of a transfer, which own all that they need. An atomic one is done at once, and alone.

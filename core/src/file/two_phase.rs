@@ -29,24 +29,37 @@ struct Pattern {
     are_apart: bool,
     /// Some rank skips bytes.
     has_holes: bool,
+    /// All ranks read through a cache, and their extents have not many more bytes than they want.
+    is_worth_sieving: bool,
 }
 
 /// Sums up the extents of consecutive ranks: where they start and end, their bytes, whether each lies after the one
-/// before, and whether any has holes.
-static EXTENTS: LazyLock<Fold<5>> = LazyLock::new(|| {
-    Fold::new(|[start, end, total, ordered, holes], next| {
+/// before, the bytes accessed in them, and whether all may sieve.
+static EXTENTS: LazyLock<Fold<6>> = LazyLock::new(|| {
+    Fold::new(|[start, end, total, ordered, accessed, sieves], next| {
         let ordered = ordered & next[3] & u64::from(end <= next[0]);
-        [start.min(next[0]), end.max(next[1]), total.saturating_add(next[2]), ordered, holes | next[4]]
+        [
+            start.min(next[0]),
+            end.max(next[1]),
+            total.saturating_add(next[2]),
+            ordered,
+            accessed.saturating_add(next[4]),
+            sieves & next[5],
+        ]
     })
 });
 
 impl Pattern {
     async fn find(team: Team<'_>, access: &Access<'_>) -> Result<Self> {
         let (Range { start, end }, len) = (access.extent.clone(), access.stream.len() as u64);
-        let own =
-            if len == 0 { [u64::MAX, 0, 0, 1, 0] } else { [start, end, end - start, 1, (end - start > len).into()] };
-        let [first, last, total, ordered, holes] = EXTENTS.apply(team, own).await?;
-        let (mut are_apart, has_holes) = (ordered != 0, holes != 0);
+        let sieves = u64::from(access.reads_cache && access.sieve_gap > 0);
+        let own = if len == 0 {
+            [u64::MAX, 0, 0, 1, 0, sieves]
+        } else {
+            [start, end, end - start, 1, len.min(end - start), sieves]
+        };
+        let [first, last, total, ordered, accessed, sieves] = EXTENTS.apply(team, own).await?;
+        let (mut are_apart, has_holes) = (ordered != 0, accessed < total);
         // Extents that are out of order, and yet could fit side by side, are the one case that takes a list of all.
         if has_holes && !are_apart && total <= last - first {
             let mut extents = team.allgather_words([start, end]).await?;
@@ -54,7 +67,8 @@ impl Pattern {
             extents.sort_unstable();
             are_apart = extents.windows(2).all(|pair| pair[0][1] <= pair[1][0]);
         }
-        Ok(Self { are_apart, has_holes })
+        let most = accessed.saturating_mul(team.runtime().settings().file_sieve_factor.into());
+        Ok(Self { are_apart, has_holes, is_worth_sieving: sieves != 0 && total <= most })
     }
 }
 
@@ -98,8 +112,10 @@ impl Access<'_> {
     ) -> Result<()> {
         let (call, inbound) = (comm.call(tags[0])?, comm.call(tags[1])?);
         let team = call.local();
-        let Pattern { are_apart, has_holes } = Pattern::find(team, self).await?;
-        if !insisted && (are_apart || !has_holes) {
+        let Pattern { are_apart, has_holes, is_worth_sieving } = Pattern::find(team, self).await?;
+        // One node's cache fetches each byte once, whoever asks. Copying a few times too much out of it then costs less
+        // than the exchange.
+        if !insisted && (are_apart || !has_holes || is_worth_sieving && comm.is_on_one_node()) {
             return team.agree(self.perform(storage)).await;
         }
 

@@ -27,6 +27,8 @@ pub struct View {
     pub(super) is_ascending: bool,
     /// No whole run has fewer bytes.
     pub(super) shortest_run: usize,
+    /// If it is ascending, no hole has more.
+    pub(super) longest_hole: u64,
 }
 
 impl Default for View {
@@ -44,6 +46,7 @@ impl Default for View {
             overlaps: false,
             is_ascending: true,
             shortest_run: 1,
+            longest_hole: 0,
         }
     }
 }
@@ -60,9 +63,10 @@ impl View {
             tile.size()
         );
         let (mut last, mut is_ordered, mut overlaps) = (0..0, tile.extent() >= 0, false);
-        let mut shortest_run = usize::MAX;
+        let (mut shortest_run, mut longest_hole) = (usize::MAX, tile.extent() - tile.true_extent());
         tile.for_each_run(0..tile.size(), |offset, len| {
             shortest_run = shortest_run.min(len);
+            longest_hole = longest_hole.max(if last.is_empty() { 0 } else { offset - last.end });
             is_ordered &= last.start <= offset;
             overlaps |= offset < last.end;
             last = offset..offset + len as isize;
@@ -77,6 +81,7 @@ impl View {
             representation,
             is_ascending: !overlaps && tile.true_extent() <= tile.extent(),
             shortest_run,
+            longest_hole: longest_hole.max(0) as u64,
             tile,
             unit: unit.max(1),
             overlaps,
@@ -100,6 +105,16 @@ impl View {
     /// Visits the runs that hold these `visible` bytes.
     pub(super) fn for_each_run(&self, visible: Range<usize>, mut visit: impl FnMut(Run)) {
         self.tile.for_each_run(visible, |offset, len| visit(Run { offset: self.displacement + offset as u64, len }));
+    }
+
+    /// Copies these `visible` bytes of an ascending view out of their `extent`, as it was read from the file.
+    pub(super) fn sieve(&self, visible: Range<usize>, extent: &[u8], into: &mut [u8]) {
+        let Range { start, end } = self.extent(&visible);
+        assert!(self.is_ascending && !visible.is_empty() && visible.len() == into.len());
+        assert!(end - start == extent.len() as u64);
+        let base = extent.as_ptr().cast_mut().wrapping_sub((start - self.displacement) as usize);
+        // SAFETY: the runs ascend, so all lie inside the extent, which is only read.
+        unsafe { self.tile.transfer::<true>(base, visible, into.as_mut_ptr()) };
     }
 
     /// Where a visible byte is in the file.
