@@ -4,7 +4,7 @@ stats rows using 2 nooutput
 set terminal svg size 720, 90 + 18 * STATS_records font "sans-serif,12" background "white" noenhanced
 set output "speed-up.svg"
 set logscale x 2
-set xrange [0.5:256]
+set xrange [0.25:512]
 set yrange [STATS_records - 0.3:-0.7]
 set xlabel "Time of the fastest other library ÷ Ferrule's"
 set ytics scale 0

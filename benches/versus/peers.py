@@ -9,8 +9,10 @@ from pathlib import Path
 
 PEERS = Path(os.environ.get("MPI_PEERS", Path.home() / ".cache/mpi-peers"))
 PACKAGES = {"openmpi": "openmpi", "mpich": "mpich", "mvapich": "mvapich", "impi": "impi_rt"}
-RANKS = {"shm": 2, "tcp": 2, "crowded": 8, "job2": 2, "job32": 32}
+RANKS = {"shm": 2, "threads": 2, "tcp": 2, "crowded": 8, "crowded3": 3, "job2": 2, "job32": 32}
 OURS = "ferrule"
+# These spin through their time slices when ranks outnumber cores, and would take minutes a round.
+HOPELESS = {("mvapich", "crowded"), ("mvapich", "crowded3"), ("mvapich", "job32")}
 
 
 @dataclass
@@ -34,6 +36,7 @@ def launch_settings(library: str, group: str) -> Launch:
         env = {"I_MPI_ROOT": str(root), "I_MPI_FABRICS": "ofi" if tcp else "shm"}
         if tcp:
             env |= over_tcp | dict.fromkeys(["FI_PROVIDER_PATH", "LD_LIBRARY_PATH"], str(root / "lib"))
+            env |= {"I_MPI_COLL_INTRANODE": "pt2pt"}  # Otherwise its collectives still use shared memory.
         if crowded:
             env |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
         return Launch(env=env)
@@ -60,19 +63,20 @@ def enter_private_network() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
 
-def run_job(library: str, prefix: Path, group: str, program: list[str | Path]) -> str | None:
+def run_job(library: str, prefix: Path, group: str, program: list[str | Path], may_fail: bool = False) -> str | None:
     settings = launch_settings(library, group)
     command: list[str | Path] = [prefix / "bin/mpiexec", *settings.flags, "-n", str(RANKS[group]), *program]
+    level = {"VERSUS_THREADS": "1"} if group == "threads" else {}
     with subprocess.Popen(
-        command, env=os.environ | settings.env, text=True, start_new_session=True,
+        command, env=os.environ | settings.env | level, text=True, start_new_session=True,
         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
     ) as job:
         try:
             output = job.communicate(timeout=120)[0]
         except subprocess.TimeoutExpired:
             os.killpg(job.pid, signal.SIGTERM)
-            job.communicate()
-    if job.returncode == 0:
+            output = job.communicate()[0]
+    if job.returncode == 0 or may_fail:
         return output
     print(f"{library} failed in {group}: status {job.returncode}", file=sys.stderr)
     return None
