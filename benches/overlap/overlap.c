@@ -39,7 +39,9 @@ static void watch_clock(double seconds) {
     for (double end = now() + seconds; now() < end;) {}
 }
 
-static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+static int compare(const void *a, const void *b) {
+    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
 
 static double median(double times[ROUNDS]) {
     qsort(times, ROUNDS, sizeof *times, compare);

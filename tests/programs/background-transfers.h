@@ -1,5 +1,5 @@
-/* Operations that must end at one rank while the other stays outside MPI. That one waits for a flag in shared memory, so
- * a lack of progress is a hang and no clock is involved.
+/* Operations that must end at one rank while the other stays outside MPI. That one waits for a flag in shared memory,
+ * so a lack of progress is a hang and no clock is involved.
  */
 #include "check.h"
 #include <fcntl.h>

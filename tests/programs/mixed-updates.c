@@ -1,5 +1,5 @@
-/* Ranks update counters in each other's own memory, while each now polls and now computes. So single copies, messages and
- * the owner's own stores meet on the same words. No update is lost, and one origin's updates keep their order.
+/* Ranks update counters in each other's own memory, while each now polls and now computes. So single copies, messages
+ * and the owner's own stores meet on the same words. No update is lost, and one origin's updates keep their order.
  * ranks: 2 3
  */
 #include "check.h"

@@ -1,5 +1,5 @@
-/* Transfers still advance while a rank computes if the kernel denies single copies, as a container may. Rank 1 is denied
- * them from the start, and rank 0 only after it has made some.
+/* Transfers still advance while a rank computes if the kernel denies single copies, as a container may. Rank 1 is
+ * denied them from the start, and rank 0 only after it has made some.
  * ranks: 2
  * transports: shm
  */

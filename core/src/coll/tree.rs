@@ -1,8 +1,8 @@
 //! The one order in which reductions combine their operands.
 //!
 //! With p = 2^k + r ranks, the first 2r combine in pairs, which leaves 2^k operands for a balanced binary tree. Every
-//! reduce, allreduce and reduce-scatter algorithm follows it. So results have the same bits whatever the length, the root,
-//! the rank or the algorithm, and operations need not commute.
+//! reduce, allreduce and reduce-scatter algorithm follows it. So results have the same bits whatever the length, the
+//! root, the rank or the algorithm, and operations need not commute.
 
 use std::ops::Range;
 

@@ -116,7 +116,8 @@ impl Shape {
         self.spread(offset, count, isize::try_from(count - 1).ok()?.checked_mul(stride)?.checked_add(offset)?)
     }
 
-    /// `count` copies, of which the first is moved by `offset`, the last by `last`, and the others by something between.
+    /// `count` copies, of which the first is moved by `offset`, the last by `last`, and the others by something
+    /// between.
     #[inline(always)]
     pub(super) fn spread(&self, offset: isize, count: usize, last: isize) -> Option<Self> {
         if count == 0 || self.is_void() {

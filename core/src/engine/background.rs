@@ -175,7 +175,8 @@ impl Engine {
     /// it has unlocked the engine.
     ///
     /// Waking it costs microseconds, which a program that waits at once would only lose. So it is done if the program
-    /// has stayed away the time before. Otherwise the thread dozes, and takes over once it has seen no poll for a whole period.
+    /// has stayed away the time before. Otherwise the thread dozes, and takes over once it has seen no poll for a whole
+    /// period.
     #[must_use]
     pub(crate) fn leave_with(&mut self, request: Request, attendance: Attendance) -> bool {
         let (background, requests) = (&mut self.background, &self.protocol.requests);
@@ -187,8 +188,8 @@ impl Engine {
             && let Err(error) = background.raise(Duty::Dozing)
         {
             let advice = format!(
-                "cannot start the progress thread: {error}\nRaise `ulimit -u`, or the container's limit on tasks. Until \
-                 then, nonblocking operations advance only inside MPI calls."
+                "cannot start the progress thread: {error}\nRaise `ulimit -u`, or the container's limit on tasks. \
+                 Until then, nonblocking operations advance only inside MPI calls."
             );
             self.protocol.process.warn(Detour::Threads, advice);
             background.is_missing = true;
@@ -243,8 +244,8 @@ impl Engine {
         pools.are_busy() || handlers.are_served() || !left.is_empty()
     }
 
-    /// Whether the program has left a request since the last call. It will soon leave another, and the thread had better
-    /// doze than have to be woken for that.
+    /// Whether the program has left a request since the last call. It will soon leave another, and the thread had
+    /// better doze than have to be woken for that.
     pub(crate) fn take_recent_leave(&mut self) -> bool {
         std::mem::take(&mut self.background.has_left_more)
     }

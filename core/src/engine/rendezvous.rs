@@ -165,7 +165,8 @@ impl Engine {
         self.protocol.enqueue_first(peer, Header::Rts { envelope, len, send: request, exposed });
     }
 
-    /// What the RTS exposes. If that is all of the send and is registered, also its region and whether that is still to be confirmed.
+    /// What the RTS exposes. If that is all of the send and is registered, also its region and whether that is still to
+    /// be confirmed.
     fn expose_first(&mut self, route: Route, send: Request) -> Option<(Exposed, Option<(Region, bool)>)> {
         let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
         let need = Need { route, peer: Some(peer), span: payload.span()?, access: Access::Source };

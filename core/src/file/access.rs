@@ -48,7 +48,8 @@ impl Access<'_> {
         outcome.map(drop)
     }
 
-    /// Reads through a view whose holes are all short, with no list of runs. It leaves what the file does not have whole.
+    /// Reads through a view whose holes are all short, with no list of runs. It leaves what the file does not have
+    /// whole.
     fn sieve_dense_view(&mut self, storage: &Storage) -> Result<()> {
         let (stream, gap) = (&mut self.stream, if self.reads_cache { self.sieve_gap } else { 0 });
         let is_dense = |view: &View| view.is_ascending && (1..gap).contains(&view.longest_hole);

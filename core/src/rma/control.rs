@@ -1,7 +1,7 @@
 //! The words that guard one rank's part of a window, and what is done under them.
 //!
-//! They are in the node's shared memory, even if the part is not. The node's other ranks use them directly, and the owner's engine
-//! uses the same words for ranks further away, so locks and accumulates hold among both kinds.
+//! They are in the node's shared memory, even if the part is not. The node's other ranks use them directly, and the
+//! owner's engine uses the same words for ranks further away, so locks and accumulates hold among both kinds.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};

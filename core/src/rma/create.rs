@@ -123,19 +123,8 @@ impl Window {
             (handler, engine.counters().open(comm.size()), exposed.unzip())
         };
         let [a, b, c, d, e, f, g] = RemoteKey::to_words(key);
-        let row = [
-            own.base.expose_provenance() as u64,
-            own.len as u64,
-            own.unit as u64,
-            handler.0.into(),
-            a,
-            b,
-            c,
-            d,
-            e,
-            f,
-            g,
-        ];
+        let address = own.base.expose_provenance() as u64;
+        let row = [address, own.len as u64, own.unit as u64, handler.0.into(), a, b, c, d, e, f, g];
         let rows = all.allgather_words(row).await?;
 
         let target = |(rank, &[address, len, unit, handler, key @ ..]): (Rank, &[u64; 11])| {

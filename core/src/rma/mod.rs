@@ -1,7 +1,8 @@
 //! One-sided communication.
 //!
 //! A target whose memory this process has mapped is reached with loads, stores and CPU atomics. Another on the same node
-//! may be reached by [single copies](near). All else goes through the engine: by RDMA, or by an active message that the target serves, if need be on its progress thread.
+//! may be reached by [single copies](near). All else goes through the engine: by RDMA, or by an active message that the
+//! target serves, if need be on its progress thread.
 //!
 //! # Rules
 //!

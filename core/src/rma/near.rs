@@ -1,7 +1,8 @@
 //! Single copies to and from a part of a window that is in the private memory of another rank of this node.
 //!
 //! A message is quicker if the target serves it at once, but it waits for as long as the target computes. So an access
-//! in a passive epoch is a single copy, unless it is one of a quick succession during which the target has kept polling.
+//! in a passive epoch is a single copy, unless it is one of a quick succession during which the target has kept
+//! polling.
 //!
 //! The unsafe code relies on the [rules of windows](super).
 
@@ -44,8 +45,8 @@ impl Succession {
         Self { start: Instant::now(), began: 0.into(), polled: 0.into(), waits: 0.into() }
     }
 
-    /// Notes an access of `len` bytes, and gives the time. Now and then it polls, unless flushes do, so that ranks which access each other
-    /// serve each other too.
+    /// Notes an access of `len` bytes, and gives the time. Now and then it polls, unless flushes do, so that ranks
+    /// which access each other serve each other too.
     #[inline]
     fn note(&self, runtime: &Runtime, len: usize) -> u64 {
         let now = self.start.elapsed().as_nanos() as u64;

@@ -52,8 +52,8 @@ pub(super) fn count_runs(
     u32::try_from(runs).ok().filter(|_| (1..=most).contains(&runs))
 }
 
-/// What a message that has to wait sends from. Programs change a short operand before its epoch ends, which the standard
-/// forbids but other libraries bear, so that is copied.
+/// What a message that has to wait sends from. Programs change a short operand before its epoch ends, which the
+/// standard forbids but other libraries bear, so that is copied.
 fn hold(data: &Buffer<'static>) -> Result<Payload> {
     if data.len() > LONGEST_COPIED {
         return Ok(data.into());
@@ -161,8 +161,8 @@ impl RemotePart {
         (direction == Direction::Put).then(|| self.try_write(engine, Header::PutBytes { offset }, local))?
     }
 
-    /// Starts an access to a place that is not empty. It gives a request unless it is over here, and nobody waits for that
-    /// unless it `is_kept`.
+    /// Starts an access to a place that is not empty. It gives a request unless it is over here, and nobody waits for
+    /// that unless it `is_kept`.
     ///
     /// The `part` is all of the place's packed bytes, except that an accumulate may be given a few pieces at a time.
     pub(super) fn access(

@@ -8,7 +8,7 @@
 //! # Rules
 //!
 //! 1. The owner has the value while its flag is up, if it saw the bias stand after raising the flag.
-//! 2. Any thread has the value while it holds the mutex, once it has revoked another's bias and seen that one's flag down.
+//! 2. Any thread has the value while it holds the mutex, once it has revoked the bias and seen the owner's flag down.
 //! 3. Each side stores and then loads, with a [fence](super::fences) between. So at least one sees the other's store,
 //!    and the two never have the value at once.
 //! 4. The bias changes only under the mutex.

@@ -284,7 +284,8 @@ impl Shm {
         head + body.len() <= longest && self.send_body(member, long, write_head, body, 0).is_some()
     }
 
-    /// Lends the next frame from a member, if it comes within so many `looks`. It stays the next if `take` gives nothing.
+    /// Lends the next frame from a member, if it comes within so many `looks`. It stays the next if `take` gives
+    /// nothing.
     #[inline(always)]
     fn lend_frame<R>(&mut self, member: usize, looks: u32, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];

@@ -147,7 +147,8 @@ pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<(
     conclude(life::runtime()?, request, status, Action::Take)
 }
 
-/// The requests of `MPI_Waitall` or `MPI_Testall` from `next` on. Its loop is compiled for each ABI, and only made for this library's.
+/// The requests of `MPI_Waitall` or `MPI_Testall` from `next` on. Its loop is compiled for each ABI, and only made for
+/// this library's.
 struct Remaining<'a, const IS_STANDARD: bool> {
     requests: &'a Requests,
     statuses: StatusOutput,

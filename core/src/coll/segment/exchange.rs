@@ -31,8 +31,8 @@ impl Segment {
         self.exchange(own.as_ref(), recv, self.cell_len(), true, write, |from, _, _| self.cell(from, me)).await
     }
 
-    /// An all-to-all of irregular blocks, in one step. Each rank's slot has the lengths of its blocks. Gives `None` if any
-    /// rank has one that does not fit a cell, since all would have to take the steps of that.
+    /// An all-to-all of irregular blocks, in one step. Each rank's slot has the lengths of its blocks. Gives `None` if
+    /// any rank has one that does not fit a cell, since all would have to take the steps of that.
     pub(super) async fn alltoall_if_short(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Option<Result<()>> {
         (!self.is_tree()).then_some(())?;
         let (me, blocks) = (self.rank(), send.unwrap_or(recv));
