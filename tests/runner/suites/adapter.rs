@@ -25,10 +25,8 @@ pub(super) fn suite() -> Suite {
         run(on_model(&format!("mpiexec -n 1 {tests}"))).has("test result: ok. [1-9]")
     });
     for program in Program::all() {
-        let (text, sizes) = (read(&*program.path), program.sizes());
-        // A program that allocates a shared window must first ask which ranks share memory.
-        let needs_one_node = text.contains("MPI_Win_allocate_shared") && !text.contains("MPI_COMM_TYPE_SHARED");
-        if sizes == ["1"] || needs_one_node {
+        let sizes = program.sizes();
+        if sizes == ["1"] || program.needs_one_node() {
             continue;
         }
         suite.test(format!("programs::{}", program.name), move || {

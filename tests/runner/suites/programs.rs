@@ -46,6 +46,17 @@ impl Program {
         self.states(r"wrappers: (\w+( \w+)*)", self.default_wrapper)
     }
 
+    fn transports(&self) -> Vec<String> {
+        self.states(r"\* transports: (.*)", "shm tcp")
+    }
+
+    /// A program that allocates a shared window can span nodes only if it first asks which ranks share memory.
+    pub(super) fn needs_one_node(&self) -> bool {
+        let text = read(&*self.path);
+        let assumes_sharing = text.contains("MPI_Win_allocate_shared") && !text.contains("MPI_COMM_TYPE_SHARED");
+        assumes_sharing || self.transports() == ["shm"]
+    }
+
     /// Builds `./program` with a wrapper of the installation at `prefix`.
     pub(super) fn compile(&self, prefix: &Quoted, wrapper: &str) {
         let Self { name, path, .. } = self;
@@ -62,7 +73,7 @@ impl Program {
 
     /// Runs `./program` at each size and over each transport.
     pub(super) fn run(&self, seconds: u32) {
-        for transports in self.states(r"\* transports: (.*)", "shm tcp") {
+        for transports in self.transports() {
             for ranks in self.sizes() {
                 run(format!("FERRULE_TRANSPORTS={transports} mpiexec --timeout {seconds} -n {ranks} ./program"));
             }
