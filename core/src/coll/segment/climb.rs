@@ -7,14 +7,13 @@
 //! | A group's members each combine a share of them | h + 1 steps for each piece, and at most (h + 2) nβ + hnγ | For a long one |
 //! | The last to arrive at a group joins its children's blocks | One step, and about 2pnβ | For a short allgather |
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
 use ferrule_transports::{CollectiveSegment, Group, Span, copy};
 
 use super::Segment;
-use super::fold::{BATCH, Fold};
+use super::fold::Fold;
 use super::reduce::Dissent;
 use crate::buffer::Buffer;
 use crate::coll::Blocks;
@@ -100,46 +99,22 @@ impl Segment {
     ///
     /// The caller may read that part of the children's slots, and write it in the group's. It has whole elements.
     unsafe fn combine(&self, fold: Fold, group: &Group, [from, to]: [u64; 2], len: usize, part: Range<usize>) {
+        let members = |party| self.groups().members_of(party);
+        let middle = |parties: &Range<usize>| {
+            let first = fold.order.middle(&(members(parties.start).start..members(parties.end - 1).end));
+            parties.clone().find(|&party| members(party).start == first).expect("groups are subtrees")
+        };
         for at in part.clone().step_by(fold.batch()) {
             let (out, bytes) = (self.slot(group.party, to, len).wrapping_add(at), fold.batch().min(part.end - at));
             let operand = |child| self.slot(child, from, len).wrapping_add(at).cast_const();
             // SAFETY: the batch is inside the part, for which the caller vouches.
             unsafe {
-                let result = self.combine_siblings(fold, &operand, group.children.clone(), out, bytes / fold.width);
+                let result = fold.subtree(&operand, &middle, group.children.clone(), out, bytes / fold.width);
                 if result != out {
                     copy(result, out, bytes);
                 }
             }
         }
-    }
-
-    /// Gives where the result of some `parties` is, which make up a subtree: in `out`, unless they are only one.
-    ///
-    /// # Safety
-    ///
-    /// Each one's `operand` can be read and `out` written for `count` elements, which are at most a batch.
-    unsafe fn combine_siblings(
-        &self,
-        fold: Fold,
-        operand: &dyn Fn(usize) -> *const u8,
-        parties: Range<usize>,
-        out: *mut u8,
-        count: usize,
-    ) -> *const u8 {
-        if parties.len() == 1 {
-            return operand(parties.start);
-        }
-        let members = |party| self.groups().members_of(party);
-        let middle = fold.order.middle(&(members(parties.start).start..members(parties.end - 1).end));
-        let second = parties.clone().find(|&party| members(party).start == middle).expect("groups are subtrees");
-        let [mut low, mut high] = [MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2];
-        // SAFETY: the two temporaries hold a batch, and the caller vouches for the rest.
-        unsafe {
-            let low = self.combine_siblings(fold, operand, parties.start..second, low.as_mut_ptr().cast(), count);
-            let high = self.combine_siblings(fold, operand, second..parties.end, high.as_mut_ptr().cast(), count);
-            fold.kernel.run(low, high, out, count);
-        }
-        out
     }
 
     /// Does an allgather in one step if all blocks are short and of one length. All ranks find the same.

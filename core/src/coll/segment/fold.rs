@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::op::{Kernel, Op};
 
 /// Bytes combined at a time, so that partial results stay in the first-level cache.
-pub(super) const BATCH: usize = 2048;
+const BATCH: usize = 2048;
 
 /// A kernel with its element size, and the order in which it is applied.
 #[derive(Clone, Copy)]
@@ -47,34 +47,36 @@ impl Fold {
                 _ => {
                     for offset in (0..len).step_by(self.batch()) {
                         let count = self.batch().min(len - offset) / self.width;
-                        self.subtree(&|rank| operand(rank).add(offset), 0..ranks, out.add(offset), count);
+                        let middle = |ranks: &_| self.order.middle(ranks);
+                        self.subtree(&|rank| operand(rank).add(offset), &middle, 0..ranks, out.add(offset), count);
                     }
                 }
             }
         }
     }
 
-    /// Gives where the result of some `ranks` is: in `out`, unless they are only one.
+    /// Gives where the result of some `parties` is: in `out`, unless they are only one. The `middle` of several is the
+    /// first of their second subtree.
     ///
     /// # Safety
     ///
     /// As for [`Fold::run`], with at most a batch.
-    unsafe fn subtree(
+    pub(super) unsafe fn subtree(
         self,
         operand: &dyn Fn(usize) -> *const u8,
-        ranks: Range<usize>,
+        middle: &impl Fn(&Range<usize>) -> usize,
+        parties: Range<usize>,
         out: *mut u8,
         count: usize,
     ) -> *const u8 {
-        if ranks.len() == 1 {
-            return operand(ranks.start);
+        if parties.len() == 1 {
+            return operand(parties.start);
         }
-        let ([mut low, mut high], middle) =
-            ([MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2], self.order.middle(&ranks));
+        let ([mut low, mut high], second) = ([MaybeUninit::<[u128; BATCH / 16]>::uninit(); 2], middle(&parties));
         // SAFETY: the two temporaries hold a batch, and `out` is written last.
         unsafe {
-            let low = self.subtree(operand, ranks.start..middle, low.as_mut_ptr().cast(), count);
-            let high = self.subtree(operand, middle..ranks.end, high.as_mut_ptr().cast(), count);
+            let low = self.subtree(operand, middle, parties.start..second, low.as_mut_ptr().cast(), count);
+            let high = self.subtree(operand, middle, second..parties.end, high.as_mut_ptr().cast(), count);
             self.kernel.run(low, high, out, count);
         }
         out
@@ -83,16 +85,26 @@ impl Fold {
 
 /// Combines the `packed` operands of some `ranks` into `out`, for any operation and type. The program's function sees
 /// only private copies, laid out as the type says.
+#[inline(always)]
 pub(super) fn fold_packed<'a>(
+    how: (&Op, Order),
+    packed: &impl Fn(usize) -> &'a [u8],
+    ranks: Range<usize>,
+    out: &Buffer<'_>,
+) -> Result<()> {
+    if ranks.len() > 1 {
+        return fold_halves(how, packed, ranks, out);
+    }
+    out.unpack(0, packed(ranks.start));
+    Ok(())
+}
+
+fn fold_halves<'a>(
     (op, order): (&Op, Order),
     packed: &impl Fn(usize) -> &'a [u8],
     ranks: Range<usize>,
     out: &Buffer<'_>,
 ) -> Result<()> {
-    if ranks.len() == 1 {
-        out.unpack(0, packed(ranks.start));
-        return Ok(());
-    }
     let middle = order.middle(&ranks);
     Scratch::lend_like(out, |low| {
         fold_packed((op, order), packed, ranks.start..middle, low)?;
