@@ -221,6 +221,12 @@ impl TransportSet {
         }
     }
 
+    /// [`Transport::sole_sender`], if only the transport within the node can have frames.
+    #[inline(always)]
+    pub fn sole_sender(&mut self, looks: u32) -> Option<Peer> {
+        if self.has_others_to_poll() { None } else { self.shm.as_mut()?.sole_sender(looks) }
+    }
+
     /// Polls the transport within the node, which cannot fail. True if anything moved.
     #[inline(always)]
     pub fn poll_node(&mut self, sink: &mut impl Sink) -> bool {

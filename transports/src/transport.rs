@@ -214,6 +214,13 @@ pub trait Transport: Send {
         None
     }
 
+    /// Watches all peers for about as long, and names the one that has a frame, unless others have one too. A transport
+    /// may always give nothing.
+    fn sole_sender(&mut self, looks: u32) -> Option<Peer> {
+        let _ = looks;
+        None
+    }
+
     /// Sends `head` (at most [`MIN_SLOT`] bytes) as a frame, and then `body` (not empty) from the caller's memory.
     ///
     /// The body arrives in any number of pieces, before any later frame. Returns false when there is no room; after

@@ -17,6 +17,7 @@ mod check;
 mod completion;
 mod control;
 mod counters;
+mod direct;
 mod frames;
 mod inspect;
 mod matching;
@@ -90,6 +91,8 @@ pub(crate) struct Engine {
     direct_below: usize,
     /// Receives of fewer bytes than this need nothing but to be posted. With `--check`, none do.
     plain_below: usize,
+    /// The peer whose next frame a probe has reported, unless that has been received since.
+    probed: Option<Peer>,
     /// The messages and bytes that `--profile` [adds](Engine::tally) to those sent to each peer.
     tallies: BTreeMap<Peer, [i64; 2]>,
 }
@@ -150,7 +153,16 @@ impl Engine {
             epoch: 0,
             process,
         };
-        Self { transports, protocol, background, until_poll: 0, direct_below, plain_below, tallies: BTreeMap::new() }
+        Self {
+            transports,
+            protocol,
+            background,
+            until_poll: 0,
+            direct_below,
+            plain_below,
+            probed: None,
+            tallies: BTreeMap::new(),
+        }
     }
 
     /// The transports, for opening, sleeping and closing. Only the engine sends on them.
@@ -182,7 +194,8 @@ impl Engine {
     /// Takes in what has arrived and sends what now can be. True if anything moved.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
-        let mut moved = self.transports.poll_node(&mut self.protocol);
+        let mut moved = self.probed.is_some_and(|from| self.take_in_probed(from));
+        moved |= self.transports.poll_node(&mut self.protocol);
         if self.transports.has_others_to_poll() {
             moved |= self.poll_others();
         }

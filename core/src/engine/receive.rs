@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use ferrule_transports::{Flow, Peer, Route, Span, TransportSet};
+use ferrule_transports::{Flow, Peer, Span};
 
 use super::matching::accepts;
 use super::operation::{Operation, Receive};
 use super::payload::{Payload, store};
 use super::requests::Request;
 use super::unexpected::{Announcement, Arrival, Content};
-use super::wire::{self, Header, ShortKind};
+use super::wire::Header;
 use super::{Engine, Protocol};
 use crate::buffer::Buffer;
 use crate::envelope::Envelope;
@@ -109,75 +109,6 @@ impl Engine {
         self.deliver_arrival(arrival, request);
         Ok(())
     }
-
-    /// The first step of a blocking receive from one peer: it takes that peer's next frame if that is the message,
-    /// whole, and comes within some `looks`.
-    ///
-    /// With no receive posted and no message unexpected, that frame is the one that matching would choose. Watching for
-    /// it touches one cache line in shared memory, or one completion queue. Any other frame stays for the next poll,
-    /// and polls still fall due, so other peers are never left for long.
-    #[inline(always)]
-    pub(crate) fn receive_directly(&mut self, from: Peer, pattern: Envelope, room: Span, looks: u32) -> Option<Status> {
-        let protocol = &mut self.protocol;
-        let is_alone = protocol.posted.is_empty() && protocol.unexpected.is_empty() && !protocol.needs_flush;
-        // With more room, the message is likely to come in pieces.
-        if !is_alone || room.len() >= self.direct_below || self.until_poll < 0 {
-            return None;
-        }
-        let state = protocol.peers.get_mut(from).filter(|state| state.inflow.is_none())?;
-        if let Some(route) = state.route.filter(|route| route.is_network()) {
-            return self.receive_from_network((route, from), pattern, room, looks);
-        }
-        let taken = take_short(&mut self.transports, (None, from), pattern, room, looks)?;
-        state.messages_received += 1;
-        Some(self.end_direct_receive(from, pattern, taken))
-    }
-
-    /// A call is nothing beside a network's latency, and keeps its code out of the way of shared memory's.
-    #[inline(never)]
-    fn receive_from_network(
-        &mut self,
-        (route, from): (Route, Peer),
-        pattern: Envelope,
-        room: Span,
-        looks: u32,
-    ) -> Option<Status> {
-        self.background.signals.note_poll();
-        let taken = take_short(&mut self.transports, (Some(route), from), pattern, room, looks);
-        self.protocol.peers[from].messages_received += u64::from(taken.is_some());
-        self.tick_if_held_back();
-        Some(self.end_direct_receive(from, pattern, taken?))
-    }
-
-    #[inline(always)]
-    fn end_direct_receive(&mut self, from: Peer, envelope: Envelope, (kind, len): (ShortKind, usize)) -> Status {
-        self.count_towards_poll(len);
-        if let Some(send) = kind.send() {
-            self.acknowledge_now(from, send);
-        }
-        Status::exact(envelope, len)
-    }
-}
-
-/// Stores a peer's next frame if it is a short message with just this `envelope`, and gives its kind and length.
-#[inline(always)]
-fn take_short(
-    transports: &mut TransportSet,
-    (route, from): (Option<Route>, Peer),
-    envelope: Envelope,
-    room: Span,
-    looks: u32,
-) -> Option<(ShortKind, usize)> {
-    transports.receive_from(
-        route,
-        from,
-        looks,
-        #[inline(always)]
-        move |frame| {
-            let (kind, found, data) = wire::read_short(frame)?;
-            (found == envelope && store(room, data)).then_some((kind, data.len()))
-        },
-    )
 }
 
 impl Protocol {

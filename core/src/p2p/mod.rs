@@ -286,7 +286,9 @@ impl Comm {
         if source == Source::Null {
             return Ok(Some(Status::NULL));
         }
-        Ok(self.search(pattern, blocking, |engine| engine.probe(pattern)))
+        let looks = self.runtime().direct_looks().min(if blocking { u32::MAX } else { 1 });
+        let found = self.runtime().lock_as_owner().and_then(|mut engine| engine.probe_directly(pattern, looks));
+        Ok(found.or_else(|| self.search(pattern, blocking, |engine| engine.probe(pattern))))
     }
 
     /// Like [`Comm::probe`], and takes the message. That is `None` for `MPI_MESSAGE_NO_PROC`.

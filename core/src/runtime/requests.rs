@@ -102,17 +102,19 @@ impl Runtime {
 
     /// Whether none of the requests is still pending, after making progress if one was.
     #[inline]
-    pub fn all_complete(&self, mut requests: impl Iterator<Item = Request> + Clone) -> Result<bool> {
-        let mut engine = self.lock();
-        if requests.clone().try_fold(true, |all, request| Ok(engine.state(request)? != State::Active && all))? {
-            return Ok(true);
+    pub fn all_complete(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
+        let (mut engine, mut may_poll) = (self.lock(), true);
+        for request in requests {
+            while engine.state(request)? == State::Active {
+                drop(engine);
+                // Another thread's progress is seen by the next call.
+                if !(std::mem::take(&mut may_poll) && self.progress()) {
+                    return Ok(false);
+                }
+                engine = self.lock();
+            }
         }
-        drop(engine);
-        // Another thread's progress is seen by the next call.
-        Ok(self.progress() && {
-            let engine = self.lock();
-            requests.all(|request| !engine.is_active(request))
-        })
+        Ok(true)
     }
 
     /// The place of the first complete request. With `block`, waits until there is one.

@@ -88,10 +88,16 @@ impl Runtime {
         false
     }
 
-    /// [`Engine::receive_directly`], for as long as this rank may spin. A task that can go on comes first.
+    /// How often a receive or a probe may look straight at the transport. A task that can go on comes first.
+    #[inline(always)]
+    pub(crate) fn direct_looks(&self) -> u32 {
+        if self.0.signals.has_ready_tasks() { 0 } else { 2 * self.looks() }
+    }
+
+    /// [`Engine::receive_directly`], for as long as this rank may spin.
     #[inline(always)]
     pub(crate) fn receive_directly(&self, from: Peer, pattern: Envelope, room: Span) -> Option<Status> {
-        let looks = if self.0.signals.has_ready_tasks() { 0 } else { 2 * self.looks() };
+        let looks = self.direct_looks();
         self.lock_as_owner()?.receive_directly(from, pattern, room, looks)
     }
 

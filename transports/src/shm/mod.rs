@@ -436,6 +436,24 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
+    fn sole_sender(&mut self, looks: u32) -> Option<Peer> {
+        let (attention, mut sender) = (self.mine.attention(), None);
+        for _ in 0..looks.div_ceil(self.inbound.len() as u32) {
+            for word in 0..attention.watched.len() {
+                for inbound in attention.watched_in(word).map(|member| &self.inbound[member]) {
+                    if inbound.ring.is_ready() && sender.replace(inbound.peer).is_some() {
+                        return None;
+                    }
+                }
+            }
+            if sender.is_some() {
+                break;
+            }
+        }
+        sender
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
         self.until_review -= 1;
         if self.until_review == 0 {
