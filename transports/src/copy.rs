@@ -28,6 +28,17 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Asks for the cache line at an address, which need not be valid. Only on x86-64 does this do anything.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch accesses no memory, as far as a program can tell.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0)
+    };
+    let _ = address;
+}
+
 /// `copy_from_slice` with non-temporal stores, which go to memory and not to the cache.
 #[cfg(target_arch = "x86_64")]
 pub fn copy_uncached(from: &[u8], to: &mut [u8]) {

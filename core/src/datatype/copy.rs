@@ -147,9 +147,12 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
     fn runs(&mut self, at: isize, list: &Runs, which: Range<usize>) {
         let offsets = &list.offsets[which.clone()];
         let Some(width) = list.width else {
+            // No copy can alias a local, so its pointers stay in registers.
+            let mut local = Self { ..*self };
             for (offset, within) in offsets.iter().zip(list.starts[which.start..].windows(2)) {
-                self.run(at.wrapping_add(*offset), within[1] - within[0]);
+                local.run(at.wrapping_add(*offset), within[1] - within[0]);
             }
+            *self = local;
             return;
         };
         let (base, mut packed) = (self.base.wrapping_offset(at), self.packed);

@@ -158,7 +158,7 @@ impl Runtime {
     /// looks at nothing else at first.
     #[inline(always)]
     pub(crate) fn watch(&self, may_spin: bool, mut is_seen: impl FnMut() -> bool) -> impl Future<Output = ()> {
-        let (mut looks, mut has_waited) = (if may_spin { self.looks() } else { 0 }, false);
+        let (mut looks, mut has_waited) = (if may_spin { self.looks() / 4 } else { 0 }, false);
         poll_fn(
             #[inline(always)]
             move |_| {
@@ -168,6 +168,8 @@ impl Runtime {
                         return Poll::Pending;
                     }
                     looks -= 1;
+                    // Looking without a pause takes the line back from its writer before the store has landed.
+                    std::hint::spin_loop();
                 }
                 if has_waited {
                     self.0.watches.store(self.0.watches.load(Relaxed).wrapping_add(1), Relaxed);

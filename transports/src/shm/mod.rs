@@ -297,6 +297,9 @@ impl Shm {
                 #[inline(always)]
                 |frame, indirect| {
                     let at = indirect.then(|| Reference::from_bytes(frame));
+                    if indirect {
+                        ring.peek_ahead(found, |next| self.pool.prefetch(Reference::from_bytes(next)));
+                    }
                     let taken = take(*peer, if let Some(at) = at { &*self.pool.frame(at) } else { frame })?;
                     if let Some(at) = at {
                         self.pool.release(at);

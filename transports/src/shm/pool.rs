@@ -16,6 +16,7 @@ use std::ptr::NonNull;
 
 use super::atomics::{AtomicBool, Ordering};
 use super::ring::CELL;
+use crate::copy::prefetch;
 
 /// The most bytes of a body in one chunk.
 pub(super) const LONGEST_PIECE: usize = 32 << 10;
@@ -214,6 +215,13 @@ impl Pool {
         let (start, len) = (usize::from(at.start), usize::from(at.len));
         assert!(start >= FLAG && start + len <= CHUNK);
         std::ptr::slice_from_raw_parts_mut(self.chunk(at.chunk).wrapping_add(start), len)
+    }
+
+    /// Fetches the start of a frame while the one before it is still being matched and copied.
+    #[inline(never)]
+    pub(super) fn prefetch(&self, at: Reference) {
+        let frame = self.frame(at);
+        (0..frame.len()).step_by(CELL).take(8).for_each(|offset| prefetch(frame.cast::<u8>().wrapping_add(offset)));
     }
 
     /// Frees the chunk of a frame that has been read.

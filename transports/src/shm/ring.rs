@@ -190,9 +190,28 @@ impl<C: Cells> Consumer<C> {
     /// The next frame, if it is there.
     #[inline(always)]
     pub(super) fn announced(&self) -> Option<Announcement> {
+        self.announced_at(self.position)
+    }
+
+    #[inline(always)]
+    fn announced_at(&self, position: u64) -> Option<Announcement> {
         // Acquire: pairs with the producer's announcement.
-        let rest = self.cells.word(self.position).load(Ordering::Acquire) ^ stamp(self.position);
+        let rest = self.cells.word(position).load(Ordering::Acquire) ^ stamp(position);
         (rest >> STAMP_SHIFT == 0).then_some(Announcement(rest))
+    }
+
+    /// Lends the frame after the one that was `found`, if it is there already and indirect.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Consumer::peek`].
+    #[inline(always)]
+    pub(super) unsafe fn peek_ahead(&self, found: Announcement, read: impl FnOnce(&[u8])) {
+        let position = self.position + cells_for(found.len());
+        if let Some(next) = self.announced_at(position).filter(|next| next.is_indirect()) {
+            // SAFETY: the frame is announced, and only `advance` gives it back (rule 2).
+            unsafe { self.cells.read(position, next.len(), read) }
+        }
     }
 
     /// Whether a frame is waiting.
