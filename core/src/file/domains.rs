@@ -13,6 +13,8 @@ use crate::{Comm, Rank, Result, host_name, log};
 
 /// Servers alone raise a node's aggregators to this many at most, since each may have to connect to every rank.
 const MOST_PER_NODE: usize = 4;
+/// The bytes of a domain that is still in its aggregator's second-level cache when it is written.
+const CACHED: u64 = 256 << 10;
 
 pub(super) struct Domains {
     pub(super) aggregators: Vec<Rank>,
@@ -67,6 +69,13 @@ impl Domains {
             len: len as u64,
             buffer: hints.cb_buffer_size.max(len) as u64,
         })
+    }
+
+    /// The domains for `size` ranks that write into one node's cache. One aggregator joins runs while the other writes;
+    /// more would only wait for the kernel's lock on the file.
+    pub(super) fn for_the_cache(size: usize) -> Self {
+        let aggregators = vec![Rank(0), Rank(size as u32 / 2)];
+        Self { aggregators, follows_list: false, len: CACHED, buffer: CACHED }
     }
 
     /// The keys and values of the hints that it has settled.

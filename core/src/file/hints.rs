@@ -138,10 +138,19 @@ impl Hints {
         }
     }
 
-    /// Whether nothing is known of stripes, and nothing is wished for the aggregators or the length of reads.
+    /// Whether nothing is known of stripes, and nothing is wished for the aggregators.
+    fn leave_aggregators_open(&self) -> bool {
+        self.cb_nodes.is_none() && self.cb_config_list.is_none() && self.striping == Striping::default()
+    }
+
+    /// Whether, besides, nothing is wished for the length of reads.
     pub(super) fn leave_reads_open(&self) -> bool {
-        let has_aggregators = self.cb_nodes.is_some() || self.cb_config_list.is_some();
-        !has_aggregators && self.striping == Striping::default() && self.ind_rd_buffer_size == BUFFER
+        self.leave_aggregators_open() && self.ind_rd_buffer_size == BUFFER
+    }
+
+    /// Whether, besides, nothing is wished for collective writes.
+    pub(super) fn leave_writes_open(&self) -> bool {
+        self.leave_aggregators_open() && self.cb_buffer_size == BUFFER && self.aggregation(true) == Switch::Automatic
     }
 
     /// The bytes that a rank stages at a time, when it goes alone.

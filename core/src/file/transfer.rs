@@ -79,7 +79,9 @@ impl File {
             match (done, together) {
                 (Some(outcome), _) => outcome?,
                 (None, Some(tags)) => {
-                    access.perform_with(&comm, tags, &storage, &tuning.domains, aggregation == Switch::Enable).await?
+                    access
+                        .perform_with(&comm, tags, &storage, tuning.domains(writing), aggregation == Switch::Enable)
+                        .await?
                 }
                 (None, None) => access.perform(&storage)?,
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::File;
+use super::agreement::add_up;
 use super::caching::Caching;
 use super::domains::Domains;
 use super::hints::Hints;
@@ -13,7 +14,9 @@ use crate::{Comm, Info, Result};
 /// The hints, and what follows from them. All ranks have the same.
 pub(super) struct Tuning {
     pub(super) hints: Hints,
-    pub(super) domains: Domains,
+    domains: Domains,
+    /// Those of writes that the hints leave open, if they all go into one node's cache.
+    cached_writes: Option<Domains>,
 }
 
 impl Tuning {
@@ -26,8 +29,18 @@ impl Tuning {
             if let Some(old) = old.filter(|old| old.hints == hints) {
                 return Ok(old);
             }
-            Ok(Arc::new(Self { domains: Domains::choose(comm, team, &hints).await?, hints }))
+            let mut cached_writes = None;
+            if comm.size() > 1 && comm.is_on_one_node() && hints.leave_writes_open() {
+                let mut incoherent = [u64::from(storage.caching != Caching::Coherent)];
+                add_up(team, &mut incoherent).await?;
+                cached_writes = (incoherent == [0]).then(|| Domains::for_the_cache(comm.size()));
+            }
+            Ok(Arc::new(Self { domains: Domains::choose(comm, team, &hints).await?, cached_writes, hints }))
         })
+    }
+
+    pub(super) fn domains(&self, writing: bool) -> &Domains {
+        self.cached_writes.as_ref().filter(|_| writing).unwrap_or(&self.domains)
     }
 }
 
