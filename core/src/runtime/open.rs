@@ -29,6 +29,18 @@ struct Circumstances<'a> {
 }
 
 impl Circumstances<'_> {
+    fn tcp_options(&self) -> tcp::Options {
+        let settings = self.settings;
+        tcp::Options {
+            eager_limit: settings.tcp_eager_limit,
+            zero_copy_from: settings.tcp_zero_copy_from,
+            burst: Duration::from_micros(settings.tcp_burst_us.into()),
+            link_timeout: settings.link_timeout(),
+            interfaces: settings.tcp_interfaces.clone(),
+            ports: settings.tcp_ports,
+        }
+    }
+
     #[cfg(any(feature = "verbs", feature = "libfabric"))]
     fn tuning(&self) -> transports::Tuning {
         let settings = self.settings;
@@ -38,18 +50,19 @@ impl Circumstances<'_> {
             stripe_from: settings.rdma_stripe_from,
             connections: settings.rdma_connections as usize,
             receive_bytes: settings.rdma_receive_bytes,
-            link_timeout: settings.link_timeout(),
+            side: self.tcp_options(),
             may_use_tcp: self.allowed.contains(&Kind::Tcp),
         }
     }
 
     /// Opens a network, and describes its device if it has one.
     fn open(&self, kind: Kind) -> transports::Result<(Network, Option<String>)> {
-        let (scope, settings) = (if self.spans_nodes { Scope::Hosts } else { Scope::Loopback }, self.settings);
+        let scope = if self.spans_nodes { Scope::Hosts } else { Scope::Loopback };
         match kind {
             #[cfg(feature = "verbs")]
             Kind::Verbs => {
                 use transports::verbs::{Options, Verbs};
+                let settings = self.settings;
                 let options = Options {
                     named: Some(&*settings.verbs_device).filter(|&name| name != "auto"),
                     nearest: self.nearest,
@@ -77,15 +90,7 @@ impl Circumstances<'_> {
                 let device = fabric.describe();
                 Ok((Network::Libfabric(fabric.into()), Some(device)))
             }
-            Kind::Tcp => {
-                let options = tcp::Options {
-                    eager_limit: settings.tcp_eager_limit,
-                    zero_copy_from: settings.tcp_zero_copy_from,
-                    burst: Duration::from_micros(settings.tcp_burst_us.into()),
-                    link_timeout: settings.link_timeout(),
-                };
-                Ok((Network::Tcp(Tcp::with_options(self.me, scope, options)?.into()), None))
-            }
+            Kind::Tcp => Ok((Network::Tcp(Tcp::with_options(self.me, scope, self.tcp_options())?.into()), None)),
             _ => Err(transports::Error::Absent {
                 why: "this build leaves it out".into(),
                 remedy: format!("Build with `make`, or with `--features {kind}`."),

@@ -4,7 +4,7 @@
 
 use ferrule_transports::Kind;
 
-use super::types::{Algorithm, InitialErrhandler, Topics, Typed, Value};
+use super::types::{Algorithm, InitialErrhandler, Interfaces, Ports, Topics, Typed, Value};
 
 /// One row of the table.
 pub struct Setting {
@@ -245,6 +245,10 @@ settings! {
     /// A collective read within one node needs no aggregators if the ranks' extents have at most so many times the
     /// bytes that they want.
     "FERRULE_FILE_SIEVE_FACTOR" file_sieve_factor: u32 = "4";
+    /// The interfaces over which other hosts reach a rank by TCP, as `mpiexec -iface` sets them.
+    "FERRULE_TCP_INTERFACES" tcp_interfaces: Interfaces = "auto";
+    /// The ports that ranks listen on. Each rank of a node takes two, and four where it has RDMA too.
+    "FERRULE_TCP_PORTS" tcp_ports: Ports = "auto";
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The types that settings have, and how each is read.
 
 use ferrule_transports::Kind;
+pub(super) use ferrule_transports::tcp::{Interfaces, Ports};
 
 use crate::log;
 
@@ -124,6 +125,30 @@ impl Typed for Vec<Kind> {
 
     fn value(&self) -> Value {
         Value::Text(self.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl Typed for Interfaces {
+    const FORM: &str = "auto, or a comma-separated list of interfaces and subnets, after ^ those to leave out";
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn value(&self) -> Value {
+        Value::Text(self.to_string())
+    }
+}
+
+impl Typed for Ports {
+    const FORM: &str = "auto, or a range such as 20000-20999";
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn value(&self) -> Value {
+        Value::Text(self.to_string())
     }
 }
 

@@ -58,12 +58,12 @@ impl Libfabric {
         let mut failure = None;
         if providers.are_plausible() {
             if (providers, scope) == (Providers::All, Scope::Hosts) {
-                carrier::await_network(tuning.link_timeout);
+                carrier::await_network(tuning.side.link_timeout);
             }
             let library = library(processes)?;
             for domains in Infos::find(library).rails(providers, scope, nearest, me.rank) {
-                let endpoints = domains.into_iter().map(|info| Endpoint::open(library, info, tuning));
-                match open_rails(endpoints).and_then(|endpoints| Self::new(endpoints, me, scope, tuning)) {
+                let endpoints = domains.into_iter().map(|info| Endpoint::open(library, info, &tuning));
+                match open_rails(endpoints).and_then(|endpoints| Self::new(endpoints, me, scope, tuning.clone())) {
                     Ok(transport) => return Ok(transport),
                     Err(error) => _ = failure.get_or_insert(error),
                 }
@@ -150,7 +150,7 @@ fn checked(code: c_int) -> std::result::Result<(), isize> {
 }
 
 impl Endpoint {
-    fn open(library: &'static Library, info: &fi_info, tuning: Tuning) -> Result<Self> {
+    fn open(library: &'static Library, info: &fi_info, tuning: &Tuning) -> Result<Self> {
         let (provider, domain) = names(info);
         let description = format!("{provider} on {domain}");
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC);
@@ -166,7 +166,7 @@ impl Endpoint {
         info: &fi_info,
         description: String,
         timer: TimerFd,
-        tuning: Tuning,
+        tuning: &Tuning,
     ) -> std::result::Result<Self, isize> {
         // SAFETY: the description is the library's, which only reads it. Each object is made from live ones, which the
         // order of locals and of fields drops after it (rule 1).

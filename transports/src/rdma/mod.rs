@@ -66,7 +66,7 @@ const MOST_SEND_BYTES: usize = 16 << 20;
 const FENCE_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The thresholds and budgets of a transport over RDMA.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Tuning {
     /// See [`Capabilities::eager_limit`].
     pub eager_limit: usize,
@@ -80,8 +80,8 @@ pub struct Tuning {
     pub receive_bytes: usize,
     /// Whether a pair that no path connects may talk over its side channel. Otherwise the peer is lost.
     pub may_use_tcp: bool,
-    /// The longest outage that a link outlasts.
-    pub link_timeout: Duration,
+    /// The options of the side channel. Their timeout holds for the whole link.
+    pub side: tcp::Options,
 }
 
 impl Default for Tuning {
@@ -93,7 +93,7 @@ impl Default for Tuning {
             connections: 4096,
             receive_bytes: 32 << 20,
             may_use_tcp: true,
-            link_timeout: tcp::Options::default().link_timeout,
+            side: tcp::Options::default(),
         }
     }
 }
@@ -179,8 +179,7 @@ pub struct Rdma<A> {
 impl<A: Adapter> Rdma<A> {
     /// Takes from one to [`MAX_RAILS`] adapters, best first.
     pub(crate) fn new(adapters: Vec<A>, me: ProcessId, scope: Scope, tuning: Tuning) -> Result<Self> {
-        let side =
-            Tcp::with_options(me, scope, tcp::Options { link_timeout: tuning.link_timeout, ..Default::default() })?;
+        let side = Tcp::with_options(me, scope, tuning.side.clone())?;
         let wakeup = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::system("create an epoll set"))?;
         for descriptor in adapters.iter().flat_map(A::descriptors).chain(side.wakeup()) {
             wakeup.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0)).map_err(Error::system("watch a device"))?;
@@ -240,7 +239,7 @@ impl<A: Adapter> Rdma<A> {
     #[inline(never)]
     fn see_to_links(&mut self, is_due: bool, sink: &mut impl Sink) -> Result<bool> {
         let moved = (is_due && self.attend(sink)?) | self.flush_all();
-        let is_overdue = || self.closing_since.elapsed() > FENCE_PATIENCE + 2 * self.tuning.link_timeout;
+        let is_overdue = || self.closing_since.elapsed() > FENCE_PATIENCE + 2 * self.tuning.side.link_timeout;
         if self.closing && !self.fenced && (self.queued.is_empty() && !self.has_work_in_flight() || is_overdue()) {
             self.fenced = true;
             self.side.close();

@@ -262,7 +262,7 @@ impl<A: Adapter> Rdma<A> {
         let pairs = candidates(&ours, &plan.ports);
         let (first, latest) = plan.outage.get_or_insert((now, now));
         let is_hopeless = plan.setback.0 != Reason::Failure || pairs.is_empty();
-        if self.tuning.may_use_tcp || is_hopeless || *latest > *first + self.tuning.link_timeout {
+        if self.tuning.may_use_tcp || is_hopeless || *latest > *first + self.tuning.side.link_timeout {
             return false;
         }
         if now > *latest + PAUSE {

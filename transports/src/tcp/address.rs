@@ -7,6 +7,9 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 
+use super::Interfaces;
+use crate::{Error, Result};
+
 /// More interfaces than this would only lengthen the address table of a large job.
 const MAX_INTERFACES: usize = 16;
 
@@ -73,13 +76,22 @@ pub(super) struct Interface {
 }
 
 impl Interface {
-    /// The addresses that other hosts might reach, fastest first. Those whose links are out come last, and may recover.
-    pub(super) fn all() -> nix::Result<Vec<Self>> {
-        let mut found = Vec::new();
-        for entry in getifaddrs()? {
-            let (Some(ip), Some(mask)) = (entry.address.and_then(routable_ip), entry.netmask.and_then(ip_of)) else {
+    /// The `chosen` addresses that other hosts might reach, fastest first. Those whose links are out come last, and may
+    /// recover.
+    pub(super) fn all(chosen: &Interfaces) -> Result<Vec<Self>> {
+        let (mut found, mut left_out, mut is_any_chosen) = (Vec::new(), Vec::new(), false);
+        for entry in getifaddrs().map_err(Error::system("list the network interfaces"))? {
+            let (Some(ip), Some(mask)) = (entry.address.and_then(ip_of), entry.netmask.and_then(ip_of)) else {
                 continue;
             };
+            if !chosen.include(&entry.interface_name, ip) {
+                left_out.push(format!("{} ({ip})", entry.interface_name));
+                continue;
+            }
+            is_any_chosen = true;
+            if entry.address.and_then(routable_ip).is_none() {
+                continue;
+            }
             let device = format!("/sys/class/net/{}", entry.interface_name);
             // At equal speeds hardware comes first, because a bridge or a tunnel may only claim to be fast.
             let is_hardware = std::path::Path::new(&device).join("device").exists();
@@ -88,6 +100,12 @@ impl Interface {
             let has_carrier = entry.flags.contains(InterfaceFlags::IFF_RUNNING);
             let interface = Self { ip, host_bits: bits(mask).trailing_zeros() };
             found.push((Reverse((has_carrier, speed.unwrap_or(0).max(0), is_hardware, ip.is_ipv4())), interface));
+        }
+        if !is_any_chosen && !left_out.is_empty() {
+            return Err(Error::Unusable {
+                why: format!("no interface of this host is among {chosen}"),
+                remedy: format!("Choose from {} with FERRULE_TCP_INTERFACES or -iface.", left_out.join(", ")),
+            });
         }
         found.sort_by_key(|(rank, _)| *rank);
         Ok(found.into_iter().take(MAX_INTERFACES).map(|(_, interface)| interface).collect())
@@ -103,13 +121,21 @@ fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
     v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
+/// The `chosen` addresses of this host that other hosts might reach, fastest first.
+///
+/// # Errors
+/// If it has no such interface.
+pub fn own_addresses(chosen: &Interfaces) -> Result<Vec<IpAddr>> {
+    Ok(Interface::all(chosen)?.into_iter().map(|interface| interface.ip).collect())
+}
+
 /// An interface's address, if another host could dial it. A link-local IPv6 address means nothing without that host's
 /// name for the interface.
 pub(crate) fn routable_ip(address: SockaddrStorage) -> Option<IpAddr> {
     ip_of(address).filter(|ip| !ip.is_loopback() && !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local()))
 }
 
-fn bits(ip: IpAddr) -> u128 {
+pub(super) fn bits(ip: IpAddr) -> u128 {
     match ip {
         IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
         IpAddr::V6(v6) => v6.to_bits(),

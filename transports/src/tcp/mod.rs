@@ -7,6 +7,7 @@
 
 mod address;
 mod budget;
+mod choice;
 mod farewell;
 #[cfg(fuzzing)]
 pub mod fuzz;
@@ -30,10 +31,12 @@ use nix::sys::epoll::EpollFlags;
 use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
 use socket2::Socket;
 
+pub use self::address::own_addresses;
 #[cfg(feature = "libfabric")]
 pub(crate) use self::address::routable_ip;
 use self::address::{Address, Interface};
 use self::budget::{Budget, with_descriptor};
+pub use self::choice::{Interfaces, Ports};
 use self::handshake::{Call, Greeting};
 use self::outage::Silence;
 use self::parking::Parking;
@@ -43,8 +46,8 @@ use self::watch::{Watched, Watchlist};
 use crate::table::Table;
 use crate::{Bulk, Capabilities, Error, Kind, Peer, ProcessId, Region, Result, Sink, Sleep, Span, Token, Transport};
 
-/// The thresholds of the TCP transport.
-#[derive(Clone, Copy, Debug)]
+/// The thresholds of the TCP transport, and where it listens.
+#[derive(Clone, Debug)]
 pub struct Options {
     /// See [`Capabilities::eager_limit`].
     pub eager_limit: usize,
@@ -54,6 +57,10 @@ pub struct Options {
     pub burst: Duration,
     /// The longest outage of a link that connections outlast.
     pub link_timeout: Duration,
+    /// The addresses that it offers to other hosts.
+    pub interfaces: Interfaces,
+    /// The ports that it may take.
+    pub ports: Ports,
 }
 
 impl Default for Options {
@@ -63,6 +70,8 @@ impl Default for Options {
             zero_copy_from: 16 << 10,
             burst: Duration::from_micros(50),
             link_timeout: Duration::from_secs(30),
+            interfaces: Interfaces::default(),
+            ports: Ports::default(),
         }
     }
 }
@@ -194,17 +203,17 @@ impl Tcp {
         Self::with_options(me, scope, Options::default())
     }
 
-    /// [`Tcp::open`] with other thresholds.
+    /// [`Tcp::open`] with other options.
     pub fn with_options(me: ProcessId, scope: Scope, options: Options) -> Result<Self> {
-        let listener = with_descriptor(|| socket::listen(scope, options.link_timeout));
+        let closed = (scope == Scope::Hosts).then(|| with_descriptor(|| socket::hold_closed(options.ports)));
+        let closed = closed.transpose().map_err(Error::system("take a TCP port"))?;
+        let listener = with_descriptor(|| socket::listen(scope, options.ports, options.link_timeout));
         let listener = listener.map_err(Error::system("listen on a TCP port"))?;
-        let closed = (scope == Scope::Hosts).then(|| with_descriptor(|| socket::bind(scope))).transpose();
-        let closed = closed.map_err(Error::system("take a TCP port"))?;
         let port = socket::port(&listener).map_err(Error::system("read the TCP port"))?;
         let closed_port = closed.as_ref().map_or(Ok(0), socket::port).map_err(Error::system("read the TCP port"))?;
         let interfaces = match scope {
             Scope::Loopback => Vec::new(),
-            Scope::Hosts => Interface::all().map_err(Error::system("list the network interfaces"))?,
+            Scope::Hosts => Interface::all(&options.interfaces)?,
         };
         let mut secrets = [[0; 16]; 2];
         getrandom::fill(secrets.as_flattened_mut()).map_err(Error::system("draw a secret"))?;

@@ -1,13 +1,13 @@
 //! The system calls on sockets. None of them blocks or raises `SIGPIPE`.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Scope, outage};
+use super::{Ports, Scope, outage};
 use crate::occupy_standard_descriptors;
 
 fn open(address: SocketAddr) -> io::Result<Socket> {
@@ -22,25 +22,30 @@ fn open(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Takes a free port.
-pub(super) fn bind(scope: Scope) -> io::Result<Socket> {
-    let on = |address: SocketAddr| {
-        let socket = open(address)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into()).map(|()| socket)
+/// If it `is_reused`, the port may be one on which connections of an earlier job are still winding down.
+fn bind(scope: Scope, port: u16, is_reused: bool) -> io::Result<Socket> {
+    let (socket, ip): (_, IpAddr) = match scope {
+        Scope::Loopback => (open((Ipv4Addr::LOCALHOST, 0).into())?, Ipv4Addr::LOCALHOST.into()),
+        Scope::Hosts => match open((Ipv6Addr::UNSPECIFIED, 0).into()) {
+            Ok(socket) => (socket.set_only_v6(false).map(|()| socket)?, Ipv6Addr::UNSPECIFIED.into()),
+            Err(_) => (open((Ipv4Addr::UNSPECIFIED, 0).into())?, Ipv4Addr::UNSPECIFIED.into()),
+        },
     };
-    match scope {
-        Scope::Loopback => on((Ipv4Addr::LOCALHOST, 0).into()),
-        Scope::Hosts => on((Ipv6Addr::UNSPECIFIED, 0).into()).or_else(|_| on((Ipv4Addr::UNSPECIFIED, 0).into())),
-    }
+    socket.set_reuse_address(is_reused)?;
+    socket.bind(&SocketAddr::new(ip, port).into()).map(|()| socket)
 }
 
-pub(super) fn listen(scope: Scope, link_timeout: Duration) -> io::Result<Socket> {
-    let socket = bind(scope)?;
-    socket.set_tcp_keepalive(&outage::keepalive(link_timeout))?;
-    socket.listen(i32::MAX).map(|()| socket)
+/// Takes a port on which nothing will listen.
+pub(super) fn hold_closed(ports: Ports) -> io::Result<Socket> {
+    ports.take(|port| bind(Scope::Hosts, port, false))
+}
+
+pub(super) fn listen(scope: Scope, ports: Ports, link_timeout: Duration) -> io::Result<Socket> {
+    ports.take(|port| {
+        let socket = bind(scope, port, port != 0)?;
+        socket.set_tcp_keepalive(&outage::keepalive(link_timeout))?;
+        socket.listen(i32::MAX).map(|()| socket)
+    })
 }
 
 pub(super) fn port(socket: &Socket) -> io::Result<u16> {

@@ -60,7 +60,7 @@ impl Verbs {
     /// Opens the best ports: InfiniBand before RoCE, then the fastest, then the nearest.
     pub fn open(me: ProcessId, scope: Scope, options: Options, tuning: Tuning) -> Result<Self> {
         let verbs = library()?;
-        let devices = Port::choose(verbs, options)?.into_iter().map(|port| Device::open(verbs, port, options, tuning));
+        let devices = Port::choose(verbs, options)?.into_iter().map(|port| Device::open(verbs, port, options, &tuning));
         Self::new(open_rails(devices)?, me, scope, tuning)
     }
 
@@ -110,7 +110,7 @@ pub struct Device {
 }
 
 impl Device {
-    fn open(verbs: &'static Library, port: Port, options: Options, tuning: Tuning) -> Result<Self> {
+    fn open(verbs: &'static Library, port: Port, options: Options, tuning: &Tuning) -> Result<Self> {
         if port.limits.max_srq == 0 {
             let why = format!("{} has no shared receive queues", port.device);
             return Err(Error::Unusable { why, remedy: "Set FERRULE_TRANSPORTS=shm,libfabric.".into() });
