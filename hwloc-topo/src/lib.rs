@@ -6,16 +6,19 @@
 //!
 //! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
+mod core_list;
 mod cpus;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod machine;
 mod placement;
+mod policy;
 mod sysfs;
 
+pub use core_list::CoreList;
 pub use cpus::Cpus;
 pub use machine::{Adapter, Level, Machine, Object};
-pub use placement::Policy;
+pub use policy::Policy;
 
 /// A failure, worded for the user.
 pub type Result<T> = std::result::Result<T, String>;

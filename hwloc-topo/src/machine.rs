@@ -113,6 +113,12 @@ impl Machine {
         self.objects.iter().filter(move |object| object.level == level).map(|object| &object.cpus)
     }
 
+    /// The same, for a level that the machine must have.
+    pub(crate) fn objects_at(&self, level: Level) -> Result<Vec<&Cpus>> {
+        let objects: Vec<_> = self.at(level).collect();
+        if objects.is_empty() { Err(format!("this machine has no {level}")) } else { Ok(objects) }
+    }
+
     /// All its CPUs.
     pub fn cpus(&self) -> Cpus {
         Cpus::union(self.at(Level::Thread))

@@ -1,108 +1,82 @@
 //! Which CPUs each rank of a node may use.
 
-use crate::{Cpus, Level, Machine, Result};
+use std::collections::HashMap;
 
-/// What `--map-by` and `--bind-to` ask for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Policy {
-    /// Ranks go to the objects of this level in turn.
-    map: Option<Level>,
-    /// `ppr:N`: each object takes this many ranks at once, and no more.
-    per_object: Option<usize>,
-    /// `pe=N`: each rank takes this many cores.
-    width: Option<usize>,
-    /// Ranks may use all of the objects at this level that their cores are in.
-    bind: Option<Level>,
-    across_hosts: bool,
-}
+use crate::policy::{Numbering, Turns};
+use crate::{CoreList, Cpus, Level, Machine, Policy, Result};
 
 impl Policy {
-    /// Reads the values of `--map-by` and `--bind-to`.
-    ///
-    /// # Errors
-    /// If either is not understood.
-    pub fn new(map_by: Option<&str>, bind_to: Option<&str>) -> Result<Self> {
-        let mut policy = Self::default();
-        map_by.map_or(Ok(()), |text| policy.read_map(text).map_err(|reason| format!("--map-by {text}: {reason}")))?;
-        bind_to
-            .map_or(Ok(()), |text| policy.read_bind(text).map_err(|reason| format!("--bind-to {text}: {reason}")))?;
-        Ok(policy)
-    }
-
-    fn read_map(&mut self, text: &str) -> Result<()> {
-        let text = text.to_ascii_lowercase();
-        let mut words = text.split([':', ',']).peekable();
-        if words.next_if_eq(&"ppr").is_some() {
-            self.per_object = Some(count(words.next().unwrap_or_default())?);
-        }
-        match words.next().unwrap_or_default() {
-            "node" if self.per_object.is_some() => self.map = Some(Level::Machine),
-            "node" => self.across_hosts = true,
-            "slot" | "" => {}
-            level => self.map = Some(level.parse().map_err(|reason| format!("{reason}, nor slot or node"))?),
-        }
-        for word in words.filter(|&word| word != "oversubscribe") {
-            let width = word.strip_prefix("pe=").ok_or_else(|| format!("{word:?} is not PE=N or OVERSUBSCRIBE"))?;
-            self.width = Some(count(width)?);
-        }
-        Ok(())
-    }
-
-    fn read_bind(&mut self, text: &str) -> Result<()> {
-        let text = text.to_ascii_lowercase();
-        let (level, modifier) = text.split_once(':').map_or((&*text, None), |(level, rest)| (level, Some(rest)));
-        self.bind = Some(match level {
-            "none" => Level::Machine,
-            level => level.parse().map_err(|reason| format!("{reason}, nor none"))?,
-        });
-        match modifier {
-            None | Some("overload-allowed" | "if-supported") => {}
-            Some(width) if self.bind >= Some(Level::Core) => self.width = Some(count(width)?),
-            Some(_) => return Err("only core and hwthread take a count".into()),
-        }
-        Ok(())
-    }
-
-    /// Whether ranks go to the hosts in turn, instead of filling each one's slots.
-    pub fn is_across_hosts(&self) -> bool {
-        self.across_hosts
-    }
-
-    /// The ranks for each host, if this says. `machine` stands for every host, and is asked only if need be.
-    ///
-    /// # Errors
-    /// If `machine` fails.
-    pub fn ranks_per_host(&self, machine: impl FnOnce() -> Result<Machine>) -> Result<Option<usize>> {
-        match self.per_object.zip(self.map) {
-            Some((ranks, Level::Machine)) => Ok(Some(ranks)),
-            Some((ranks, level)) => Ok(Some(ranks * objects(&machine()?, level)?.len())),
-            None => Ok(None),
-        }
-    }
-
-    /// Whether it leaves the choice of CPUs to Ferrule.
-    pub fn is_default(&self) -> bool {
-        self.map.is_none_or(|level| level == Level::Machine) && self.bind.is_none() && self.width.is_none()
-    }
-
     /// The CPUs of each of `ranks` ranks on `machine`.
     ///
     /// # Errors
     /// If the machine does not have what the policy asks for.
     pub fn place(&self, machine: &Machine, ranks: usize) -> Result<Vec<Cpus>> {
-        let threads = self.map == Some(Level::Thread) || self.bind == Some(Level::Thread);
-        let unit = if threads || machine.at(Level::Core).next().is_none() { Level::Thread } else { Level::Core };
-        if self.is_default() {
-            return Ok(spread(machine, &objects(machine, unit)?, ranks));
+        let share = self.share_of(machine)?;
+        let turns: Vec<_> = match (&self.turns, &self.cores) {
+            (None, _) => return self.map(&share, ranks).and_then(|mapped| self.number(&share, mapped)),
+            (Some(Turns::ListedCores), None) => return Err("ORDERED needs a list of cores, from --cpu-list".into()),
+            (Some(Turns::ListedCores), Some(list)) => self.resolve(machine, list)?.into_iter().cloned().collect(),
+            (Some(Turns::AllCpus), _) => share.cpus().iter().map(|&cpu| Cpus::from_iter([cpu])).collect(),
+            (Some(Turns::Given(sets)), _) => sets.clone(),
+        };
+        let (placed, allowed): (Vec<_>, _) = (turns.into_iter().cycle().take(ranks).collect(), share.cpus());
+        match placed.iter().find(|cpus| !cpus.is_subset(&allowed)) {
+            Some(cpus) => Err(format!("a rank is to run on CPUs {cpus}, and the job may use only {allowed} here")),
+            None => Ok(placed),
+        }
+    }
+
+    /// The CPUs of a rank that a rank file gives this `list`.
+    ///
+    /// # Errors
+    /// If the machine does not have those cores.
+    pub fn cpus_of(&self, machine: &Machine, list: &CoreList) -> Result<Cpus> {
+        self.resolve(machine, list).map(Cpus::union)
+    }
+
+    fn resolve<'a>(&self, machine: &'a Machine, list: &CoreList) -> Result<Vec<&'a Cpus>> {
+        list.resolve(machine, unit(machine, self.counts_threads))
+    }
+
+    /// The part of a machine that the job may use.
+    pub(crate) fn share_of(&self, machine: &Machine) -> Result<Machine> {
+        let Some(list) = &self.cores else { return Ok(machine.clone()) };
+        Ok(machine.restricted(&self.cpus_of(machine, list)?))
+    }
+
+    /// Puts ranks that have been `mapped` in the order of their numbers.
+    fn number(&self, machine: &Machine, mut mapped: Vec<Cpus>) -> Result<Vec<Cpus>> {
+        let level = match self.numbering {
+            None | Some(Numbering::Slot | Numbering::Node) => return Ok(mapped),
+            Some(Numbering::Fill) => Level::Machine,
+            Some(Numbering::Within(level)) => level,
+            Some(Numbering::Span(level)) => level.or(self.map).unwrap_or(Level::Machine),
+        };
+        let first_among = |objects: &[&Cpus], cpus: &Cpus| objects.iter().position(|it| !it.is_disjoint(cpus));
+        let (threads, homes) = (machine.objects_at(Level::Thread)?, machine.objects_at(level)?);
+        mapped.sort_by_cached_key(|cpus| first_among(&threads, cpus));
+        let (mut taken, mut turns) = (HashMap::new(), Vec::new());
+        for cpus in mapped {
+            let home = first_among(&homes, &cpus);
+            turns.push((*taken.entry(home).and_modify(|turn| *turn += 1).or_insert(0), home, cpus));
+        }
+        turns.sort();
+        Ok(turns.into_iter().map(|(_, _, cpus)| cpus).collect())
+    }
+
+    fn map(&self, machine: &Machine, ranks: usize) -> Result<Vec<Cpus>> {
+        let unit = unit(machine, self.map == Some(Level::Thread) || self.bind == Some(Level::Thread));
+        if self.spreads() {
+            return Ok(spread(machine, &machine.objects_at(unit)?, ranks));
         }
         let bind = self.bind.or(self.width.map(|_| unit)).or(self.map).expect("it is not the default");
         let map = self.map.unwrap_or(bind);
         let map = if map >= Level::Core { Level::Machine } else { map };
-        let (mut units, bound, width) = (objects(machine, unit)?, objects(machine, bind)?, self.width.unwrap_or(1));
+        let (mut units, bound, width) = (machine.objects_at(unit)?, machine.objects_at(bind)?, self.width.unwrap_or(1));
         units.sort_by_key(|unit| unit.is_subset(&machine.slow));
 
         // `ppr` may count ranks for each core or thread, which are otherwise simply taken in order.
-        let homes = objects(machine, if self.per_object.is_some() { self.map.unwrap_or(map) } else { map })?;
+        let homes = machine.objects_at(if self.per_object.is_some() { self.map.unwrap_or(map) } else { map })?;
         let inside = |home: &&Cpus| units.iter().copied().filter(|unit| !unit.is_disjoint(home)).collect();
         let homes: Vec<Vec<&Cpus>> = homes.iter().map(inside).collect();
         if homes.iter().all(|units| units.len() < width) {
@@ -146,17 +120,12 @@ fn in_turn(slots: &[usize], ranks: usize) -> Vec<(usize, usize)> {
     all.cycle().take(ranks).collect()
 }
 
-fn objects(machine: &Machine, level: Level) -> Result<Vec<&Cpus>> {
-    let objects: Vec<_> = machine.at(level).collect();
-    if objects.is_empty() { Err(format!("this machine has no {level}")) } else { Ok(objects) }
+/// What ranks are given: cores, unless `threads` are asked for or the machine shows no cores.
+fn unit(machine: &Machine, threads: bool) -> Level {
+    if threads || machine.at(Level::Core).next().is_none() { Level::Thread } else { Level::Core }
 }
 
 /// `cpus`, and all of each object that has any of them.
 fn touched(objects: &[&Cpus], cpus: &Cpus) -> Cpus {
     Cpus::union(objects.iter().copied().filter(|object| !object.is_disjoint(cpus)).chain([cpus]))
-}
-
-fn count(text: &str) -> Result<usize> {
-    let count = text.parse().ok().filter(|count| (1..=1 << 16).contains(count));
-    count.ok_or_else(|| format!("{text:?} is not a count from 1 to 65536"))
 }

@@ -41,8 +41,40 @@ fn maps_and_bindings() {
         ("numa:PE=2", "", 3, "0-1,8-9 4-5,12-13 2-3,10-11"),
         ("ppr:2:package", "core", 4, "0,8 1,9 4,12 5,13"),
         ("ppr:2:core", "hwthread", 4, "0 8 1 9"),
+        ("PE-LIST=1,4-5", "", 2, "1,9 4-5,12-13"),
+        (":pe-list=5,1:ordered", "", 3, "5,13 1,9 5,13"),
+        ("slot:pe-list=2-3:hwtcpus", "hwthread", 2, "1 9"),
+        (":pe-list=6,2", "cpu-list:ordered", 2, "6,14 2,10"),
+        ("", "user:9,0+1,4-6", 4, "9 0-1 4-6 9"),
+        ("", "rr", 3, "0 1 2"),
     ] {
         assert_eq!(placed(&server(), map, bind, ranks).unwrap(), cpus, "--map-by {map} --bind-to {bind}");
+    }
+}
+
+#[test]
+fn ranks_are_numbered_anew_once_they_are_mapped() {
+    for (map, rank_by, cpus, in_a_row) in [
+        ("package", "slot", "0,8 4,12 1,9 5,13", usize::MAX),
+        ("package", "node", "0,8 4,12 1,9 5,13", 1),
+        ("package", "core", "0,8 1,9 4,12 5,13", usize::MAX),
+        ("ppr:2:package", "Socket", "0,8 4,12 1,9 5,13", usize::MAX),
+        ("ppr:2:package", "span", "0,8 4,12 1,9 5,13", 2),
+    ] {
+        let policy = Policy::new(Some(map), Some("core")).unwrap().ranked_by(Some(rank_by)).unwrap();
+        let placed: Vec<_> = policy.place(&server(), 4).unwrap().iter().map(ToString::to_string).collect();
+        assert_eq!((&*placed.join(" "), policy.ranks_in_a_row(|| Ok(server()))), (cpus, Ok(Some(in_a_row))));
+    }
+}
+
+#[test]
+fn a_list_counts_cores_in_the_machine_or_in_packages() {
+    let cpus = |list: &str| Policy::default().cpus_of(&server(), &list.parse()?).map(|cpus| cpus.to_string());
+    for (list, expected) in [("5", "5,13"), ("1:0,2", "4,6,12,14"), ("0:*;7", "0-3,7-11,15"), ("*:3", "3,7,11,15")] {
+        assert_eq!(cpus(list).unwrap(), expected, "{list}");
+    }
+    for (list, cause) in [("1:4", "that package has no Core 4"), ("2:0", "no Package 2"), ("3-1", "not a list")] {
+        assert!(cpus(list).unwrap_err().contains(cause), "{list}");
     }
 }
 
@@ -68,7 +100,11 @@ fn what_cannot_be_done_is_named() {
         ("package:pe=5", "", "no Package here has that many"),
         ("ppr:1:package", "", "allows 2 ranks"),
         ("", "cores", "--bind-to cores: \"cores\" is not one of"),
-        ("core:span", "", "\"span\" is not PE=N"),
+        ("core:spin", "", "\"spin\" is not PE=N"),
+        ("pe-list=8", "", "no Core 8: the job may use 8"),
+        ("", "user:0,16", "CPUs 16, and the job may use only 0-15"),
+        ("", "user:", "give each rank's CPUs"),
+        ("core:ordered", "", "needs a list"),
     ] {
         let error = placed(&server(), map, bind, 3).unwrap_err();
         assert!(error.contains(cause), "{error}");

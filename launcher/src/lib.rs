@@ -2,9 +2,10 @@
 //!
 //! The *head* is the process that the user starts. It decides where ranks go, prints their output and judges how the
 //! job ended. On each node an *agent* starts the ranks, serves them PMI-1 and ends them. The head forks the agent of
-//! its own node, so that a process is left to clean up even when the head is killed. On any other node, ssh or srun
-//! starts a *relay*, which forks the agent there and may log in to further nodes. The links of this tree are the
-//! standard input and output of ssh or srun, so nothing listens on a port. Each process is one thread around `poll`.
+//! its own node, so that a process is left to clean up even when the head is killed. On any other node, ssh or a
+//! scheduler starts a *relay*, which forks the agent there and may log in to further nodes. The links of this tree are
+//! the standard input and output of that command, so except under PBS nothing listens on a port. Each of the three is
+//! one thread around `poll`.
 //!
 //! This crate is internal to Ferrule, and may change in any release. Programs use `ferrule-mpi`.
 
@@ -47,6 +48,8 @@ pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
         Invocation::Help => Ok(print(include_str!("help.txt"))),
         Invocation::Version => Ok(print(concat!("mpiexec (Ferrule) ", env!("CARGO_PKG_VERSION"), "\n"))),
         Invocation::Agent => Ok(relay::serve()),
+        Invocation::AwaitCall(command) => tree::callback::await_call(&command).map(|()| 0),
+        Invocation::CallingAgent(arguments) => tree::callback::call(&arguments).map(|()| relay::serve()),
         Invocation::Run(options) => head::run(*options),
     });
     outcome.unwrap_or_else(|message| {

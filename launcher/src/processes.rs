@@ -1,4 +1,4 @@
-//! Finds the processes that ranks have started, however they have regrouped. Only a job's end needs this.
+//! Finds the processes that ranks have started, however they have regrouped. Only signals need this.
 
 use std::collections::HashMap;
 use std::fs;
@@ -28,6 +28,20 @@ pub(crate) fn descendants() -> Vec<Pid> {
 /// Every process in the session that `leader` made.
 pub(crate) fn in_session(leader: Pid) -> Vec<Pid> {
     all().filter(|process| process.session == leader).map(|process| process.id).collect()
+}
+
+/// Whether a process has a handler for a signal.
+pub(crate) fn catches(process: Pid, signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+    let mask = String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| u128::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 != 0)
+}
+
+/// Whether a process has a use for a signal. A shell with a trap on its exit catches every one, only to die of it.
+pub(crate) fn handles(process: Pid, signal: Signal) -> bool {
+    catches(process, signal) && !(catches(process, Signal::SIGVTALRM) && catches(process, Signal::SIGSYS))
 }
 
 /// Signals those of `processes` that are still there.

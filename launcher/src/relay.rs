@@ -127,7 +127,7 @@ impl Relay {
                 }
                 Ok(Some((audience, order))) => {
                     self.tree.order(&audience, &order);
-                    if matches!(order, Order::End { .. }) && audience.includes(self.node) {
+                    if matches!(order, Order::End { .. } | Order::Terminate) && audience.includes(self.node) {
                         self.tree.stop_reaching();
                     }
                 }
@@ -141,8 +141,7 @@ impl Relay {
     /// A relay that is told to end has its agent end, and stays to tell the head.
     fn hear_signals(&mut self) {
         while let Ok(Some(_)) = self.signals.read_signal() {
-            let end = Order::End { delay: Duration::ZERO, signal: libc::SIGTERM, grace: Duration::from_secs(1) };
-            self.tree.order(&Audience::of([self.node]), &end);
+            self.tree.order(&Audience::of([self.node]), &Order::Terminate);
         }
     }
 

@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use ferrule_bootstrap::pmi::mapping;
 use ferrule_bootstrap::report::Report;
+use ferrule_hwloc_topo::Policy;
+use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +24,9 @@ pub(crate) const GREETING: &str = "\0ferrule agent ";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub(crate) const GARBLED: &str = "it sent something that is not from mpiexec";
+
+/// How long ranks have between a signal to `mpiexec` and SIGKILL, unless they handle SIGTERM.
+pub(crate) const SIGNAL_GRACE: Duration = Duration::from_secs(1);
 
 const MAX_FRAME: usize = 1 << 30;
 
@@ -136,12 +141,16 @@ pub(crate) enum Order {
         to: RankId,
         answer: Result<Option<String>>,
     },
-    /// More of rank 0's input, or its end if empty.
+    /// More of the standard input, or its end if empty.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Answer with [`Event::Confirmed`], after any news of the ranks.
     Confirm(u32),
     /// Pass a signal on to the ranks.
     Signal(i32),
+    /// Send SIGUSR1 to the processes that handle it, and answer with [`Event::Offered`].
+    OfferUsr1(u32),
+    /// Like an `End` with SIGTERM, but ranks that handle that have the job's grace.
+    Terminate,
     /// Wait for the remaining processes; after `delay` send them `signal`, and after `grace` more, SIGKILL. Then exit.
     End {
         delay: Duration,
@@ -161,6 +170,11 @@ pub(crate) struct Launch {
     pub(crate) universe: Option<u32>,
     pub(crate) pairs: Pairs,
     pub(crate) placement: Placement,
+    pub(crate) readers: Readers,
+    /// Its one reader is on the head's node, and is given the head's input itself.
+    pub(crate) inherits_input: bool,
+    /// How long ranks that handle SIGTERM have after it.
+    pub(crate) grace: Duration,
     /// Empty if the only rank is the process that started `mpiexec`.
     pub(crate) programs: Vec<Program>,
     /// The nodes that the mapping numbers.
@@ -181,8 +195,63 @@ impl Launch {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Placement {
     pub(crate) map_by: Option<String>,
+    /// What other options add to `map_by`.
+    pub(crate) map_modifiers: Vec<String>,
     pub(crate) bind_to: Option<String>,
+    pub(crate) rank_by: Option<String>,
+    /// Each rank's cores, if a rank file gives them.
+    pub(crate) cores: Vec<String>,
     pub(crate) report: bool,
+}
+
+impl Placement {
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let map_by = [&[self.map_by.clone().unwrap_or_default()], &self.map_modifiers[..]].concat().join(":");
+        Policy::new(Some(&map_by), self.bind_to.as_deref())?.ranked_by(self.rank_by.as_deref())
+    }
+}
+
+/// The ranks that read the standard input of `mpiexec`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Readers {
+    All,
+    Listed(Vec<RangeInclusive<u32>>),
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self::Listed(Vec::from_iter([0..=0]))
+    }
+}
+
+impl Readers {
+    pub(crate) const NONE: Self = Self::Listed(Vec::new());
+
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+        };
+        match &*text.to_ascii_lowercase() {
+            "all" => Ok(Self::All),
+            "none" => Ok(Self::NONE),
+            list => list
+                .split(',')
+                .map(range)
+                .collect::<Option<_>>()
+                .map(Self::Listed)
+                .ok_or_else(|| "give all, none or ranks such as 0,2-5".into()),
+        }
+    }
+
+    pub(crate) fn include(&self, rank: u32) -> bool {
+        if let Self::Listed(ranges) = self { ranges.iter().any(|range| range.contains(&rank)) } else { true }
+    }
+
+    /// The highest that is listed.
+    pub(crate) fn last(&self) -> Option<u32> {
+        if let Self::Listed(ranges) = self { ranges.iter().map(|range| *range.end()).max() } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -230,7 +299,15 @@ pub(crate) enum Event {
         affinity: String,
     },
     /// The last [`Order::Input`] is written.
-    InputTaken,
+    InputTaken {
+        has_readers: bool,
+    },
+    Offered {
+        round: u32,
+        is_handled: bool,
+    },
+    /// Ranks that handle SIGTERM are still running, and have this much more time.
+    Reprieved(Duration),
     /// The first of the node's ranks has reached a barrier.
     Waiting {
         job: u32,
@@ -297,10 +374,22 @@ pub(crate) enum Fault {
     Garbled(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Exit {
     Status(u8),
     Signal(i32),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Status(status) => write!(f, "exited with status {status}"),
+            Self::Signal(number) => match Signal::try_from(number) {
+                Ok(signal) => write!(f, "killed by {signal}"),
+                Err(_) => write!(f, "killed by signal {number}"),
+            },
+        }
+    }
 }
 
 /// How far a rank has come with MPI.

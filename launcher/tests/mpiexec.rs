@@ -1,7 +1,7 @@
 //! `mpiexec` as a user runs it, with shell commands for ranks. Those that need PMI speak it by hand.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -57,6 +57,12 @@ fn start(command: &mut Command, ranks: usize) -> (Child, Vec<String>) {
     (job, lines)
 }
 
+fn file_of(text: &str) -> std::fs::File {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    file
+}
+
 fn pid(text: &str) -> Pid {
     Pid::from_raw(text.parse().unwrap())
 }
@@ -95,6 +101,22 @@ fn only_rank_0_reads_the_input() {
         std::thread::spawn(move || stdin.write_all(&bytes));
         assert!(job.wait_with_output().unwrap().stdout == input);
     }
+}
+
+#[test]
+fn other_ranks_read_the_input_if_they_are_named() {
+    let input = "0123456\n".repeat(1 << 17);
+    for hosts in ["", REMOTE] {
+        for (readers, counts) in [("none", [0, 0, 0]), ("2", [0, 0, 1]), ("0,1-1", [1, 1, 0]), ("ALL", [1, 1, 1])] {
+            let mut job = mpiexec(&format!("{hosts} --stdin {readers} -l -n 3 wc -c"));
+            let expected = (0..).zip(counts).map(|(rank, count)| format!("[{rank}] {}", count * input.len()));
+            assert_eq!(sorted_lines(job.stdin(file_of(&input))), Vec::from_iter(expected), "{hosts} {readers}");
+        }
+        // A reader that has left holds up no other.
+        let mut job = script(&format!("{hosts} -s all -n 3"), "((PMI_RANK == 1)) || wc -c");
+        assert_eq!(sorted_lines(job.stdin(file_of(&input))), ["1048576"; 2]);
+    }
+    assert_fails(&mut mpiexec("--stdin 2 -n 2 true"), 2, "rank 2 is to read the input");
 }
 
 #[test]

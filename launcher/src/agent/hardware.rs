@@ -1,6 +1,6 @@
 //! The node's hardware, which is looked at once, and only if placement or a rank asks.
 
-use ferrule_hwloc_topo::{Cpus, Machine, Policy};
+use ferrule_hwloc_topo::{Cpus, Machine};
 
 use crate::Result;
 use crate::wire::Placement;
@@ -25,19 +25,29 @@ impl Hardware {
         Ok(&self.found.insert(found).0)
     }
 
-    /// An affinity for each rank, or none if they simply inherit the agent's CPUs.
+    /// An affinity for each rank of a [share](crate::wire::Launch::share), or none if they simply inherit the agent's CPUs.
     pub(super) fn affinities(
         &mut self,
         placement: &Placement,
-        ranks: usize,
+        share: &[(u32, u32)],
         spans_nodes: bool,
     ) -> Result<Vec<Affinity>> {
-        let policy = Policy::new(placement.map_by.as_deref(), placement.bind_to.as_deref())?;
-        if policy.is_default() && !placement.report && Machine::is_uniform() {
+        let policy = placement.policy()?;
+        if policy.is_default() && placement.cores.is_empty() && !placement.report && Machine::is_uniform() {
             return Ok(Vec::new());
         }
         let machine = self.machine(spans_nodes)?.usable();
-        let affinities = policy.place(&machine, ranks)?;
+        let by_file = |&(rank, _): &(u32, u32)| {
+            let cores = &placement.cores[rank as usize];
+            policy
+                .cpus_of(&machine, &cores.parse()?)
+                .map_err(|reason| format!("rank {rank} has slot={cores}: {reason}"))
+        };
+        let affinities = if placement.cores.is_empty() {
+            policy.place(&machine, share.len())
+        } else {
+            share.iter().map(by_file).collect()
+        }?;
         Ok(affinities.into_iter().map(|cpus| Affinity { cpus, is_imaginary: machine.is_imaginary }).collect())
     }
 

@@ -1,6 +1,7 @@
 //! The agent of a node: it starts ranks, serves them, and sees that nothing of theirs outlives the job.
 
 mod blocked;
+mod ending;
 mod hardware;
 mod listener;
 mod rank;
@@ -20,21 +21,17 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 
+use self::ending::Ending;
 use self::listener::Doorway;
 use self::rank::Rank;
 use self::service::{Service, refusal};
-use self::start::{Place, Starter};
-use crate::channel::{Channel, MAX_BACKLOG, Poll, earliest};
+use self::start::{Input, Place, Starter};
+use crate::channel::{Channel, Frame, MAX_BACKLOG, Poll, earliest};
 use crate::wire::{self, Audience, Event, Exit, Fault, Launch, NodeId, NotStarted, Order, Phase, RankId, Stream};
 use crate::{HANDLED_SIGNALS, hosts, processes};
 
 /// How long a wrapper has to pass on the status of an MPI program that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(200);
-
-/// SIGKILL is repeated this often, for processes that were being forked, and then given up for those stuck in the
-/// kernel.
-const KILL_INTERVAL: Duration = Duration::from_millis(20);
-const KILL_ATTEMPTS: u32 = 100;
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -58,15 +55,9 @@ struct Agent {
     feeding: bool,
     /// The period of [`Event::Alive`], and when the next is due.
     pulse: Option<(Duration, Instant)>,
-    ending: Option<Ending>,
-}
-
-/// The next signal for whatever is left of the job.
-struct Ending {
-    at: Instant,
-    signal: Signal,
+    /// How long ranks that handle SIGTERM have after it.
     grace: Duration,
-    attempts: u32,
+    ending: Option<Ending>,
 }
 
 /// Serves the head or a relay through a pair of descriptors, for orders and for events, and gives an exit status. A
@@ -122,6 +113,7 @@ impl Agent {
             ranks: BTreeMap::new(),
             feeding: false,
             pulse: pulse.map(|period| (period, Instant::now() + period)),
+            grace: Duration::ZERO,
             ending: None,
         })
     }
@@ -143,7 +135,7 @@ impl Agent {
             if knocked {
                 self.open_door();
             }
-            if self.ending.is_some() && (!self.reap() || self.ending.as_ref().is_some_and(|e| e.attempts == 0)) {
+            if self.ending.is_some() && (!self.reap() || self.ending.as_ref().is_some_and(Ending::has_given_up)) {
                 return self.leave();
             }
             self.keep_time();
@@ -165,12 +157,12 @@ impl Agent {
                 poll.flush(connection);
                 poll.receive(connection, Source::Connection(id));
             }
-            if let Some(input) = &mut rank.input {
-                poll.flush(input);
-                if input.backlog() == 0 && std::mem::take(&mut self.feeding) {
-                    self.service.events.push(Event::InputTaken);
-                }
-            }
+            rank.input.iter_mut().for_each(|input| poll.flush(input));
+        }
+        let inputs = || self.ranks.values().filter_map(|rank| rank.input.as_ref());
+        if self.feeding && inputs().all(|input| input.backlog() == 0) {
+            self.service.events.push(Event::InputTaken { has_readers: inputs().next().is_some() });
+            self.feeding = false;
         }
         self.queue_events();
         poll.flush(&mut self.events);
@@ -228,19 +220,24 @@ impl Agent {
             Order::Store { job, pairs } => self.service.store(job, pairs),
             Order::Release { job } => self.service.release(job),
             Order::Answer { to, answer } => self.service.answer(to, answer),
-            Order::Input(bytes) => match self.ranks.get_mut(&RankId { job: 0, rank: 0 }) {
-                Some(Rank { input: Some(input), .. }) if !bytes.is_empty() => {
-                    input.send(bytes);
-                    self.feeding = true;
-                }
-                Some(rank) => rank.input = None,
-                None => {}
-            },
+            Order::Input(bytes) if bytes.is_empty() => self.ranks.values_mut().for_each(|rank| rank.input = None),
+            Order::Input(bytes) => {
+                let frame = Frame::from(bytes);
+                self.ranks.values_mut().filter_map(|rank| rank.input.as_mut()).for_each(|it| it.send(frame.clone()));
+                self.feeding = true;
+            }
             Order::Confirm(round) => {
                 self.service.events.extend(self.service.blocked.expire(Instant::now()));
                 self.service.events.push(Event::Confirmed(round));
             }
             Order::Signal(number) => self.ranks.values().for_each(|rank| rank.signal(known(number))),
+            Order::OfferUsr1(round) => {
+                let mut takers = processes::descendants();
+                takers.retain(|&process| processes::handles(process, Signal::SIGUSR1));
+                self.service.events.push(Event::Offered { round, is_handled: !takers.is_empty() });
+                processes::signal(takers, Signal::SIGUSR1);
+            }
+            Order::Terminate => self.terminate(),
             Order::End { delay, signal, grace } => self.end(delay, known(signal), grace),
         }
     }
@@ -248,13 +245,14 @@ impl Agent {
     fn start(&mut self, launch: &Launch) -> Result<(), NotStarted> {
         let share = launch.share(self.node);
         self.service.add(launch, &share);
+        self.grace = launch.grace;
         if launch.programs.is_empty() {
             let socket = io::stdin().as_fd().try_clone_to_owned().expect("standard input is open");
             self.ranks.insert(RankId { job: launch.job, rank: 0 }, Rank::new(None, Channel::new(socket)));
             return Ok(());
         }
         let (ranks, placement) = (share.len(), &launch.placement);
-        let affinities = self.service.hardware.affinities(placement, ranks, ranks < launch.size as usize);
+        let affinities = self.service.hardware.affinities(placement, &share, ranks < launch.size as usize);
         let affinities = affinities.map_err(|reason| NotStarted { reason, status: 1 })?;
         // A program that is missing is found out before any rank starts.
         let programs = share.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
@@ -268,7 +266,12 @@ impl Agent {
                 self.service.events.extend(placement.report.then(report));
             }
             let mask = affinity.filter(|affinity| !affinity.is_imaginary).and_then(|affinity| affinity.cpus.to_mask());
-            let place = Place { id, size: launch.size, local_rank: index, local_size: ranks };
+            let input = match launch.readers.include(rank) {
+                true if launch.inherits_input => Input::Inherited,
+                true => Input::Piped,
+                false => Input::None,
+            };
+            let place = Place { id, size: launch.size, local_rank: index, local_size: ranks, input };
             self.ranks.insert(id, self.starter.start(&images[&program], place, mask)?);
         }
         Ok(())
@@ -305,7 +308,7 @@ impl Agent {
     fn hear_signals(&mut self) {
         while let Ok(Some(received)) = self.signals.read_signal() {
             if received.ssi_signo != Signal::SIGCHLD as u32 {
-                self.end(Duration::ZERO, Signal::SIGTERM, Duration::from_secs(1));
+                self.terminate();
             }
         }
         self.reap();
@@ -336,12 +339,6 @@ impl Agent {
         self.service.events.push(Event::Exited { rank: id, exit, phase: self.service.phase(id) });
     }
 
-    fn end(&mut self, delay: Duration, signal: Signal, grace: Duration) {
-        if self.ending.is_none() || signal == Signal::SIGKILL {
-            self.ending = Some(Ending { at: Instant::now() + delay, signal, grace, attempts: KILL_ATTEMPTS });
-        }
-    }
-
     fn keep_time(&mut self) {
         let now = Instant::now();
         if let Some((period, due)) = self.pulse.as_mut().filter(|(_, due)| *due <= now) {
@@ -354,16 +351,7 @@ impl Agent {
                 self.service.events.push(Event::Failed { rank: id, fault: Fault::Vanished });
             }
         }
-        if let Some(ending) = self.ending.as_mut().filter(|ending| ending.at <= now) {
-            let left = processes::descendants();
-            if left.is_empty() {
-                self.ranks.values().for_each(|rank| rank.signal(ending.signal));
-            }
-            processes::signal(left, ending.signal);
-            // The search takes long on a crowded host, and the grace begins only with the signal.
-            let (at, attempts) = (Instant::now() + ending.grace.max(KILL_INTERVAL), ending.attempts.saturating_sub(1));
-            *ending = Ending { at, signal: Signal::SIGKILL, grace: Duration::ZERO, attempts };
-        }
+        self.go_on_ending(now);
     }
 
     /// Hands the head the last output.

@@ -25,7 +25,7 @@ use crate::wire::{NotStarted, Program, RankId};
 const LAUNCHERS: [&str; 5] = ["MPI_LOCAL", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_STEP_NUM_TASKS="];
 
 /// Variables that describe the head's host, login or job step, and keep their own values on other hosts.
-const HOST_BOUND: [&str; 10] = [
+const HOST_BOUND: [&str; 15] = [
     "HOSTNAME=",
     "HOST=",
     "DISPLAY=",
@@ -36,10 +36,15 @@ const HOST_BOUND: [&str; 10] = [
     "SLURM_NODEID=",
     "SLURM_TOPOLOGY_",
     "SLINGSHOT_",
+    "PBS_NODENUM=",
+    "PBS_TASKNUM=",
+    "PBS_VNODENUM=",
+    "LSF_PM_TASKID=",
+    "SGE_BINDING=",
 ];
 
 pub(super) struct Starter {
-    /// Whether the agent is a relay's, and so has neither the head's environment nor its input.
+    /// Whether the agent is a relay's, and so does not have the head's environment.
     remote: bool,
     ticket: u64,
     open_files: OpenFiles,
@@ -53,6 +58,17 @@ pub(super) struct Place {
     pub(super) size: u32,
     pub(super) local_rank: usize,
     pub(super) local_size: usize,
+    pub(super) input: Input,
+}
+
+/// A rank's standard input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Input {
+    None,
+    /// The head's own.
+    Inherited,
+    /// What the head passes on.
+    Piped,
 }
 
 /// A program as this node runs it, worked out once for all its ranks.
@@ -107,7 +123,7 @@ impl Starter {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
         let ticket = Ticket { name: self.ticket, key: u128::from_ne_bytes(key) };
-        let Place { id: RankId { job, rank }, size, local_rank, local_size } = place;
+        let Place { id: RankId { job, rank }, size, local_rank, local_size, input } = place;
         let variables = [
             format!("{}={ticket}", Ticket::VARIABLE),
             format!("PMI_FD={}", Ticket::DESCRIPTOR),
@@ -116,11 +132,16 @@ impl Starter {
             format!("PMI_SPAWNED={}", job.min(1)),
             format!("MPI_LOCALRANKID={local_rank}"),
             format!("MPI_LOCALNRANKS={local_size}"),
+            format!("OMPI_COMM_WORLD_RANK={rank}"),
+            format!("OMPI_COMM_WORLD_SIZE={size}"),
+            format!("OMPI_COMM_WORLD_LOCAL_RANK={local_rank}"),
+            format!("OMPI_COMM_WORLD_LOCAL_SIZE={local_size}"),
+            format!("OMPI_COMM_WORLD_NODE_RANK={local_rank}"),
         ];
 
         let (ours, theirs) = UnixStream::pair()?;
-        let reads_input = (job, rank) == (0, 0);
-        let (input, out, err) = ((reads_input && self.remote).then(io::pipe).transpose()?, io::pipe()?, io::pipe()?);
+        let reads_input = input != Input::None;
+        let (input, out, err) = ((input == Input::Piped).then(io::pipe).transpose()?, io::pipe()?, io::pipe()?);
         // `Agent::new` keeps the ticket's descriptor number occupied, so nothing here has it.
         let mut descriptors =
             vec![(theirs.as_raw_fd(), Ticket::DESCRIPTOR), (out.1.as_raw_fd(), 1), (err.1.as_raw_fd(), 2)];

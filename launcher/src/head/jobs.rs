@@ -1,26 +1,33 @@
 //! The head's part in running jobs: starting them, their barriers, spawning, and the name service.
 
 use std::collections::hash_map::Entry;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrule_bootstrap::Error;
 use ferrule_bootstrap::pmi::mapping;
 
 use super::barrier::Barrier;
+use super::input::Input;
 use super::nodes::Loss;
 use super::plan::{self, Plan};
 use super::verdict::Verdict;
 use super::{Head, Stage};
 use crate::Result;
-use crate::wire::{Audience, Event, Exit, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Request};
+use crate::options::Writer;
+use crate::wire::{
+    Audience, Event, Exit, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Readers, Request,
+};
+
+/// How long ranks that handle SIGTERM have after it, unless `--grace` says.
+const GRACE: Duration = Duration::from_secs(30);
 
 /// The job of the command line, or a spawned one.
 pub(super) struct Job {
     /// The rank that spawned it.
     parent: Option<RankId>,
+    size: u32,
     nodes: Audience,
-    /// What its nodes are told once all have joined, and some that may not have.
-    pending: Option<(Launch, Vec<NodeId>)>,
+    pending: Option<Pending>,
     /// How many nodes have not said that they started their ranks.
     starting: usize,
     /// Whether it was a spawn that failed, and is of no more concern.
@@ -30,6 +37,14 @@ pub(super) struct Job {
     barrier: Barrier,
     /// A rank that has exited, which a barrier would wait for in vain, and its node.
     gone: Option<(RankId, NodeId)>,
+}
+
+/// What waits for all of a job's nodes to join.
+struct Pending {
+    launch: Launch,
+    /// Some that may not have.
+    awaited: Vec<NodeId>,
+    input: Input,
 }
 
 impl Head {
@@ -43,16 +58,44 @@ impl Head {
         // Bound as the command line says, spawned ranks would sit on their parents' cores.
         let placement = match parent {
             Some(_) => Placement { report: self.options.placement.report, ..Placement::default() },
-            None => self.options.placement.clone(),
+            None => Placement { cores: plan.cores.clone(), ..self.options.placement.clone() },
         };
+        let writers = (0..).zip(&plan.ranks).map(|(rank, &host)| {
+            let node = nodes[host as usize];
+            Writer { id: RankId { job, rank }, size, node, host: self.nodes.name(node) }
+        });
+        self.terminal.create_files(writers.clone())?;
+        if self.options.shows.map {
+            self.terminal.say(&plan.describe(|host| self.nodes.name(nodes[host])));
+        }
+        let readers = if parent.is_none() { self.options.readers.clone() } else { Readers::NONE };
+        let reading: Vec<_> = writers.filter(|it| readers.include(it.id.rank)).map(|it| it.node).collect();
+        let inherits_input = matches!(reading[..], [node] if self.nodes.is_local(node));
+        let (input, grace) =
+            (Input::to(reading.into_iter().filter(|_| !inherits_input).collect()), self.options.grace.unwrap_or(GRACE));
         self.live.extend((0..).zip(&plan.ranks).map(|(rank, &host)| (RankId { job, rank }, nodes[host as usize])));
-        let (pairs, programs, awaited) = (pairs.clone(), plan.programs, nodes.clone());
+        let (pairs, programs) = (pairs.clone(), plan.programs);
+        let launch = Launch {
+            job,
+            name,
+            size,
+            mapping,
+            universe,
+            pairs,
+            placement,
+            readers,
+            inherits_input,
+            grace,
+            programs,
+            nodes: nodes.clone(),
+        };
         self.jobs.push(Job {
             parent,
+            size,
             nodes: Audience::of(nodes.clone()),
             starting: nodes.len(),
             barrier: Barrier::new(job, nodes.len()),
-            pending: Some((Launch { job, name, size, mapping, universe, pairs, placement, programs, nodes }, awaited)),
+            pending: Some(Pending { launch, awaited: nodes, input }),
             cancelled: false,
             waiting: false,
             gone: None,
@@ -64,12 +107,14 @@ impl Head {
     /// Starts each job whose nodes have all joined. They get one order, so its size does not count for each.
     fn start_pending(&mut self) {
         for job in self.jobs.iter_mut().filter(|_| matches!(self.stage, Stage::Running)) {
-            let ready = job.pending.take_if(|(_, awaited)| {
+            let ready = job.pending.take_if(|Pending { awaited, .. }| {
                 while awaited.pop_if(|node| self.nodes.has_joined(*node)).is_some() {}
                 awaited.is_empty()
             });
-            if let Some((launch, _)) = ready {
-                self.wants_input |= launch.job == 0 && !self.nodes.is_local(launch.nodes[0]);
+            if let Some(Pending { launch, input, .. }) = ready {
+                if job.parent.is_none() {
+                    self.input = input;
+                }
                 self.nodes.tree.order(&job.nodes, &Order::Start(Box::new(launch)));
             }
         }
@@ -118,7 +163,10 @@ impl Head {
             }
             Event::Lost(reason) => self.lose(node, &reason),
             Event::Remark(text) => self.nodes.remark(node, text, &mut self.terminal),
-            Event::Output { from, stream, bytes } => self.terminal.add(from, stream, &bytes),
+            Event::Output { from, stream, bytes } => {
+                let size = self.jobs[from.job as usize].size;
+                self.terminal.add(Writer { id: from, size, node, host: self.nodes.name(node) }, stream, &bytes);
+            }
             Event::Bound { rank, affinity } => {
                 self.terminal.say(&format!("{rank} on {}: {affinity}", self.nodes.name(node)))
             }
@@ -127,7 +175,9 @@ impl Head {
             }
             Event::Confirmed(round) if self.watch.confirm(round) => self.deadlocked(),
             Event::Confirmed(_) => {}
-            Event::InputTaken => self.wants_input = true,
+            Event::InputTaken { has_readers } => self.input.note_taken(node, has_readers),
+            Event::Offered { round, is_handled } => self.hear_answer(round, is_handled),
+            Event::Reprieved(time) => self.hear_reprieve(time),
             Event::Started { job, outcome } => self.started(node, job, outcome),
             Event::Waiting { job } => {
                 self.jobs[job as usize].waiting = true;
@@ -171,6 +221,9 @@ impl Head {
 
     fn exited(&mut self, node: NodeId, rank: RankId, exit: Exit, phase: Phase) {
         self.terminal.release(rank);
+        if self.options.shows.exits {
+            self.exits.entry(exit).or_default().push(rank);
+        }
         self.watch.update(rank, None, Instant::now());
         if self.live.remove(&rank).is_none() {
             return;

@@ -2,41 +2,46 @@
 
 mod barrier;
 mod console;
+mod files;
+mod input;
 mod jobs;
 mod nodes;
 mod plan;
+mod signals;
 mod terminal;
 mod verdict;
 mod wait_for;
 mod watch;
+mod words;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, raise};
+use nix::sys::signal::Signal;
 use nix::unistd::getppid;
 
+use self::input::Input;
 use self::jobs::Job;
 use self::nodes::Nodes;
 use self::plan::{Plan, Planner};
+use self::signals::Signals;
 use self::terminal::Terminal;
 use self::verdict::{Verdict, signal_status};
 use self::wait_for::WaitForGraph;
 use self::watch::Watch;
-use crate::channel::{CHUNK, Poll, earliest};
+use crate::channel::{Poll, earliest};
 use crate::options::{OnDeadlock, Options};
 use crate::tree::LinkId;
-use crate::wire::{Event, NodeId, Order, RankId};
+use crate::wire::{Event, Exit, NodeId, Order, RankId, SIGNAL_GRACE};
 use crate::{Result, processes};
 
 /// After a failure, how long the other ranks have to explain it or to turn out to be its cause.
 const INQUEST: Duration = Duration::from_millis(100);
 
-/// How long ranks have between SIGTERM and SIGKILL after a failure, and after a signal to `mpiexec`.
+/// How long ranks have between SIGTERM and SIGKILL after a failure.
 const FAILURE_GRACE: Duration = Duration::from_millis(400);
-const SIGNAL_GRACE: Duration = Duration::from_secs(1);
 
 /// How long the ranks' leftover children, such as a `tee`, have to finish after the last rank.
 const LEFTOVER_DELAY: Duration = Duration::from_millis(500);
@@ -75,8 +80,10 @@ struct Head {
     live: BTreeMap<RankId, NodeId>,
     /// Published ports, by service.
     names: HashMap<String, String>,
-    /// Whether rank 0 is behind a relay, and ready for more input.
-    wants_input: bool,
+    input: Input,
+    signals: Signals,
+    /// The ranks that have ended in each way, if the user wants to know.
+    exits: BTreeMap<Exit, Vec<RankId>>,
     watch: Watch,
     stage: Stage,
     verdict: Option<Verdict>,
@@ -87,13 +94,17 @@ struct Head {
 }
 
 /// Runs a job and gives its exit status. An error means that nothing was started.
-pub(crate) fn run(options: Options) -> Result<u8> {
+pub(crate) fn run(mut options: Options) -> Result<u8> {
+    options.notices().for_each(|notice| eprintln!("mpiexec: {notice}"));
     let adopter = options.programs.is_empty().then(getppid);
     let mut planner = Planner::new(&options)?;
     let plan = if adopter.is_some() { Plan::adopted() } else { planner.plan(&options.programs, &options, true)? };
     let mut head = Head {
-        terminal: Terminal::new(options.label).map_err(|error| format!("cannot handle signals: {error}"))?,
-        wants_input: false,
+        terminal: Terminal::new(std::mem::take(&mut options.output))
+            .map_err(|error| format!("cannot handle signals: {error}"))?,
+        input: Input::default(),
+        signals: Signals::default(),
+        exits: BTreeMap::new(),
         deadline: options.timeout.map(|timeout| Instant::now() + timeout),
         nodes: Nodes::new(&options)?,
         options,
@@ -106,6 +117,9 @@ pub(crate) fn run(options: Options) -> Result<u8> {
         verdict: None,
         status: 0,
     };
+    if head.options.shows.allocation {
+        head.terminal.say(&head.planner.describe_allocation());
+    }
     if let Err(reason) = head.launch(plan, None, &Vec::new()) {
         head.fail(Verdict::outside(1, reason));
     }
@@ -126,7 +140,7 @@ impl Head {
         let flushed = self.flush();
         let mut poll = Poll::new();
         poll.readable(&self.terminal.signals, Source::Signals);
-        if self.wants_input {
+        if self.input.is_wanted() {
             poll.readable(&io::stdin(), Source::Input);
         }
         // While output is stalled nothing more is taken, so the ranks wait instead of filling memory.
@@ -134,12 +148,15 @@ impl Head {
         let stage_ends = match self.stage {
             Stage::Running => earliest([self.deadline, self.watch.deadline()]),
             Stage::Failing(until) => Some(until),
-            Stage::Ending(heard) => Some(heard + FAREWELL),
+            Stage::Ending(heard) => Some(self.farewell(heard)),
         };
-        for source in poll.wait(earliest([held_until, stage_ends, self.nodes.tree.deadline()])) {
+        for source in poll.wait(earliest([held_until, stage_ends, self.signals.deadline(), self.nodes.tree.deadline()]))
+        {
             match source {
                 Source::Signals => self.hear_signals(),
-                Source::Input => self.forward_input(),
+                Source::Input => {
+                    self.input.read().into_iter().for_each(|(nodes, order)| self.nodes.tree.order(&nodes, &order))
+                }
                 Source::Link(link) => {
                     self.nodes.tree.hear(link);
                     self.take_events();
@@ -153,6 +170,9 @@ impl Head {
 
     /// Writes the output that is ready, and says whether none is left.
     fn flush(&mut self) -> bool {
+        if let Err(reason) = self.terminal.files.flush() {
+            self.fail(Verdict::outside(1, reason));
+        }
         match self.terminal.flush(self.deadline) {
             Ok(true) => {}
             Ok(false) if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => self.terminal.discard(),
@@ -173,50 +193,24 @@ impl Head {
         }
     }
 
-    fn hear_signals(&mut self) {
-        while let Ok(Some(received)) = self.terminal.signals.read_signal() {
-            match Signal::try_from(received.ssi_signo as i32).expect("only named signals are asked for") {
-                Signal::SIGTSTP => {
-                    self.nodes.order_all(&Order::Signal(libc::SIGSTOP));
-                    raise(Signal::SIGSTOP).expect("a process may stop itself");
-                }
-                Signal::SIGUSR1 => self.terminal.say(&format!("the ranks now:{}", self.graph())),
-                signal @ (Signal::SIGCONT | Signal::SIGUSR2) => {
-                    self.nodes.order_all(&Order::Signal(signal as i32));
-                }
-                signal => {
-                    let status = signal_status(signal as i32);
-                    self.verdict.get_or_insert(Verdict::outside(status, format!("ended the job on {signal}")));
-                    self.deadline = Some(Instant::now());
-                    let again = matches!(self.stage, Stage::Ending(_)) && signal == Signal::SIGINT;
-                    self.end(Duration::ZERO, if again { Signal::SIGKILL } else { signal }, SIGNAL_GRACE);
-                }
-            }
-        }
-    }
-
-    fn forward_input(&mut self) {
-        let mut bytes = vec![0; CHUNK];
-        let length = match nix::unistd::read(io::stdin(), &mut bytes) {
-            Err(Errno::EAGAIN | Errno::EINTR) => return,
-            outcome => outcome.unwrap_or(0),
-        };
-        bytes.truncate(length);
-        self.wants_input = false;
-        if let Some(&node) = self.live.get(&FIRST_RANK) {
-            self.nodes.order(node, &Order::Input(bytes));
-        }
+    /// When to give up agents that were last `heard` then.
+    fn farewell(&self, heard: Instant) -> Instant {
+        self.signals.reprieve_ends.map_or(heard, |until| until.max(heard)) + FAREWELL
     }
 
     fn keep_time(&mut self) {
         let now = Instant::now();
+        self.settle_inquiry(now);
         match self.stage {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
                 let seconds = self.options.timeout.unwrap_or_default().as_secs_f64();
                 let message = format!("the time limit of {seconds} s is up:{}", self.graph());
                 self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, message));
-                self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE);
+                match self.options.grace {
+                    Some(_) => self.end_by(&Order::Terminate),
+                    None => self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE),
+                }
             }
             Stage::Running if self.watch.deadline().is_some_and(|deadline| deadline <= now) => {
                 let suspicion = self.watch.suspect(self.live.len(), self.nodes.count(), now);
@@ -225,7 +219,7 @@ impl Head {
             Stage::Failing(until) if until <= now || self.live.is_empty() => {
                 self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);
             }
-            Stage::Ending(heard) if heard + FAREWELL <= now => self.nodes.tree.abandon(),
+            Stage::Ending(heard) if self.farewell(heard) <= now => self.nodes.tree.abandon(),
             _ => {}
         }
     }
@@ -260,9 +254,13 @@ impl Head {
     }
 
     fn end(&mut self, delay: Duration, signal: Signal, grace: Duration) {
-        self.nodes.order_all(&Order::End { delay, signal: signal as i32, grace });
+        self.end_by(&Order::End { delay, signal: signal as i32, grace });
+    }
+
+    fn end_by(&mut self, order: &Order) {
+        self.nodes.order_all(order);
         self.nodes.tree.stop_reaching();
-        (self.stage, self.wants_input) = (Stage::Ending(Instant::now()), false);
+        (self.stage, self.input) = (Stage::Ending(Instant::now()), Input::default());
     }
 
     /// Prints the rest of the output and the verdict, and gives the exit status.
@@ -270,6 +268,10 @@ impl Head {
         self.stage = Stage::Ending(Instant::now());
         self.terminal.advance(true);
         self.drain();
+        for (exit, ranks) in std::mem::take(&mut self.exits) {
+            self.terminal.say(&format!("{}: {exit}", words::ranks(ranks)));
+            self.drain();
+        }
         if let Some(verdict) = self.verdict.as_ref().filter(|verdict| !verdict.message.is_empty()) {
             self.terminal.say(&verdict.message);
             self.drain();

@@ -12,17 +12,12 @@ use super::terminal::Terminal;
 use crate::Result;
 use crate::hosts::{self, slurm};
 use crate::options::{AGENT, Options};
-use crate::tree::{Remote, Root, Tree};
+use crate::tree::{Login, Remote, Root, Tree};
 use crate::wire::{Audience, Liveness, NodeId, Order};
 
 /// A host is heard this many times within the host timeout, and at least this often.
 const PULSES_PER_TIMEOUT: u32 = 6;
 const MAX_PULSE: Duration = Duration::from_secs(5);
-
-const SSH: [&str; 3] = ["ssh", "-x", "-T"];
-
-/// A relay has no terminal to ask at, and should soon leave a host behind a firewall to the head.
-const RELAY_SSH_OPTIONS: [&str; 2] = ["-oBatchMode=yes", "-oConnectTimeout=10"];
 
 /// The most lines of a relay's login that are held back until it is known to have worked.
 const MAX_HELD_REMARKS: usize = 64;
@@ -35,7 +30,7 @@ pub(super) struct Nodes {
     /// The nodes that are logged in to, level by level.
     logins: Vec<NodeId>,
     fan_out: usize,
-    rsh: Option<Vec<String>>,
+    login: Login,
     /// Where `mpiexec` is on every host. It is empty until a job needs another host.
     own_path: String,
     /// The longest outage of the network that the job is to outlast.
@@ -87,7 +82,7 @@ impl Nodes {
             by_host: HashMap::new(),
             logins: Vec::new(),
             fan_out: options.fan_out()? as usize,
-            rsh: options.rsh.clone(),
+            login: options.login(),
             own_path: String::new(),
             outage,
             has_warned: false,
@@ -127,7 +122,7 @@ impl Nodes {
         if has_remote {
             self.own_path = own_path()?;
         }
-        let in_step = has_remote && self.rsh.is_none() && slurm::is_allocated();
+        let in_step = has_remote && self.login == Login::Step;
         let mut step = Vec::new();
         for host in new {
             let node = self.all.len() as NodeId;
@@ -168,16 +163,11 @@ impl Nodes {
         }
     }
 
-    /// Has the relay of `parent`, or else the head, log in to a node. Nothing of the job is on the command line, so no
-    /// shell sees any of it.
+    /// Has the relay of `parent`, or else the head, log in to a node.
     fn log_in(&mut self, node: NodeId, parent: Option<NodeId>) {
         let Node { name, parent: through, .. } = &mut self.all[node as usize];
         *through = parent;
-        let ssh = SSH.iter().chain(RELAY_SSH_OPTIONS.iter().filter(|_| parent.is_some()));
-        let mut login = self.rsh.clone().unwrap_or_else(|| ssh.map(|&word| word.into()).collect());
-        let command = shlex::try_quote(&self.own_path).expect("a path has no null byte");
-        login.extend([name, &*command, AGENT].map(str::to_owned));
-        let host = name.clone();
+        let (login, host) = (self.login.command(name, &self.own_path, parent.is_some()), name.clone());
         match parent {
             Some(parent) => self.order(parent, &Order::Reach { node, host, login }),
             None => self.tree.reach(vec![(node, host)], Remote::login(&login, self.outage)),

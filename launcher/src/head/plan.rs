@@ -1,15 +1,16 @@
 //! Turns a command line or a spawn request into programs, and a host for each rank.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::env;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use ferrule_hwloc_topo::{Machine, Policy};
+use ferrule_hwloc_topo::Machine;
 
+use super::words::all_spans;
 use crate::Result;
-use crate::hosts::{self, Host, MAX_RANKS, MAX_RANKS_PER_HOST, Slots, slurm};
+use crate::hosts::{self, Host, HostName, MAX_RANKS, MAX_RANKS_PER_HOST, RankFile, Slots};
 use crate::options::{self, Options};
 use crate::wire::{Command, Program};
 
@@ -21,6 +22,8 @@ pub(super) struct Plan {
     pub(super) hosts: Vec<Option<String>>,
     /// The index of each rank's host.
     pub(super) ranks: Vec<u32>,
+    /// Each rank's cores, if a rank file gives them.
+    pub(super) cores: Vec<String>,
 }
 
 pub(super) struct Planner {
@@ -31,44 +34,77 @@ pub(super) struct Planner {
     directory: PathBuf,
     ranks_per_host: Option<u32>,
     across_hosts: bool,
+    /// How many ranks in a row a host gets, if they are numbered anew once they have been mapped.
+    ranks_in_a_row: Option<usize>,
 }
 
 impl Planner {
     pub(super) fn new(options: &Options) -> Result<Self> {
         let mut hosts = options.programs.first().map(|program| program.hosts.clone()).unwrap_or_default();
-        if hosts.is_empty() && slurm::is_allocated() {
-            hosts = slurm::allocation()?;
+        if let Some(scheduler) = options.scheduler().filter(|_| hosts.is_empty()) {
+            // A process that spawns may be on any of the allocation's hosts, and only the first has its file.
+            hosts = scheduler
+                .allocation()
+                .or_else(|error| if options.programs.is_empty() { Ok(hosts) } else { Err(error) })?;
         }
         let is_given = !hosts.is_empty();
         hosts.extend((!is_given).then(|| Host { name: "localhost".into(), slots: 1, max_slots: None }));
-        let policy = Policy::new(options.placement.map_by.as_deref(), options.placement.bind_to.as_deref())?;
-        let by_policy = policy.ranks_per_host(|| Ok(Machine::discover(false)?.usable()))?;
+        let (policy, machine) = (options.placement.policy()?, || Ok(Machine::discover(false)?.usable()));
+        let (by_policy, ranks_in_a_row) = (policy.ranks_per_host(machine)?, policy.ranks_in_a_row(machine)?);
         let ranks_per_host = options.ranks_per_host.or(by_policy.map(|ranks| ranks.min(MAX_RANKS as usize) as u32));
         let across_hosts = policy.is_across_hosts();
         let slots = Slots::new(hosts, ranks_per_host, across_hosts);
         let directory = env::current_dir().map_err(|error| format!("cannot tell the current directory: {error}"))?;
-        Ok(Self { total: is_given.then(|| slots.total()), slots, directory, ranks_per_host, across_hosts })
+        Ok(Self {
+            total: is_given.then(|| slots.total()),
+            slots,
+            directory,
+            ranks_per_host,
+            across_hosts,
+            ranks_in_a_row,
+        })
+    }
+
+    pub(super) fn describe_allocation(&self) -> String {
+        let lines = self.slots.hosts().into_iter().map(|host| format!("\n  {} slots={}", host.name, host.slots));
+        ["the hosts:".to_owned()].into_iter().chain(lines).collect()
     }
 
     pub(super) fn plan(&mut self, programs: &[options::Program], options: &Options, first: bool) -> Result<Plan> {
         let mut plan = Plan::default();
-        let mut indices = HashMap::new();
+        let (mut indices, rank_file) = (HashMap::new(), options.rank_file.as_ref().filter(|_| first));
+        let listed = if rank_file.is_some() { self.slots.hosts() } else { Vec::new() };
         for (index, program) in programs.iter().enumerate() {
             let has_own_hosts = !(program.hosts.is_empty() || first && index == 0);
             let mut own =
                 has_own_hosts.then(|| Slots::new(program.hosts.clone(), self.ranks_per_host, self.across_hosts));
             let slots = own.as_mut().unwrap_or(&mut self.slots);
-            let ranks = program.ranks.unwrap_or(if programs.len() == 1 || has_own_hosts { slots.total() } else { 1 });
+            let all = rank_file.map_or(slots.total(), RankFile::size);
+            let most = program.ranks.unwrap_or(if programs.len() == 1 || has_own_hosts && rank_file.is_none() {
+                all
+            } else {
+                1
+            });
+            let ranks = program.soft.as_ref().map_or(Ok(most), |soft| soft.best(most.min(MAX_RANKS)))?;
             if plan.ranks.len() + ranks as usize > MAX_RANKS as usize {
                 return Err(format!("a job may have at most {MAX_RANKS} ranks"));
             }
-            for _ in 0..ranks {
-                let name = slots.take()?;
+            let start = plan.ranks.len() as u32;
+            for rank in start..start + ranks {
+                let name = match rank_file {
+                    Some(file) => plan.take_place(file, rank, &listed)?,
+                    None => slots.take()?,
+                };
                 let host = *indices.entry(name.to_ascii_lowercase()).or_insert_with(|| plan.add_host(name));
                 plan.ranks.push(host);
             }
-            let end = plan.ranks.len() as u32;
-            plan.programs.push(self.program(program, end - ranks..end, options));
+            if let Some(in_a_row) = self.ranks_in_a_row.filter(|_| first && rank_file.is_none()) {
+                renumber(&mut plan.ranks[start as usize..], in_a_row);
+            }
+            plan.programs.push(self.program(program, start..start + ranks, options));
+        }
+        if let Some(rank) = options.readers.last().filter(|&rank| first && rank as usize >= plan.ranks.len()) {
+            return Err(format!("rank {rank} is to read the input, and the job has only {} ranks", plan.ranks.len()));
         }
         plan.check_crowding()?;
         Ok(plan)
@@ -77,7 +113,11 @@ impl Planner {
     fn program(&self, program: &options::Program, ranks: Range<u32>, options: &Options) -> Program {
         let environment = program.environment.resolve(&options.environment);
         let path = environment.get(&OsString::from("PATH")).cloned().or_else(|| env::var_os("PATH"));
-        let directory = program.directory.as_ref().map_or(self.directory.clone(), |wdir| self.directory.join(wdir));
+        let directory = program
+            .directory
+            .as_ref()
+            .or(options.directory.as_ref())
+            .map_or(self.directory.clone(), |wdir| self.directory.join(wdir));
         Program {
             ranks,
             words: program.words.clone(),
@@ -92,7 +132,33 @@ impl Planner {
 impl Plan {
     /// The job of one that has started this `mpiexec`.
     pub(super) fn adopted() -> Self {
-        Self { programs: Vec::new(), hosts: vec![None], ranks: vec![0] }
+        Self { hosts: vec![None], ranks: vec![0], ..Self::default() }
+    }
+
+    /// Which ranks of which program are on each host, which has this `name`.
+    pub(super) fn describe<'a>(&self, name: impl Fn(usize) -> &'a str) -> String {
+        let mut text = "the map:".to_owned();
+        for Program { ranks, words, .. } in &self.programs {
+            let mut shares = BTreeMap::<_, Vec<_>>::new();
+            ranks.clone().for_each(|rank| shares.entry(self.ranks[rank as usize]).or_default().push(rank));
+            for (host, ranks) in shares {
+                let (host, noun) = (name(host as usize), if ranks.len() == 1 { "rank" } else { "ranks" });
+                text += &format!("\n  {host}: {noun} {} ({})", all_spans(ranks), words[0].display());
+            }
+        }
+        text
+    }
+
+    /// Notes the cores that a rank file gives the next `rank`, and gives its host, which may be one of those `listed`.
+    fn take_place<'a>(&mut self, file: &'a RankFile, rank: u32, listed: &'a [Host]) -> Result<&'a str> {
+        let place = file.place(rank)?;
+        self.cores.push(place.cores.clone());
+        match place.host {
+            HostName::Given(ref name) => Ok(name),
+            HostName::Relative(index) => listed.get(index).map(|host| &*host.name).ok_or_else(|| {
+                format!("rank {rank} is to run on +n{index}, and the job's hosts end at +n{}", listed.len() - 1)
+            }),
+        }
     }
 
     fn add_host(&mut self, name: &str) -> u32 {
@@ -115,6 +181,16 @@ impl Plan {
             },
         )
     }
+}
+
+/// Puts the `hosts` of some ranks in the order in which each has so many ranks `in_a_row`.
+fn renumber(hosts: &mut [u32], in_a_row: usize) {
+    hosts.sort_unstable();
+    let shares = hosts.chunk_by(|a, b| a == b);
+    let mut turns: Vec<_> =
+        shares.flat_map(|share| (0..share.len()).map(|index| (index / in_a_row, share[0]))).collect();
+    turns.sort_unstable();
+    hosts.iter_mut().zip(turns).for_each(|(place, (_, host))| *place = host);
 }
 
 /// The options that a spawned command's info keys stand for.

@@ -1,4 +1,4 @@
-//! The user's side of the head: standard output and error, and signals.
+//! The user's side of the head: standard output and error, the files that stand in for them, and signals.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,10 +10,14 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::fstat;
 
 use super::console::Console;
+use super::files::Files;
 use crate::channel::{Poll, earliest};
+use crate::options::{Output, Writer};
 use crate::wire::{RankId, Stream};
 
 pub(super) struct Terminal {
+    output: Output,
+    pub(super) files: Files,
     consoles: [Console; 2],
     /// Whether a write to each stream may have to wait for a reader.
     may_stall: [bool; 2],
@@ -21,7 +25,7 @@ pub(super) struct Terminal {
 }
 
 impl Terminal {
-    pub(super) fn new(label: bool) -> io::Result<Self> {
+    pub(super) fn new(output: Output) -> io::Result<Self> {
         use Signal::*;
         let mut handled = SigSet::from_iter(crate::HANDLED_SIGNALS);
         // With SIGTTIN blocked, reading the terminal from the background fails instead of stopping the job.
@@ -37,18 +41,36 @@ impl Terminal {
         let may_stall =
             |stream: BorrowedFd| fstat(stream).is_ok_and(|stat| stat.st_mode & libc::S_IFMT != libc::S_IFREG);
         Ok(Self {
-            consoles: [Console::new(label), Console::new(label)],
+            output,
+            files: Files::default(),
+            consoles: Default::default(),
             may_stall: [may_stall(io::stdout().as_fd()), may_stall(io::stderr().as_fd())],
             signals: SignalFd::with_flags(&handled, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
         })
     }
 
-    pub(super) fn add(&mut self, from: RankId, stream: Stream, bytes: &[u8]) {
-        self.consoles[stream as usize].add(from, bytes, Instant::now());
+    /// Makes the files of these ranks, if their output goes to any.
+    pub(super) fn create_files<'a>(&mut self, writers: impl Iterator<Item = Writer<'a>> + Clone) -> crate::Result<()> {
+        let streams = if self.output.is_merged { &self.output.files[..1] } else { &self.output.files };
+        let mut paths =
+            streams.iter().flatten().flat_map(|file| writers.clone().map(|writer| file.path.expand(writer)));
+        paths.try_for_each(|path| self.files.create(path))
+    }
+
+    pub(super) fn add(&mut self, from: Writer, stream: Stream, bytes: &[u8]) {
+        let stream = if self.output.is_merged { Stream::Out } else { stream } as usize;
+        let (file, label, now) = (self.output.files[stream].as_ref(), self.output.label_of(from), Instant::now());
+        if let Some(file) = file {
+            self.files.console(file.path.expand(from)).add(from.id, &label, bytes, now);
+        }
+        if file.is_none_or(|file| file.is_copy) {
+            self.consoles[stream].add(from.id, &label, bytes, now);
+        }
     }
 
     pub(super) fn release(&mut self, rank: RankId) {
         self.consoles.iter_mut().for_each(|console| console.release(rank));
+        self.files.release(rank);
     }
 
     /// Prints a message of the launcher's own.
@@ -59,8 +81,8 @@ impl Terminal {
     /// Lets go of what is held back by now, or of everything, and says when to call again.
     pub(super) fn advance(&mut self, everything: bool) -> Option<Instant> {
         let now = Instant::now();
-        self.consoles.iter_mut().filter(|_| everything).for_each(|console| console.finish(now));
-        earliest(self.consoles.iter_mut().map(|console| console.advance(now)))
+        let streams = self.consoles.iter_mut().map(|console| console.advance_or_finish(now, everything));
+        earliest(streams.chain([self.files.advance(now, everything)]))
     }
 
     /// Writes what is ready, and says whether that was all. A stalled reader is waited for until a signal comes or the

@@ -1,7 +1,5 @@
 //! Why a job failed, in words and as an exit status.
 
-use nix::sys::signal::Signal;
-
 use crate::wire::{Exit, Fault, Phase, RankId};
 
 /// One failure leads to others, which may be heard of first. The likeliest cause is the least in this order.
@@ -45,15 +43,14 @@ impl Verdict {
             (Exit::Status(_), Phase::Finalized) | (Exit::Status(0), Phase::Started) | (_, Phase::Aborted) => {
                 return None;
             }
-            (Exit::Status(status), Phase::Started) => (Blame::Left, status, format!("exited with status {status}")),
+            (Exit::Status(status), Phase::Started) => (Blame::Left, status, exit.to_string()),
             (Exit::Status(status), Phase::Initialized) => {
-                (Blame::Left, status.max(1), format!("exited with status {status} without calling MPI_Finalize"))
+                (Blame::Left, status.max(1), format!("{exit} without calling MPI_Finalize"))
             }
             (Exit::Signal(number), _) => {
-                let name = Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |s| s.as_str().into());
                 let hint =
                     if number == libc::SIGKILL { " (by a person, a scheduler, or for lack of memory)" } else { "" };
-                (Blame::Killed, signal_status(number), format!("was killed by {name}{hint}"))
+                (Blame::Killed, signal_status(number), format!("was {exit}{hint}"))
             }
         };
         Some(Self { blame, status, message: format!("{rank} on {host} {what}") })

@@ -39,7 +39,7 @@ pub(crate) fn parse_file(text: &str) -> Result<Vec<Host>> {
     usable(hosts.collect::<Result<_>>()?)
 }
 
-fn usable(mut hosts: Vec<Host>) -> Result<Vec<Host>> {
+pub(super) fn usable(mut hosts: Vec<Host>) -> Result<Vec<Host>> {
     hosts.retain(|host| host.slots > 0);
     if hosts.is_empty() { Err("it names no host with a slot".into()) } else { Ok(hosts) }
 }
@@ -63,12 +63,21 @@ fn entry(line: &str) -> Result<Host> {
             _ => return Err(format!("unknown setting {word:?}. Use slots=N, max_slots=N or user=NAME.")),
         }
     }
+    Ok(Host { name: checked(name)?, slots: slots.or(max_slots).unwrap_or(1), max_slots })
+}
+
+/// A host whose name and slots are given apart.
+pub(super) fn host(name: &str, slots: &str) -> Result<Host> {
+    Ok(Host { name: checked(name.into())?, slots: count(slots)?, max_slots: None })
+}
+
+fn checked(name: String) -> Result<String> {
     // The name becomes an argument of ssh, which must not take it for an option.
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._@:%".contains(c);
     if name.is_empty() || name.len() > 320 || name.starts_with('-') || !name.chars().all(allowed) {
         return Err(format!("{name:.80?} is not a host name. Write HOST, HOST:SLOTS or HOST slots=N."));
     }
-    Ok(Host { name, slots: slots.or(max_slots).unwrap_or(1), max_slots })
+    Ok(name)
 }
 
 /// Removes the blanks around each `mark`.

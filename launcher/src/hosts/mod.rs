@@ -1,12 +1,16 @@
 //! The hosts of a job, and which ranks go to each.
 
 pub(crate) mod file;
+mod rank_file;
+pub(crate) mod scheduler;
 mod slots;
 pub(crate) mod slurm;
 
 use std::net::IpAddr;
 
 pub(crate) use file::{parse_list, read_file, read_text};
+pub(crate) use rank_file::{HostName, RankFile};
+pub(crate) use scheduler::Scheduler;
 pub(crate) use slots::Slots;
 
 /// The most ranks in a job.

@@ -22,12 +22,16 @@ pub(crate) struct Slots {
 impl Slots {
     /// With `each`, every host has that many slots, however often it is listed.
     pub(crate) fn new(mut hosts: Vec<Host>, each: Option<u32>, in_turn: bool) -> Self {
-        if let Some(slots) = each {
-            let mut seen = HashMap::new();
-            hosts.retain(|host| seen.insert(host.name.to_ascii_lowercase(), ()).is_none());
-            hosts.iter_mut().for_each(|host| host.slots = slots);
+        if each.is_some() || in_turn {
+            hosts = merged(&hosts);
         }
+        hosts.iter_mut().for_each(|host| host.slots = each.unwrap_or(host.slots));
         Self { given: vec![0; hosts.len()], hosts, current: 0, turn: 0, in_turn, is_full: false }
+    }
+
+    /// Each host once, with all its slots.
+    pub(crate) fn hosts(&self) -> Vec<Host> {
+        merged(&self.hosts)
     }
 
     pub(crate) fn total(&self) -> u32 {
@@ -61,6 +65,21 @@ impl Slots {
     }
 }
 
+fn merged(entries: &[Host]) -> Vec<Host> {
+    let (mut hosts, mut places) = (Vec::new(), HashMap::new());
+    for entry in entries {
+        let place = *places.entry(entry.name.to_ascii_lowercase()).or_insert(hosts.len());
+        match hosts.get_mut(place) {
+            Some(Host { slots, max_slots, .. }) => {
+                *slots = entry.slots.saturating_add(*slots);
+                *max_slots = max_slots.zip(entry.max_slots).map(|(ours, more)| ours.saturating_add(more));
+            }
+            None => hosts.push(entry.clone()),
+        }
+    }
+    hosts
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,6 +99,7 @@ mod tests {
     #[test]
     fn in_turn_fills_every_slot_before_sharing_one() {
         assert_eq!(deal("a,b:3", None, true, 6).unwrap(), "abbbab");
+        assert_eq!(deal("a,a,b,b", None, true, 4).unwrap(), "abab");
     }
 
     #[test]

@@ -3,8 +3,10 @@
 //! An order goes down only the links that lead to its audience, and all of those share one copy of it. Events come up
 //! in the order in which each node has sent them. A link that ends or falls silent becomes an event too.
 
+pub(crate) mod callback;
 mod connection;
 mod link;
+mod login;
 mod remote;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +16,7 @@ use nix::unistd::Pid;
 
 use self::connection::Connection;
 use self::link::{Events, Link};
+pub(crate) use self::login::Login;
 pub(crate) use self::remote::Remote;
 use crate::channel::{Frame, Poll, earliest};
 use crate::wire::{self, Audience, Event, Join, Liveness, NodeId, Order};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ferrule_bootstrap::report::{Call, Communicator, Hope, Kind};
 
-use super::words::ranks;
 use super::{WaitForGraph, name};
+use crate::head::words::ranks;
 use crate::wire::RankId;
 
 const FINALIZE: &str = "MPI_Finalize";

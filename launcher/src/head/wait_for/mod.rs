@@ -1,14 +1,13 @@
 //! The wait-for graph: who waits in which call for whom. Like ranks are folded together, so that it fits on a screen.
 
 mod causes;
-mod words;
 
 use std::collections::{BTreeMap, HashMap};
 
 use ferrule_bootstrap::report::{Call, Communicator, Hope, Kind, Member, NearMiss, Need, Report};
 
-use self::words::{ranks, source_line, spans};
 use super::watch::is_balanced;
+use super::words::{ranks, source_line, spans};
 use crate::wire::RankId;
 
 const MAX_GROUPS: usize = 10;

@@ -3,11 +3,14 @@
 mod checks;
 mod deadlocks;
 mod hosts;
+mod job_scripts;
 mod large_nodes;
 mod namespaces;
 mod other_launchers;
 mod outages;
 mod placement;
+mod schedulers;
+mod signals;
 mod ssh;
 mod surroundings;
 mod tree;
@@ -19,9 +22,12 @@ pub(super) fn local_rsh() -> Quoted {
     source("launch/local-rsh")
 }
 
-pub(super) fn suites() -> [Suite; 11] {
+pub(super) fn suites() -> [Suite; 14] {
     [
         placement::suite(),
+        job_scripts::suite(),
+        schedulers::suite(),
+        signals::suite(),
         checks::suite(),
         surroundings::suite(),
         deadlocks::suite(),

@@ -52,6 +52,31 @@ pub(super) fn suite() -> Suite {
     let mut suite = Suite::new("namespaces", Tier::Test).place(Place::Namespaces).set_up(set_up);
     suite.test("ipv4", || across(IPV4));
     suite.test("ipv6", || across("fd77::N/64"));
+    suite.test("only_the_chosen_interfaces_are_offered", || {
+        let job = format!("mpiexec {} -genv FERRULE_LINK_TIMEOUT 1", make_hosts(IPV4));
+        for choice in ["-iface eth0", "--mca btl_tcp_if_include 192.168.0.0/16", "--mca btl_tcp_if_exclude lo,vpn0"] {
+            run(format!("{job} {choice} ./hello")).has("^4 ranks on 4 nodes$");
+        }
+        fails(format!("{job} -iface vpn0 ./hello")).has("10.8.0.").lacks("192.168.77");
+        fails(format!("{job} -iface ib0 ./hello")).has(r"no interface of this host is among ib0.*eth0 \(192.168.77")
+    });
+    suite.test("ports_stay_in_their_range_and_serve_the_next_job", || {
+        let hosts = make_hosts(IPV4);
+        for ports in ["-genv FERRULE_TCP_PORTS 7000-7005", "-mca btl_tcp_port_min_v4 7000 -mca btl_tcp_port_range_v4 6"]
+        {
+            let job = start(format!("mpiexec {hosts} -ppn 2 -genv FERRULE_TRANSPORTS shm,tcp {ports} ./hello forever"));
+            eventually(|| job.has_printed("^8 ranks"));
+            run("ip netns exec node2 ss -ltnH").has_times(2, "^LISTEN").has_times(2, ":700[0-5] ");
+        }
+        fails(format!("mpiexec {hosts} -ppn 4 -genv FERRULE_TCP_PORTS 7000-7005 ./hello")).has("7000-7005. are in use")
+    });
+    suite.test("pbs_s_tasks_call_back_past_the_decoys", || {
+        make_hosts(IPV4);
+        write("nodes", "node2\nnode3\nnode3\n");
+        write_script("bin/pbs_tmrsh", format!("exec {}/enter \"$@\" </dev/null >/dev/null", here()));
+        put_first_in_path(&here().join("bin"));
+        run("PBS_NODEFILE=nodes ip netns exec node1 mpiexec ./hello").has("^3 ranks on 2 nodes$")
+    });
     suite.test("few_descriptors_across_hosts", || {
         short_of_descriptors(4, &format!("mpiexec {} -ppn 6", make_hosts(IPV4)))
     });

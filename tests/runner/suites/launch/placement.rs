@@ -5,7 +5,7 @@ use super::prelude::*;
 
 const SHOW_CPUS: &str = "grep Cpus_allowed_list /proc/self/status";
 
-fn imagine_hardware_threads() {
+pub(super) fn imagine_hardware_threads() {
     export("HWLOC_SYNTHETIC", "package:2 [numa] l3:1 core:2 pu:2");
 }
 

@@ -2,18 +2,28 @@
 //!
 //! Long options with one dash, and programs separated by `:`, are beyond the usual parsers.
 
-use std::collections::{BTreeMap, VecDeque};
+mod foreign;
+mod output;
+mod soft;
+mod words;
+
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ferrule_bootstrap::settings;
 use ferrule_core::{Settings, SiteDefaults};
 
+use self::output::Pattern;
+pub(crate) use self::output::{Output, Writer};
+use self::soft::SoftSizes;
+use self::words::Words;
+pub(crate) use self::words::assignment;
 use crate::Result;
-use crate::hosts::{self, Host, MAX_RANKS};
-use crate::wire::Placement;
+use crate::hosts::{self, Host, RankFile, Scheduler};
+use crate::tree::{Login, callback};
+use crate::wire::{Placement, Readers, Stream};
 
 /// The argument that makes `mpiexec` a node's relay, which starts its agent.
 pub(crate) const AGENT: &str = "--agent";
@@ -25,6 +35,9 @@ pub(crate) enum Invocation {
     Help,
     Version,
     Agent,
+    /// The two ends of a [call back](callback), with their arguments.
+    AwaitCall(Vec<OsString>),
+    CallingAgent(Vec<OsString>),
     Run(Box<Options>),
 }
 
@@ -35,16 +48,102 @@ pub(crate) struct Options {
     pub(crate) environment: Environment,
     pub(crate) ranks_per_host: Option<u32>,
     pub(crate) placement: Placement,
-    pub(crate) rsh: Option<Vec<String>>,
+    pub(crate) rank_file: Option<RankFile>,
+    /// Where ranks start whose program names no directory.
+    pub(crate) directory: Option<PathBuf>,
+    /// The one whose allocation this is, if the user has said which.
+    scheduler: Option<Scheduler>,
+    rsh: Option<Vec<String>>,
+    login: Option<Login>,
+    /// The first and the number of the ports that Open MPI's parameters have named.
+    ports: (Option<u16>, Option<u16>),
     fan_out: Option<u32>,
     pub(crate) host_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) on_deadlock: OnDeadlock,
-    pub(crate) label: bool,
+    pub(crate) grace: Option<Duration>,
+    pub(crate) readers: Readers,
+    pub(crate) output: Output,
+    pub(crate) shows: Shows,
     pub(crate) universe: Option<u32>,
+    /// What the user is told of options that do nothing, unless `is_quiet`.
+    notices: Vec<String>,
+    is_quiet: bool,
+}
+
+/// What `mpiexec` is to print of the job, besides its bindings.
+#[derive(Default)]
+pub(crate) struct Shows {
+    pub(crate) allocation: bool,
+    pub(crate) map: bool,
+    pub(crate) exits: bool,
 }
 
 impl Options {
+    pub(crate) fn scheduler(&self) -> Option<Scheduler> {
+        self.scheduler.or_else(Scheduler::current)
+    }
+
+    pub(crate) fn login(&self) -> Login {
+        let chosen = self.rsh.clone().map(Login::Shell).or(self.login.clone());
+        chosen.or_else(|| self.scheduler().map(Login::of)).unwrap_or(Login::Ssh)
+    }
+
+    pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
+        self.notices.iter().cloned().chain(foreign::notice_of_pinning(self)).filter(|_| !self.is_quiet)
+    }
+
+    /// Sets a variable for all ranks.
+    fn set(&mut self, name: &str, value: &str) {
+        self.environment.set.push((name.into(), value.into()));
+    }
+
+    fn use_rsh(&mut self, line: &str) -> Result<()> {
+        let mut command =
+            shlex::split(line).filter(|it| !it.is_empty()).ok_or("give a command, with its quotes closed")?;
+        // Relays run it too, and they are in another directory.
+        if let Some(path) = std::path::absolute(&command[0]).ok().filter(|_| command[0].contains('/')) {
+            command[0] = path.to_str().unwrap_or(&command[0]).into();
+        }
+        self.rsh = Some(command);
+        Ok(())
+    }
+
+    /// Takes the value of `--map-by`, which may name a rank file.
+    fn map_by(&mut self, text: String) -> Result<()> {
+        let mut words = text.split(':');
+        if !words.next().is_some_and(|first| first.eq_ignore_ascii_case("rankfile")) {
+            self.placement.map_by = Some(text);
+            return Ok(());
+        }
+        let mut path = None;
+        for word in words {
+            match word.split_once('=') {
+                Some((key, value)) if key.eq_ignore_ascii_case("file") => path = Some(value),
+                _ => self.placement.map_modifiers.push(word.into()),
+            }
+        }
+        let path = path.ok_or("--map-by rankfile needs its file, as in rankfile:file=NAME")?;
+        RankFile::read(path.as_ref()).map(|file| self.rank_file = Some(file))
+    }
+
+    /// Takes the value of `--display`.
+    fn display(&mut self, list: &str) -> Result<()> {
+        for topic in list.split(':').next().unwrap_or_default().to_ascii_lowercase().split(',') {
+            match topic {
+                "map" | "map-devel" => self.shows.map = true,
+                "allocation" | "alloc" => self.shows.allocation = true,
+                "bindings" | "bind" => self.placement.report = true,
+                _ => {
+                    return Err(format!(
+                        "{topic:?} is not map, allocation or bindings. `ferrule topo` shows the machine"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The ranks' `FERRULE_LINK_TIMEOUT`, which holds for the connections to their hosts too.
     pub(crate) fn link_timeout(&self) -> Result<Duration> {
         let first = self.programs.first().map_or(&self.environment, |program| &program.environment);
@@ -75,10 +174,13 @@ pub(crate) struct Program {
     /// The executable, then its arguments.
     pub(crate) words: Vec<OsString>,
     pub(crate) ranks: Option<u32>,
+    pub(crate) soft: Option<SoftSizes>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) directory: Option<PathBuf>,
     pub(crate) path: Option<OsString>,
     pub(crate) environment: Environment,
+    /// The variables that `-x` has named for it.
+    pub(crate) exported: Vec<OsString>,
 }
 
 /// What ranks are to find in their environment.
@@ -112,22 +214,24 @@ impl Invocation {
         match &arguments[..] {
             [only] if only == AGENT => return Ok(Self::Agent),
             [only] if only == ferrule_bootstrap::pmi::ADOPT => return Ok(Self::Run(Box::default())),
+            [first, rest @ ..] if first == callback::AWAIT => return Ok(Self::AwaitCall(rest.into())),
+            [first, rest @ ..] if first == callback::CALL => return Ok(Self::CallingAgent(rest.into())),
             _ => {}
         }
-        let mut words = Words { rest: arguments.into(), option: String::new(), files: 0 };
+        let mut words = Words::new("", arguments);
         let mut options = Options::default();
         options.environment.site = SiteDefaults::of_installation().map_err(|error| error.to_string())?;
         if let Some(seconds) = std::env::var_os(TIMEOUT_VARIABLE).filter(|seconds| !seconds.is_empty()) {
-            options.timeout =
-                Some(Words { rest: [seconds].into(), option: TIMEOUT_VARIABLE.into(), files: 0 }.seconds()?);
+            options.timeout = Some(Words::new(TIMEOUT_VARIABLE, [seconds]).seconds()?);
         }
+        foreign::take_variables(&mut options)?;
         loop {
             let mut program = Program::default();
             while let Some(name) = words.next_option() {
                 match name.as_str() {
                     "" => break,
                     "h" | "help" => return Ok(Self::Help),
-                    "V" | "version" => return Ok(Self::Version),
+                    "V" | "version" | "info" => return Ok(Self::Version),
                     name => apply(name, &mut words, &mut options, &mut program)?,
                 }
             }
@@ -135,6 +239,9 @@ impl Invocation {
             if program.words.is_empty() {
                 return Err("no program to run. Try `mpiexec -n 2 ./program`, or `mpiexec --help`.".into());
             }
+            // They are set for the whole job, but a later program's `-x` must not change this one's value.
+            let exported = options.environment.set.iter().filter(|(name, _)| program.exported.contains(name));
+            program.environment.set = exported.chain(&program.environment.set).cloned().collect();
             options.programs.push(program);
             if words.rest.is_empty() {
                 return Ok(Self::Run(Box::new(options)));
@@ -150,6 +257,8 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         "host" | "hosts" | "H" => program.hosts.extend(hosts::parse_list(&words.text()?)?),
         "f" | "hostfile" | "machinefile" => program.hosts.extend(hosts::read_file(words.value()?.as_ref())?),
         "wdir" | "wd" => program.directory = Some(words.value()?.into()),
+        "gwdir" => options.directory = Some(words.value()?.into()),
+        "soft" => program.soft = Some(words.read(SoftSizes::parse)?),
         "path" => program.path = Some(words.value()?),
         "initial-errhandler" => {
             let setting = settings::initial_errhandler(&words.text()?);
@@ -166,28 +275,32 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         }
         "x" => {
             let word = words.value()?;
-            environment.set.extend(assignment(&word).or_else(|| std::env::var_os(&word).map(|value| (word, value))));
+            match assignment(&word).or_else(|| std::env::var_os(&word).map(|value| (word.clone(), value))) {
+                Some((name, value)) => {
+                    environment.set.push((name.clone(), value));
+                    program.exported.push(name);
+                }
+                None => options.notices.push(format!("ignoring -x {}: there is no such variable", word.display())),
+            }
         }
         "envlist" | "genvlist" => environment.only = Some(words.text()?.split(',').map(Into::into).collect()),
         "envnone" | "genvnone" => environment.only = Some(Vec::new()),
         "envall" | "genvall" => environment.only = None,
         "ppn" | "N" | "npernode" | "perhost" => options.ranks_per_host = Some(words.count()?),
-        "map-by" => options.placement.map_by = Some(words.text()?),
+        "map-by" => options.map_by(words.text()?)?,
+        "rank-by" => options.placement.rank_by = Some(words.text()?),
+        "cpu-list" | "cpu-set" => options.placement.map_modifiers.push(format!("PE-LIST={}", words.text()?)),
+        "rankfile" | "rf" => options.rank_file = Some(RankFile::read(words.value()?.as_ref())?),
+        "display" => words.read(|list| options.display(list))?,
+        "print-all-exitcodes" => options.shows.exits = true,
+        "iface" => options.set("FERRULE_TCP_INTERFACES", &words.text()?),
         "bind-to" => options.placement.bind_to = Some(words.text()?),
         "report-bindings" => options.placement.report = true,
-        "rsh" | "launcher-exec" => {
-            let command = shlex::split(&words.text()?).filter(|command| !command.is_empty());
-            let mut command =
-                command.ok_or_else(|| format!("{} needs a command, with its quotes closed", words.option))?;
-            // Relays run it too, and they are in another directory.
-            if let Some(path) = std::path::absolute(&command[0]).ok().filter(|_| command[0].contains('/')) {
-                command[0] = path.to_str().unwrap_or(&command[0]).into();
-            }
-            options.rsh = Some(command);
-        }
+        "rsh" | "launcher-exec" | "bootstrap-exec" => words.read(|line| options.use_rsh(line))?,
         "fan-out" => options.fan_out = Some(words.count()?),
         "host-timeout" => options.host_timeout = Some(words.seconds()?),
         "timeout" => options.timeout = Some(words.seconds()?),
+        "grace" => options.grace = Some(words.seconds_from(0.0)?),
         "on-deadlock" => {
             options.on_deadlock = match words.text()?.to_lowercase().as_str() {
                 "report" => OnDeadlock::Report,
@@ -196,104 +309,28 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
                 other => return Err(format!("{} needs report, abort or ignore, not {other:?}", words.option)),
             }
         }
-        "l" | "prepend-rank" | "tag-output" => options.label = true,
-        "check" | "profile" => environment.set.push((format!("FERRULE_{}", name.to_uppercase()).into(), "1".into())),
+        "l" | "prepend-rank" | "tag-output" => options.output.label = Pattern::rank(),
+        "output" => words.read(|text| options.output.read_directives(text))?,
+        "outfile-pattern" => words.read(|pattern| options.output.name_files(Stream::Out, pattern))?,
+        "errfile-pattern" => words.read(|pattern| options.output.name_files(Stream::Err, pattern))?,
+        "stdin" | "s" => options.readers = words.read(Readers::parse)?,
+        "q" | "quiet" => options.is_quiet = true,
+        "check" | "profile" => options.set(&format!("FERRULE_{}", name.to_uppercase()), "1"),
         "usize" => options.universe = Some(words.count()?),
-        "configfile" => words.include()?,
-        // Other launchers need these for what Ferrule does anyway.
-        "oversubscribe" | "allow-run-as-root" | "use-hwthread-cpus" => {}
-        "mca" => eprintln!("mpiexec: ignoring Open MPI's setting {} = {}", words.text()?, words.text()?),
+        "configfile" | "app" => words.include()?,
+        _ if foreign::apply(name, words, options)? => {}
         _ => return Err(unknown(&words.option, name)),
     }
     Ok(())
 }
 
 fn unknown(option: &str, name: &str) -> String {
-    let documented = include_str!("help.txt").split([' ', ',', '\n']).filter(|word| word.starts_with('-'));
+    let documented = include_str!("../help.txt").split([' ', ',', '\n']).filter(|word| word.starts_with('-'));
     let distance = |known: &&str| strsim::damerau_levenshtein(known.trim_start_matches('-'), name);
     match documented.min_by_key(distance).filter(|known| distance(known) <= name.len() / 3) {
         Some(known) => format!("unknown option {option}. Did you mean {known}?"),
         None => format!("unknown option {option}. `mpiexec --help` lists the options."),
     }
-}
-
-/// Splits `NAME=VALUE`.
-pub(crate) fn assignment(word: &OsStr) -> Option<(OsString, OsString)> {
-    let (name, value) = word.as_bytes().split_at(word.as_bytes().iter().position(|&byte| byte == b'=')?);
-    Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
-}
-
-/// The words not yet read.
-struct Words {
-    rest: VecDeque<OsString>,
-    /// The option being read, as it was typed.
-    option: String,
-    /// How many configuration files have been read.
-    files: u32,
-}
-
-impl Words {
-    /// The name of the next option, if one comes next. It is empty for `--`.
-    fn next_option(&mut self) -> Option<String> {
-        self.rest.front().filter(|word| word.as_bytes().starts_with(b"-"))?;
-        let mut word = self.rest.pop_front()?;
-        if let Some((name, value)) = assignment(&word) {
-            self.rest.push_front(value);
-            word = name;
-        }
-        self.option = word.to_string_lossy().into_owned();
-        Some(self.option.trim_start_matches('-').to_owned())
-    }
-
-    fn value(&mut self) -> Result<OsString> {
-        self.rest.pop_front().ok_or_else(|| format!("{} needs a value", self.option))
-    }
-
-    fn text(&mut self) -> Result<String> {
-        self.value()?.into_string().map_err(|word| format!("{} needs text, not {word:?}", self.option))
-    }
-
-    fn count(&mut self) -> Result<u32> {
-        let text = self.text()?;
-        let count = text.trim().parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
-        count.ok_or_else(|| format!("{} needs a number from 1 to {MAX_RANKS}, not {text:?}", self.option))
-    }
-
-    fn seconds(&mut self) -> Result<Duration> {
-        let text = self.text()?;
-        let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0 && seconds < 1e9);
-        seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("{} needs seconds, not {text:?}", self.option))
-    }
-
-    /// Reads on from the file that the next word names.
-    fn include(&mut self) -> Result<()> {
-        let path = PathBuf::from(self.value()?);
-        self.files += 1;
-        if self.files > 1 {
-            return Err(format!("{} may be given only once", self.option));
-        }
-        let words = configuration(&path, &hosts::read_text(&path)?)?;
-        self.rest = words.into_iter().chain(self.rest.drain(..)).collect();
-        Ok(())
-    }
-}
-
-/// The command line that a configuration file stands for.
-fn configuration(path: &Path, text: &str) -> Result<Vec<OsString>> {
-    let mut programs = Vec::new();
-    let mut program = String::new();
-    // The empty line ends a last one that asks to be continued.
-    for line in ferrule_core::text_lines(text).chain([""]).filter(|line| !line.trim_start().starts_with('#')) {
-        let line = std::mem::take(&mut program) + line.trim_end();
-        match (shlex::split(&line), line.strip_suffix('\\')) {
-            (Some(words), _) => programs.push(words),
-            (None, Some(start)) => program = format!("{start} "),
-            (None, None) => return Err(format!("{}: a quote is not closed in {line:?}", path.display())),
-        }
-    }
-    // A colon at the start or the end of a line adds nothing to the line's end.
-    let programs = programs.iter().flat_map(|words| words.split(|word| word == ":")).filter(|it| !it.is_empty());
-    Ok(programs.collect::<Vec<_>>().join(&":".to_owned()).into_iter().map(Into::into).collect())
 }
 
 #[cfg(test)]
@@ -324,6 +361,13 @@ mod tests {
     }
 
     #[test]
+    fn each_program_keeps_what_it_has_exported() {
+        let options = parse("-genvnone -x A=1 -x B=1 -genv B 2 a : -x A=3 b : c").unwrap();
+        let of = |i: usize| Vec::from_iter(options.programs[i].environment.resolve(&options.environment).into_values());
+        assert_eq!([of(0), of(1), of(2)], [["1", "2"], ["3", "2"], ["3", "2"]]);
+    }
+
+    #[test]
     fn mistakes_are_named() {
         let error = |line| parse(line).err().unwrap();
         assert!(error("-n two a").contains("\"two\""));
@@ -331,15 +375,6 @@ mod tests {
         assert!(error("-n").contains("-n needs a value"));
         assert!(error("-n 2").contains("no program"));
         assert!(error("--hostfiel h a").contains("Did you mean -hostfile?"));
-    }
-
-    #[test]
-    fn a_configuration_file_has_a_program_a_line() {
-        let clean = "# job\n-n 1 a 'x y' : # C:\\\n\n-n 2 \\ \n# why\n b\n";
-        for end in ["\n", "\r\n", "\r"] {
-            let words = configuration("f".as_ref(), &clean.replace('\n', end)).unwrap();
-            assert_eq!(words, ["-n", "1", "a", "x y", ":", "-n", "2", "b"], "{end:?}");
-        }
     }
 
     #[test]

@@ -7,16 +7,25 @@ use crate::wire::RankId;
 
 const MAX_SPANS: usize = 8;
 
-/// Such as `0-3, 8`.
+/// Such as `0-3, 8`. It ends after a few spans.
 pub(super) fn spans(numbers: impl IntoIterator<Item = u32>) -> String {
+    first_spans(numbers, MAX_SPANS)
+}
+
+/// The same with all spans.
+pub(super) fn all_spans(numbers: impl IntoIterator<Item = u32>) -> String {
+    first_spans(numbers, usize::MAX)
+}
+
+fn first_spans(numbers: impl IntoIterator<Item = u32>, most: usize) -> String {
     let numbers: Vec<_> = numbers.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
     let runs = || numbers.chunk_by(|a, b| a + 1 == *b);
-    let shown = runs().take(MAX_SPANS).map(|run| match run {
+    let shown = runs().take(most).map(|run| match run {
         [first, last] => format!("{first}, {last}"),
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
-    let more = runs().nth(MAX_SPANS).map(|_| format!("... ({} in all)", numbers.len()));
+    let more = runs().nth(most).map(|_| format!("... ({} in all)", numbers.len()));
     shown.chain(more).collect::<Vec<_>>().join(", ")
 }
 
