@@ -21,7 +21,7 @@ libraries: crates
 	+@$(MAKE) --no-print-directory -f bindings/bindings.mk -j $$(nproc) linked-libraries \
 	    PROFILE='$(PROFILE)' STAGE='$(STAGE)' CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)'
 
-linked-libraries: generated-files $(addprefix $(STAGE)/lib/,libmpi.so.12 libmpi_abi.so.1 libmpicxx.so.12)
+linked-libraries: generated-files $(addprefix $(STAGE)/lib/,libmpi.so.12 libmpi_abi.so.1 libmpicxx.so.12 libmpi.a)
 	@cd $(STAGE)/lib && ln -sf libmpi_abi.so.1 libmpi_abi.so && \
 	for part in '' cxx fort; do \
 	    [ -e libmpi$$part.so.12 ] || continue; \
@@ -45,6 +45,16 @@ $(STAGE)/lib/libmpi.so.12: $(wildcard $(GENERATED)/libmpi/*) bindings/c/common_b
 $(STAGE)/lib/libmpi_abi.so.1: $(wildcard $(GENERATED)/libmpi_abi/*) $(ARCHIVE)
 	$(call link-c-library,include/abi)
 
+# The static library is one object, whose only global symbols are the shared library's. So the copy of Rust's standard
+# library in it cannot collide with another in the program.
+$(STAGE)/lib/libmpi.a: $(wildcard $(GENERATED)/libmpi/*) bindings/c/common_blocks.c $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) $(LIBRARY_CFLAGS) -r -nostdlib -Wl,--force-group-allocation,--strip-debug -I $(GENERATED)/include \
+	    $(filter %.c %.ld,$^) $(ARCHIVE) -o $(GENERATED)/ferrule.o
+	$$($(CC) -print-prog-name=objcopy) --wildcard --keep-global-symbols=$(filter %.txt,$^) -R .llvmbc -R .llvmcmd \
+	    $(GENERATED)/ferrule.o
+	$(RM) $@ && $$($(CC) -print-prog-name=ar) rcs $@ $(GENERATED)/ferrule.o
+
 # C++ programs built for MPICH ask for this library. The classes that it once held left the standard in MPI 3.0.
 $(STAGE)/lib/libmpicxx.so.12: $(STAGE)/lib/libmpi.so.12
 	$(CC) -shared -Wl,-soname,$(@F),-rpath,'$$ORIGIN',--no-as-needed $< -o $@
@@ -59,7 +69,7 @@ FORTRAN_GLUE := entries profiling_entries call sections special strings
 GLUE_CFLAGS := -std=gnu11 -O1 -fPIC -fno-plt -fvisibility=hidden -Wall -Wextra -Wno-unused-parameter -Werror
 
 ifneq ($(shell command -v $(FC)),)
-linked-libraries: $(STAGE)/lib/libmpifort.so.12
+linked-libraries: $(addprefix $(STAGE)/lib/,libmpifort.so.12 libmpifort.a)
 else
 linked-libraries: no-fortran
 endif
@@ -83,6 +93,10 @@ $(STAGE)/lib/libmpifort.so.12: $(patsubst %,$(FORTRAN)/%.o,$(FORTRAN_MODULES) $(
     | $(STAGE)/lib/libmpi.so.12 generated-files
 	$(FC) $(LIBRARY_LDFLAGS) -Wl,-soname,$(@F),-rpath,'$$ORIGIN' $^ $(STAGE)/lib/libmpi.so.12 -o $@
 	cp $(FORTRAN)/*.mod $(STAGE)/include/
+
+$(STAGE)/lib/libmpifort.a: $(patsubst %,$(FORTRAN)/%.o,$(FORTRAN_MODULES) $(FORTRAN_GLUE))
+	@mkdir -p $(@D)
+	$(RM) $@ && $(AR) rcs $@ $^
 
 # Pascal. The unit is compiled here if it can be, so that an installation that is not writable works.
 PASCAL := $(STAGE)/share/ferrule/pascal

@@ -17,6 +17,7 @@ pub mod c;
 mod constant;
 pub mod fortran;
 mod kind;
+pub mod manual;
 mod parse;
 pub mod pascal;
 mod procedure;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use ferrule_table::{Table, c, fortran, pascal};
+use ferrule_table::{Table, c, fortran, manual, pascal};
 
 fn main() -> io::Result<()> {
     let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
@@ -11,7 +11,7 @@ fn main() -> io::Result<()> {
         return Err(io::Error::other("usage: ferrule-table DIRECTORY"));
     };
     let table = Table::read();
-    let files = [c::files(&table), fortran::files(&table), pascal::files(&table)];
+    let files = [c::files(&table), fortran::files(&table), pascal::files(&table), manual::files(&table)];
     for (name, text) in files.into_iter().flatten() {
         let path = directory.join(name);
         // A file that is already right keeps its time, so that make rebuilds only what changed.

@@ -7,7 +7,7 @@ use crate::{Constant, Direction, Form, Kind, Parameter, Procedure, Value};
 type Word = &'static str;
 
 /// The words of each entry, which is a line and the indented lines under it.
-fn entries(text: Word) -> Vec<Vec<Word>> {
+pub(crate) fn entries(text: Word) -> Vec<Vec<Word>> {
     let mut entries: Vec<Vec<Word>> = Vec::new();
     for line in text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty()) {
         match entries.last_mut() {

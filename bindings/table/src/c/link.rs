@@ -7,8 +7,9 @@ use crate::{Abi, File, Table, Value};
 const MPICH_EXPORTS: &str =
     "MPIR_Dup_fn; MPI_F_STATUS*; MPI_F08_STATUS*; MPIR_F08_*; mpipriv?_; mpifcmb?_; ferrule_fortran_*;";
 
-/// The library's variables in C, its version script, and a linker script that draws its functions from the archive.
-pub(super) fn files(table: &Table, abi: Abi, library: &str) -> [File; 3] {
+/// The library's variables in C, its exports as a version script and as a list, and a linker script that draws its
+/// functions from the archive.
+pub(super) fn files(table: &Table, abi: Abi, library: &str) -> [File; 4] {
     let mut variables = String::from("#include <mpi.h>\n\n");
     emit!(variables, "const _Bool ferrule_has_standard_abi = {};", u8::from(abi == Abi::Standard));
     let mut exports = String::from(if abi == Abi::Mpich { MPICH_EXPORTS } else { "" });
@@ -30,6 +31,7 @@ pub(super) fn files(table: &Table, abi: Abi, library: &str) -> [File; 3] {
     [
         (format!("{library}/variables.c"), variables),
         (format!("{library}/exports.map"), format!("{{ global: {exports} local: *; }};\n")),
+        (format!("{library}/exports.txt"), exports.split(';').map(|name| name.trim().to_owned() + "\n").collect()),
         (format!("{library}/wanted.ld"), format!("EXTERN({wanted})\n")),
     ]
 }

@@ -96,6 +96,15 @@ impl Specific<'_> {
     }
 }
 
+/// The newest module that has a procedure, its name with its arguments, and their declarations.
+pub(crate) fn synopsis(procedure: &Procedure) -> Option<(&'static str, String, Vec<String>)> {
+    let specific = Specific { procedure, large: false, f08: procedure.is_in_f08() };
+    let body = procedure.is_in_fortran().then(|| specific.body(&procedure.name))?;
+    let is_shown = |line: &&str| !["import", "!", "end "].iter().any(|start| line.starts_with(start));
+    let mut lines = body.lines().map(str::trim).filter(is_shown).map(String::from);
+    Some((if specific.f08 { "mpi_f08" } else { "mpi" }, lines.next()?, lines.collect()))
+}
+
 fn interface(text: &mut String, name: &str, bodies: &str) {
     emit!(text, "  interface {name}\n{bodies}  end interface");
 }

@@ -6,6 +6,7 @@ mod constants;
 mod glue;
 mod interfaces;
 
+pub(crate) use self::interfaces::synopsis;
 use crate::{Direction, File, Kind, Parameter, Procedure, Table};
 
 /// `mpif.h`, and the sources of the modules and of `libmpifort`.
