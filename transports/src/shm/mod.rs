@@ -285,9 +285,15 @@ impl Shm {
     }
 
     /// Lends the next frame from a member, if it comes within so many `looks`. It stays the next if `take` gives
-    /// nothing.
+    /// nothing. A caller that `goes_on` to the frame after it has that one fetched meanwhile.
     #[inline(always)]
-    fn lend_frame<R>(&mut self, member: usize, looks: u32, take: impl FnOnce(Peer, &[u8]) -> Option<R>) -> Option<R> {
+    fn lend_frame<R>(
+        &mut self,
+        member: usize,
+        looks: u32,
+        goes_on: bool,
+        take: impl FnOnce(Peer, &[u8]) -> Option<R>,
+    ) -> Option<R> {
         let Inbound { ring, sender, peer, .. } = &mut self.inbound[member];
         let found = (0..looks).find_map(|_| ring.announced())?;
         // SAFETY: the frame has just been found. By rule 3 of the pool, its chunk is ours to read until it is released.
@@ -297,7 +303,7 @@ impl Shm {
                 #[inline(always)]
                 |frame, indirect| {
                     let at = indirect.then(|| Reference::from_bytes(frame));
-                    if indirect {
+                    if goes_on && indirect {
                         ring.peek_ahead(found, |next| self.pool.prefetch(Reference::from_bytes(next)));
                     }
                     let taken = take(*peer, if let Some(at) = at { &*self.pool.frame(at) } else { frame })?;
@@ -321,6 +327,7 @@ impl Shm {
             match self.lend_frame(
                 member,
                 1,
+                true,
                 #[inline(always)]
                 |peer, frame| Some(sink.frame(peer, frame)),
             ) {
@@ -433,6 +440,7 @@ impl Transport for Shm {
         self.lend_frame(
             self.member(from)?,
             looks,
+            false,
             #[inline(always)]
             |_, frame| take(frame),
         )
