@@ -49,3 +49,32 @@ MPI_Aint *widen(Call *call, const MPI_Fint *values, MPI_Fint count)
         wide[i] = values[i];
     return wide;
 }
+
+/* How many datatypes MPI_Alltoallw takes in each array. */
+int blocks_of(MPI_Comm comm)
+{
+    int is_inter, size = 0;
+    if (comm != MPI_COMM_NULL && PMPI_Comm_test_inter(comm, &is_inter) == MPI_SUCCESS)
+        (is_inter ? PMPI_Comm_remote_size : PMPI_Comm_size)(comm, &size);
+    return size;
+}
+
+/* How many datatypes MPI_Neighbor_alltoallw takes for `sending`, or for receiving. */
+int neighbors_of(MPI_Comm comm, bool sending)
+{
+    int topology = MPI_UNDEFINED, sources = 0, destinations = 0, unused;
+    if (comm != MPI_COMM_NULL)
+        PMPI_Topo_test(comm, &topology);
+    if (topology == MPI_CART) {
+        PMPI_Cartdim_get(comm, &sources);
+        destinations = sources *= 2;
+    } else if (topology == MPI_GRAPH) {
+        int rank;
+        PMPI_Comm_rank(comm, &rank);
+        PMPI_Graph_neighbors_count(comm, rank, &sources);
+        destinations = sources;
+    } else if (topology == MPI_DIST_GRAPH) {
+        PMPI_Dist_graph_neighbors_count(comm, &sources, &destinations, &unused);
+    }
+    return sending ? destinations : sources;
+}

@@ -26,12 +26,11 @@ struct copy {
 
 static bool has_gaps(const Descriptor *array, Shape *shape)
 {
-    shape->address = array->address;
-    shape->run = shape->bytes = array->element_size;
+    shape->address = array->base_addr;
+    shape->run = shape->bytes = array->elem_len;
     shape->depth = 0;
     for (int i = 0; i < array->rank; i++) {
-        ptrdiff_t count = array->dimensions[i].upper - array->dimensions[i].lower + 1;
-        ptrdiff_t step = array->dimensions[i].stride * (array->span ? array->span : (ptrdiff_t)array->element_size);
+        ptrdiff_t count = extent_of(array, i), step = step_of(array, i);
         /* An empty section has no gaps, nor has an assumed-size array, whose last bound is below its first. */
         if (count <= 0)
             return false;
@@ -52,7 +51,7 @@ void *contiguous(Call *call, const Descriptor *array)
     Shape shape;
     if (has_gaps(array, &shape) && !call->refusal)
         call->refusal = ferrule_fortran_refuse(call->name, "the array section has gaps, but must be contiguous here");
-    return memory_of(array->address);
+    return memory_of(array->base_addr);
 }
 
 /* Copies between the part of a section inside `depth` loops and `packed`, and returns where that ended. */
@@ -82,7 +81,7 @@ void *staged(Call *call, const Descriptor *array, bool written)
 {
     Shape shape;
     if (!has_gaps(array, &shape))
-        return buffer_of(array->address);
+        return buffer_of(array->base_addr);
     struct copy *copy = allocate(NULL, sizeof *copy + shape.bytes);
     *copy = (struct copy){.shape = shape, .written = written};
     settle_copies(copy, STARTING);
@@ -118,7 +117,7 @@ Data described(Call *call, const Descriptor *array, MPI_Count count, MPI_Datatyp
 {
     Shape shape;
     if (!has_gaps(array, &shape) || count <= 0 || datatype == MPI_DATATYPE_NULL || call->refusal)
-        return (Data){buffer_of(array->address), count, datatype};
+        return (Data){buffer_of(array->base_addr), count, datatype};
 
     MPI_Count lb, extent, true_lb, true_extent;
     if ((call->refusal = PMPI_Type_get_extent_c(datatype, &lb, &extent)))
@@ -130,7 +129,7 @@ Data described(Call *call, const Descriptor *array, MPI_Count count, MPI_Datatyp
         MPI_Datatype *section = &call->datatypes[call->datatype_count++];
         *section = prefix(&shape, shape.depth, count * extent, datatype, extent);
         PMPI_Type_commit(section);
-        return (Data){array->address, 1, *section};
+        return (Data){array->base_addr, 1, *section};
     } else if (may_copy) {
         return (Data){staged(call, array, written), count, datatype};
     } else {

@@ -18,7 +18,9 @@ char *string_of(Call *call, const char *text, size_t length, bool trim_start)
 /* Room for any string that a call returns. */
 char *string_room(Call *call)
 {
-    return strcpy(allocate(call, MPI_MAX_LIBRARY_VERSION_STRING), UNWRITTEN);
+    enum { LONGEST = 1024 };
+    _Static_assert(MPI_MAX_PORT_NAME <= LONGEST && MPI_MAX_INFO_VAL <= LONGEST, "there is too little room");
+    return strcpy(allocate(call, LONGEST + MPI_MAX_LIBRARY_VERSION_STRING), UNWRITTEN);
 }
 
 void store_string(char *text, size_t length, const char *string)
@@ -55,13 +57,13 @@ char **strings_of(Call *call, const char *texts, size_t length, int count)
 
 char **argv_of(Call *call, const char *texts, size_t length)
 {
-    return texts == &mpiprivc_[1] ? MPI_ARGV_NULL : list_to_blank(call, texts, length, length);
+    return is_argv_null(texts) ? MPI_ARGV_NULL : list_to_blank(call, texts, length, length);
 }
 
 /* Element (i, j) of `texts` is argument j of command i. */
 char ***argvs_of(Call *call, const char *texts, size_t length, int count)
 {
-    if (texts == &mpiprivc_[0] || count < 1)
+    if (is_argvs_null(texts) || count < 1)
         return MPI_ARGVS_NULL;
     char ***lists = allocate(call, count * sizeof *lists);
     for (int i = 0; i < count; i++)

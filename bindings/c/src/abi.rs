@@ -1,38 +1,59 @@
 //! Which ABI this library has, and the numbers that depend on it.
 //!
-//! The code is compiled once and serves both. Handles of the program's own objects are the same numbers in each, so
-//! the fast paths rarely ask.
+//! The code is compiled once and serves all three. Handles of the program's own objects are the same numbers in each,
+//! so the fast paths rarely ask.
+
+/// The columns of `constants.api`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Abi {
+    Mpich,
+    Standard,
+    OpenMpi,
+}
 
 unsafe extern "C" {
-    /// Defined when the archive is linked into one of the two libraries.
-    safe static ferrule_has_standard_abi: bool;
+    /// Defined when the archive is linked into one of the libraries.
+    safe static ferrule_abi: Abi;
 }
 
-/// Whether this is `libmpi_abi.so`.
-#[inline]
-pub(crate) fn is_standard() -> bool {
-    ferrule_has_standard_abi
+impl Abi {
+    /// This library's.
+    #[inline]
+    pub(crate) fn get() -> Self {
+        ferrule_abi
+    }
+
+    /// Whether it is this library's.
+    #[inline]
+    pub(crate) fn is_ours(self) -> bool {
+        Self::get() == self
+    }
+
+    /// Tells the compiler which ABI this is, as a number. It must otherwise fetch that again after each store.
+    ///
+    /// # Safety
+    /// It is this library's.
+    #[inline(always)]
+    pub(crate) unsafe fn assume(abi: u8) {
+        // SAFETY: the caller has asked `get`, whose answer never changes.
+        unsafe { std::hint::assert_unchecked(Self::get() as u8 == abi) }
+    }
 }
 
-/// Tells the compiler the answer of [`is_standard`], which it must otherwise fetch again after each store.
-///
-/// # Safety
-/// It is the answer.
-#[inline(always)]
-pub(crate) unsafe fn assume(standard: bool) {
-    // SAFETY: the caller has asked `is_standard`, whose answer never changes.
-    unsafe { std::hint::assert_unchecked(is_standard() == standard) }
-}
-
-/// A constant of `mpi.h`: its value in MPICH's ABI, then in the standard one.
+/// A constant of `mpi.h`, with its value in each ABI.
 #[derive(Clone, Copy)]
-pub(crate) struct Constant([i32; 2]);
+pub(crate) struct Constant([i32; 3]);
 
 impl Constant {
     /// Its value in this library.
     #[inline]
     pub(crate) fn get(self) -> i32 {
-        if is_standard() { self.0[1] } else { self.0[0] }
+        match Abi::get() {
+            Abi::Mpich => self.0[0],
+            Abi::Standard => self.0[1],
+            Abi::OpenMpi => self.0[2],
+        }
     }
 
     /// Whether `address` is this sentinel.

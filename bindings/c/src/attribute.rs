@@ -10,6 +10,7 @@ use crate::arguments::Function;
 use crate::dialect::Dialect;
 use crate::failure::{Failure, Result};
 use crate::handle::{Entry, Held, Object, RawHandle, object};
+use crate::word::Word;
 
 /// An attribute's key, and what copies and deletes its values.
 pub(crate) struct Keyval {
@@ -75,16 +76,23 @@ impl Attribute {
             // The standard ABI's `MPI_COMM_DUP_FN` and its like.
             (1, _) => (new, flag) = (old, 1),
             (_, Dialect::C) => {
-                type Signature = unsafe extern "C" fn(isize, i32, isize, isize, &mut isize, &mut i32) -> i32;
+                type Signature = unsafe extern "C" fn(Word, i32, isize, isize, &mut isize, &mut i32) -> i32;
                 // SAFETY: the program gave this function to copy attributes (rule 3 of the crate).
-                code =
-                    unsafe { copy.cast::<Signature>()(object.0 as isize, key, extra_state, old, &mut new, &mut flag) };
+                code = unsafe { copy.cast::<Signature>()(object.word(), key, extra_state, old, &mut new, &mut flag) };
             }
             _ => {
                 type Signature = unsafe extern "C" fn(&i32, &i32, &isize, &isize, &mut isize, &mut i32, &mut i32);
                 // SAFETY: the program gave this Fortran subroutine to copy attributes (rule 3 of the crate).
                 unsafe {
-                    copy.cast::<Signature>()(&object.0, &key, &extra_state, &old, &mut new, &mut flag, &mut code)
+                    copy.cast::<Signature>()(
+                        &object.fortran(),
+                        &key,
+                        &extra_state,
+                        &old,
+                        &mut new,
+                        &mut flag,
+                        &mut code,
+                    )
                 };
             }
         }
@@ -100,14 +108,14 @@ impl Attribute {
         match (delete.address(), dialect) {
             (0, _) => {}
             (_, Dialect::C) => {
-                type Signature = unsafe extern "C" fn(isize, i32, isize, isize) -> i32;
+                type Signature = unsafe extern "C" fn(Word, i32, isize, isize) -> i32;
                 // SAFETY: the program gave this function to delete attributes (rule 3 of the crate).
-                code = unsafe { delete.cast::<Signature>()(object.0 as isize, key, value, extra_state) };
+                code = unsafe { delete.cast::<Signature>()(object.word(), key, value, extra_state) };
             }
             _ => {
                 type Signature = unsafe extern "C" fn(&i32, &i32, &mut isize, &mut isize, &mut i32);
                 // SAFETY: the program gave this Fortran subroutine to delete attributes (rule 3 of the crate).
-                unsafe { delete.cast::<Signature>()(&object.0, &key, &mut value, &mut extra_state, &mut code) };
+                unsafe { delete.cast::<Signature>()(&object.fortran(), &key, &mut value, &mut extra_state, &mut code) };
             }
         }
         Failure::check(code)
@@ -177,11 +185,4 @@ impl<T: Object> Entry<T> {
         }
         Ok(copies)
     }
-}
-
-/// `MPI_COMM_DUP_FN` and its like, in MPICH's ABI.
-#[unsafe(no_mangle)]
-extern "C" fn MPIR_Dup_fn(_: RawHandle, _: i32, _: isize, old: isize, new: &mut isize, flag: &mut i32) -> i32 {
-    (*new, *flag) = (old, 1);
-    0
 }

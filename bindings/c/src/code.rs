@@ -1,7 +1,8 @@
 //! Error codes: the standard's classes in this ABI, the messages of recent errors, and the program's own codes.
 //!
 //! A code that the library returns has its class in the low seven bits and a serial number above them, by which
-//! `MPI_Error_string` finds the message. Codes above `MPI_ERR_LASTCODE` are the program's.
+//! `MPI_Error_string` finds the message. Codes above `MPI_ERR_LASTCODE` are the program's. In Open MPI's ABI that
+//! leaves no room for a serial number, so a code is its class, and has the message of the class's latest error.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -123,7 +124,7 @@ pub(crate) fn number(class: Class) -> i32 {
 pub(crate) fn record(call: &str, error: &Error) -> i32 {
     let mut recent = lock(&RECENT);
     let serials = mpi::ERR_LASTCODE.get() >> CLASS_BITS;
-    let serial = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS) % serials + 1;
+    let serial = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS).checked_rem(serials).map_or(0, |it| it + 1);
     let code = serial << CLASS_BITS | number(error.class());
     if recent.len() == REMEMBERED {
         recent.pop_front();
@@ -151,7 +152,7 @@ pub(crate) fn class_of(code: i32) -> Result<i32> {
 
 /// The message of `code`, or the meaning of its class if the message has been forgotten.
 pub(crate) fn text_of(code: i32) -> Result<Vec<u8>> {
-    let recent = lock(&RECENT).iter().find(|(other, _)| *other == code).map(|(_, text)| text.clone().into_bytes());
+    let recent = lock(&RECENT).iter().rfind(|(other, _)| *other == code).map(|(_, text)| text.clone().into_bytes());
     let added = || lock(&ADDED).get(&code).map(|added| added.text.clone().unwrap_or_default());
     Ok(recent.or_else(|| predefined(code).map(|(_, text)| text.into())).or_else(added).ok_or_else(|| unknown(code))?)
 }

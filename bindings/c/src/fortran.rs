@@ -9,9 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferrule_core::{Datatype, Request, Runtime, error};
 
 use crate::arguments::{Function, Variable, decode};
+use crate::dialect::Dialect;
 use crate::handle::{RawHandle, lock};
 use crate::handler::{Site, enter};
-use crate::procedures::operations::{Convention, Operation};
+use crate::procedures::operations::{Convention, Operation, UserOperation};
+use crate::word::{Word, into_handles};
 
 /// What happens to a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +64,12 @@ pub(crate) fn release(runtime: &Runtime, request: Request) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ferrule_fortran_watch(request: RawHandle, watcher: extern "C" fn(usize, Event), state: usize) {
+unsafe extern "C" fn ferrule_fortran_watch(request: Word, watcher: extern "C" fn(usize, Event), state: usize) {
+    // SAFETY: the Fortran library passes what a call has just given it (rule 1 of the crate).
+    let request = unsafe {
+        into_handles!(request);
+        request
+    };
     if let Ok(Some(request)) = request.request("request".into()) {
         let mut watchers = lock(&WATCHERS);
         watchers.insert(request.bits(), (watcher, state));
@@ -83,16 +90,19 @@ unsafe extern "C-unwind" fn ferrule_fortran_refuse(call: *const c_char, reason: 
 unsafe extern "C-unwind" fn ferrule_fortran_op_create(
     adapter: Function,
     function: Function,
-    only: RawHandle,
+    only: Word,
     commute: i32,
     op: *mut RawHandle,
 ) -> i32 {
     let body = || {
         // SAFETY: the Fortran library passes its program's arguments (rule 1 of the crate).
-        let (only, op): (Option<&Datatype>, Variable<Operation>) =
-            unsafe { (decode(only, "mold")?, decode(op, "op")?) };
+        let (only, op): (Option<&Datatype>, Variable<Operation>) = unsafe {
+            into_handles!(only);
+            (decode(only, "mold")?, decode(op, "op")?)
+        };
         let convention = Convention::Arrays { adapter, only: only.and_then(Datatype::named) };
-        op.set(Operation::User { function, commutative: commute != 0, convention })
+        let (commutative, dialect) = (commute != 0, Dialect::Fortran);
+        op.set(Operation::User(UserOperation { function, commutative, convention, dialect }))
     };
     enter("MPIX_Op_create", body, || Site::Nowhere)
 }

@@ -1,6 +1,6 @@
 //! Handles, and the slabs that they index.
 //!
-//! A handle of one of the program's objects has MPICH's layout in both ABIs:
+//! A handle of one of the program's objects has MPICH's layout in every ABI:
 //!
 //! ```text
 //! 31 30 | 29 .. 26 | 25 .. 21   | 20 .. 0
@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrule_core::{Class, Error, error};
 
-use crate::abi::{self, Constant};
+use crate::abi::{Abi, Constant};
 use crate::attribute::Attributes;
 use crate::failure::Result;
 use crate::handler::Errhandler;
@@ -31,8 +31,7 @@ const PAGE: usize = 1 << 10;
 /// How many slots must be free before one is reused.
 const QUARANTINE: usize = 256;
 
-/// A handle as the program has it. The standard ABI's are pointers, but only their low 32 bits are ever used, and
-/// every 64-bit Linux passes those where it would pass an `int`.
+/// The number of a handle. [`crate::word`] says how programs have it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct RawHandle(pub(crate) i32);
@@ -62,9 +61,8 @@ impl RawHandle {
     /// `variable` is null or readable.
     #[inline]
     pub(crate) unsafe fn at(variable: *mut Self) -> Self {
-        const { assert!(cfg!(target_endian = "little"), "a handle's low bits are taken to come first") };
         // SAFETY: the variable is the program's argument (rule 1 of the crate).
-        unsafe { variable.as_ref() }.copied().unwrap_or(Self(-1))
+        if variable.is_null() { Self(-1) } else { unsafe { Self::read(variable) } }
     }
 }
 
@@ -90,7 +88,7 @@ pub(crate) trait Kind: Sized + 'static {
     /// How many bytes a variable of this type has.
     #[inline]
     fn width() -> usize {
-        if Self::IS_POINTER || abi::is_standard() { size_of::<usize>() } else { size_of::<i32>() }
+        if Self::IS_POINTER || !Abi::Mpich.is_ours() { size_of::<usize>() } else { size_of::<i32>() }
     }
 }
 
@@ -209,6 +207,8 @@ impl<T: Object> Drop for Entry<T> {
 type Slot<T> = AtomicPtr<Entry<T>>;
 
 /// All objects of one kind. It is all zeros at first, so it costs nothing to load.
+// The predefined slots come first, so that finding one takes no addition.
+#[repr(C)]
 pub(crate) struct Slab<T: Object> {
     predefined: [Slot<T>; PAGE],
     pages: [AtomicPtr<[Slot<T>; PAGE]>; (1 << INDEX_BITS) / PAGE],
@@ -237,8 +237,9 @@ impl<T: Object> Slab<T> {
     fn slot(&self, handle: RawHandle) -> Option<&Slot<T>> {
         let bits = handle.0.cast_unsigned();
         if bits >> 30 != 0b11 {
-            // The predefined handles of one kind differ in these bits, in either ABI.
-            return Some(&self.predefined[(bits ^ bits >> 22) as usize % PAGE]);
+            // This is the lowest ten bits plus three times the highest ten. In every ABI, no two predefined handles of
+            // one kind have the same sum.
+            return Some(&self.predefined[(bits.wrapping_mul(1 << 22 | 3) >> 22) as usize]);
         }
         let index = (bits & INDEX_MASK) as usize;
         // SAFETY: a page is never freed.

@@ -4,13 +4,15 @@ use std::ffi::c_void;
 
 use ferrule_core::{Comm, InitialErrhandler};
 
-use crate::abi::{self, Constant, mpi};
+use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::Function;
+use crate::dialect::Dialect;
 use crate::failure::{Cause, Failure, Result};
 use crate::handle::{Held, Object, RawHandle, object};
 use crate::procedures::files::File;
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
+use crate::word::Word;
 use crate::{code, life, profile};
 
 /// What happens when a call fails.
@@ -23,6 +25,7 @@ pub(crate) enum Errhandler {
         function: Function,
         serves: Constant,
         kind: u32,
+        dialect: Dialect,
     },
 }
 
@@ -35,19 +38,18 @@ object!(Errhandler, 5, ERRHANDLER_NULL, Errhandler, "error handler";
 );
 
 impl Errhandler {
-    /// `MPI_ERRORS_ARE_FATAL`.
-    pub(crate) fn fatal() -> Held<Self> {
-        Self::slab().get_or_make(mpi::ERRORS_ARE_FATAL.into()).expect("it is predefined").hold()
+    /// A predefined handler.
+    pub(crate) fn named(handle: Constant) -> Held<Self> {
+        Self::slab().get_or_make(handle.into()).expect("it is predefined").hold()
     }
 
     /// The initial error handler, which `mpiexec` or a spawn may have chosen.
     pub(crate) fn at_launch() -> Held<Self> {
-        let handle = match life::settings().initial_errhandler {
+        Self::named(match life::settings().initial_errhandler {
             InitialErrhandler::Fatal => mpi::ERRORS_ARE_FATAL,
             InitialErrhandler::Abort => mpi::ERRORS_ABORT,
             InitialErrhandler::Return => mpi::ERRORS_RETURN,
-        };
-        Self::slab().get_or_make(handle.into()).expect("it is predefined").hold()
+        })
     }
 
     /// `MPI_ERRORS_ARE_FATAL`, for a communicator that inherits no handler.
@@ -55,7 +57,7 @@ impl Errhandler {
     /// In MPICH such a communicator follows the handler that `MPI_COMM_WORLD` is given later, and programs built for
     /// it rely on that. So with its ABI the communicator has none.
     pub(crate) fn initial() -> Option<Held<Self>> {
-        abi::is_standard().then(Self::fatal)
+        (!Abi::Mpich.is_ours()).then(|| Self::named(mpi::ERRORS_ARE_FATAL))
     }
 }
 
@@ -114,10 +116,9 @@ impl Site {
                 life::abort(&text, code::class_of(code).ok().filter(|class| (1..128).contains(class)).unwrap_or(1))
             }
             Errhandler::Return => {}
-            Errhandler::Call { function, .. } => {
-                type Signature = unsafe extern "C-unwind" fn(*mut isize, *mut i32, ...);
-                // A variable as wide as any handle, whose first bytes are the `int` that some are.
-                let mut object = object.0 as isize;
+            Errhandler::Call { function, dialect, .. } => {
+                type Signature = unsafe extern "C-unwind" fn(*mut Word, *mut i32, ...);
+                let mut object = dialect.variable(object);
                 // SAFETY: the program gave this function as an error handler (rule 3 of the crate).
                 unsafe { function.cast::<Signature>()(&raw mut object, &raw mut code, std::ptr::null::<c_void>()) };
             }

@@ -1,4 +1,4 @@
-//! Ferrule's C interface, for MPICH's ABI and the standard ABI at once.
+//! Ferrule's C interface, for MPICH's ABI, the standard's and Open MPI's at once.
 //!
 //! The exported functions are generated from the API table. Each turns its raw `arguments` into what its namesake in
 //! `procedures` asks for, calls that, and takes a failure to the right `handler`. `bindings/api/README.md` says how
@@ -33,6 +33,7 @@ mod life;
 mod procedures;
 mod profile;
 mod shortcuts;
+mod word;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, non_snake_case, unused)]
 mod entries {
@@ -40,11 +41,13 @@ mod entries {
     use std::ffi::c_char;
     use std::hint::black_box;
 
+    use crate::abi::mpi;
     use crate::arguments::{Array, Count, Function, RawStatus, decode};
     use crate::handle::RawHandle;
     use crate::handler::{Site, enter};
     use crate::procedures::collectives::Form;
     use crate::shortcuts::{self, attempt, unlikely};
+    use crate::word::{Word, into_handles};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

@@ -4,7 +4,7 @@
 pub(crate) const HANDLES: [&str; 11] =
     ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Message", "Op", "Request", "Session", "Win"];
 
-/// The handle types of the tool interface, which are pointers in both ABIs.
+/// The handle types of the tool interface, which are pointers in every ABI.
 pub(crate) const TOOL_HANDLES: [&str; 6] =
     ["T_enum", "T_cvar_handle", "T_pvar_handle", "T_pvar_session", "T_event_registration", "T_event_instance"];
 

@@ -55,7 +55,7 @@ impl Table {
 
     /// The procedures of one ABI.
     pub fn procedures_of(&self, abi: Abi) -> impl Iterator<Item = &Procedure> {
-        self.procedures.iter().filter(move |procedure| abi == Abi::Mpich || !procedure.is_mpich_only())
+        self.procedures.iter().filter(move |procedure| procedure.is_in(abi))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::c::prototype;
 use crate::fortran::synopsis;
-use crate::{Direction, File, Form, Kind, Parameter, Procedure, Table, list, parse};
+use crate::{Abi, Direction, File, Form, Kind, Parameter, Procedure, Table, list, parse};
 
 type Summaries = HashMap<&'static str, String>;
 
@@ -93,7 +93,9 @@ fn remarks(procedure: &Procedure) -> impl Iterator<Item = &'static str> {
             "This form makes an inactive request. Each MPI_Start of that performs the operation once.",
         ),
         (procedure.is("removed"), "MPI 3.0 has removed it from the standard."),
-        (procedure.is_mpich_only(), "The standard ABI does not have it."),
+        (!procedure.is_in(Abi::Mpich), "MPICH's ABI does not have it."),
+        (!procedure.is_in(Abi::Standard), "The standard ABI does not have it."),
+        (!procedure.is_in(Abi::OpenMpi), "Open MPI's ABI does not have it."),
     ];
     all.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
 }

@@ -108,7 +108,10 @@ pub(crate) fn constants(text: Word) -> Vec<Constant> {
             (_, Some(number)) => Value::Number(number),
             ("-", _) => Value::Absent,
             ("extern", _) => Value::Variable,
-            _ => Value::Function(word),
+            _ => word.split_once('=').map_or(Value::Function(word), |(symbol, fortran)| Value::Object {
+                symbol,
+                fortran: fortran.parse().unwrap_or_else(|_| panic!("{word}: expected a number after the =")),
+            }),
         }
     };
     let mut kind = "";
@@ -116,8 +119,8 @@ pub(crate) fn constants(text: Word) -> Vec<Constant> {
     for entry in entries(text) {
         match entry[..] {
             [heading] if heading.starts_with(':') => kind = &heading[1..],
-            [name, mpich, standard] => constants.push(Constant { name, kind, values: [value(mpich), value(standard)] }),
-            _ => panic!("{entry:?}: expected a name and two values"),
+            [name, a, b, c] => constants.push(Constant { name, kind, values: [a, b, c].map(value) }),
+            _ => panic!("{entry:?}: expected a name and three values"),
         }
     }
     constants

@@ -1,6 +1,6 @@
 //! Procedures and their parameters.
 
-use crate::Kind;
+use crate::{Abi, Kind};
 
 /// Which way a parameter's data goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +81,18 @@ impl Procedure {
         !self.is("removed") && self.name.starts_with("MPI_")
     }
 
-    pub(crate) fn is_mpich_only(&self) -> bool {
-        self.is("mpich") || self.is("removed")
+    /// Whether the library of `abi` has it.
+    pub(crate) fn is_in(&self, abi: Abi) -> bool {
+        match abi {
+            Abi::Mpich => !self.is("open-mpi"),
+            Abi::Standard => !["mpich", "open-mpi", "no-abi", "removed"].iter().any(|flag| self.is(flag)),
+            Abi::OpenMpi => !self.is("mpich"),
+        }
+    }
+
+    /// Its other name in `abi`. Open MPI 4.1 has the persistent collectives as extensions.
+    pub(crate) fn name_as_extension(&self, abi: Abi) -> Option<String> {
+        (abi == Abi::OpenMpi && self.form == Some(Form::Persistent)).then(|| self.name.replacen("MPI", "MPIX", 1))
     }
 
     /// Whether `mpif.h` and `use mpi` have it.

@@ -86,10 +86,10 @@ impl Data {
     }
 }
 
-/// Null, and `MPI_IN_PLACE` and `MPI_BUFFER_AUTOMATIC` in either ABI, are within two of zero.
+/// Null, and `MPI_IN_PLACE` and `MPI_BUFFER_AUTOMATIC` in every ABI, are from -2 to 4.
 #[inline(always)]
 pub(crate) fn is_ordinary_address(address: *mut u8) -> bool {
-    address.addr().wrapping_add(2) > 4
+    address.addr().wrapping_add(2) > 6
 }
 
 /// The datatype of data that is out of the ordinary, unless something is wrong. It takes and gives only registers.

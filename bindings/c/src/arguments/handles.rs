@@ -8,6 +8,7 @@ use super::{Array, Decode, Length, Name};
 use crate::failure::{Failure, Result};
 use crate::handle::{Handle, Held, Kind, Object, RawHandle};
 use crate::life;
+use crate::word::Word;
 
 /// The object that `handle` names.
 #[inline]
@@ -89,7 +90,7 @@ impl<T: Kind> Variable<T> {
     #[inline]
     pub(crate) fn raw(self) -> RawHandle {
         // SAFETY: it was decoded from an argument (rule 1 of the crate).
-        unsafe { self.address.read() }
+        unsafe { RawHandle::read(self.address) }
     }
 
     #[inline]
@@ -100,7 +101,7 @@ impl<T: Kind> Variable<T> {
             if T::width() == size_of::<RawHandle>() {
                 self.address.write(handle);
             } else {
-                self.address.cast::<isize>().write(handle.0 as isize);
+                self.address.cast::<Word>().write(handle.word());
             }
         }
     }

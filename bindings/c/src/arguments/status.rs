@@ -1,9 +1,9 @@
-//! `MPI_Status`. Both ABIs have its three public fields in a row; MPICH's has the private ones before them.
+//! `MPI_Status`. Every ABI has its three public fields in a row. MPICH's has the private ones before them.
 
 use ferrule_core::{Rank, Source, Status, Tag, ensure};
 
 use super::{Array, Decode, FromInteger, Length, Name, ToInteger};
-use crate::abi::{self, mpi};
+use crate::abi::{Abi, mpi};
 use crate::failure::Result;
 
 /// The start of a status.
@@ -20,8 +20,9 @@ pub(crate) struct PublicFields {
 /// The low 32 bits of the number of bytes; then the rest, shifted over a bit that says "cancelled".
 type PrivateFields = [u32; 2];
 
-/// Room for a status of either ABI.
+/// Room for a status of any ABI.
 #[derive(Default)]
+#[repr(align(8))]
 pub(crate) struct OwnStatus([i32; 8]);
 
 impl OwnStatus {
@@ -39,7 +40,7 @@ impl StatusVariable {
     /// Runs `access` on the fields.
     #[inline]
     fn fields<T>(self, access: impl FnOnce(&mut PublicFields, &mut PrivateFields) -> T) -> T {
-        let (public, private) = if abi::is_standard() { (0, 3) } else { (2, 0) };
+        let (public, private) = if Abi::Mpich.is_ours() { (2, 0) } else { (0, 3) };
         // SAFETY: it was decoded from an argument, and the two parts do not overlap (rule 1 of the crate).
         unsafe { access(&mut *self.0.add(public).cast(), &mut *self.0.add(private).cast()) }
     }
@@ -96,12 +97,12 @@ impl StatusOutput {
     /// As for [`Decode::decode`].
     #[inline(always)]
     pub(crate) unsafe fn new(raw: *mut RawStatus) -> Option<Self> {
-        (!raw.is_null() || abi::is_standard()).then_some(Self(raw))
+        (!raw.is_null() || !Abi::Mpich.is_ours()).then_some(Self(raw))
     }
 
     #[inline]
     fn variable(self) -> Option<StatusVariable> {
-        // It is 0 in one ABI and 1 in the other.
+        // It is 1 in MPICH's ABI, and 0 in the others.
         (self.0.addr() > 1).then_some(StatusVariable(self.0))
     }
 
@@ -134,15 +135,14 @@ impl StatusOutput {
     /// An element of the array that this starts.
     #[inline]
     pub(crate) fn at(self, index: usize) -> Self {
-        let ints = || if abi::is_standard() { 8 } else { 5 };
-        self.variable().map_or(self, |first| Self(first.0.wrapping_add(index * ints())))
+        self.variable().map_or(self, |first| Self(first.0.wrapping_add(index * mpi::F_STATUS_SIZE.get() as usize)))
     }
 }
 
 impl Decode<*mut RawStatus> for StatusOutput {
     #[inline]
     unsafe fn decode(raw: *mut RawStatus, name: Name) -> Result<Self> {
-        Ok(Self(if raw.is_null() && abi::is_standard() { raw } else { name.non_null(raw)? }))
+        Ok(Self(if raw.is_null() && !Abi::Mpich.is_ours() { raw } else { name.non_null(raw)? }))
     }
 }
 

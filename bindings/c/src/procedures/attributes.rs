@@ -2,7 +2,7 @@
 
 use ferrule_core::{Comm, Datatype, ensure};
 
-use crate::abi::{self, Constant, mpi};
+use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::{Function, Output, Raw, TextOutput, resolve};
 use crate::attribute::{Keyval, Value};
 use crate::dialect::Dialect;
@@ -15,7 +15,7 @@ pub(super) type Opaque = Raw<*mut u8>;
 
 /// Whether `key` is the predefined one. MPICH's Fortran keys are one more than C's.
 pub(super) fn is_key(key: i32, predefined: Constant) -> bool {
-    key == predefined.get() || (!abi::is_standard() && key == predefined.get() + 1)
+    key == predefined.get() || (Abi::Mpich.is_ours() && key == predefined.get() + 1)
 }
 
 fn keyval<T: Kind>(key: i32) -> Result<Handle<Keyval>> {

@@ -5,7 +5,7 @@ use ferrule_core::{Collective, Comm, Info, Rank, Request, Tag, ensure, error};
 use super::errors::suitable;
 use super::groups::Members;
 use super::info::Hints;
-use crate::abi::mpi;
+use crate::abi::{Constant, mpi};
 use crate::arguments::{FromInteger, Output, Variable, resolve};
 use crate::failure::Result;
 use crate::handle::{Handle, Held, RawHandle, lock, object};
@@ -126,6 +126,20 @@ pub(crate) fn comm_split(comm: Handle<Comm>, color: i32, key: i32, new: New) -> 
     new.derive(comm.split(color.try_into().ok(), key), comm)
 }
 
+/// The types of split that name their resource themselves.
+const IMPLIED_RESOURCES: [(Constant, &str); 10] = [
+    (mpi::COMM_TYPE_SHARED, "mpi_shared_memory"),
+    (mpi::OMPI_COMM_TYPE_HOST, "mpi_shared_memory"),
+    (mpi::OMPI_COMM_TYPE_BOARD, "mpi_shared_memory"),
+    (mpi::OMPI_COMM_TYPE_SOCKET, "Package"),
+    (mpi::OMPI_COMM_TYPE_NUMA, "NUMANode"),
+    (mpi::OMPI_COMM_TYPE_L3CACHE, "L3Cache"),
+    (mpi::OMPI_COMM_TYPE_L2CACHE, "L2Cache"),
+    (mpi::OMPI_COMM_TYPE_L1CACHE, "L1Cache"),
+    (mpi::OMPI_COMM_TYPE_CORE, "Core"),
+    (mpi::OMPI_COMM_TYPE_HWTHREAD, "PU"),
+];
+
 /// A rank that gives `MPI_UNDEFINED` does not know what the others ask for, so every type takes the same two steps.
 pub(crate) fn comm_split_type(
     comm: Handle<Comm>,
@@ -135,18 +149,22 @@ pub(crate) fn comm_split_type(
     new: New,
 ) -> Result<()> {
     let info = hints.map(|hints| lock(hints).clone()).unwrap_or_default();
-    let is = |constant: crate::abi::Constant| split_type == constant.get();
+    let is = |constant: Constant| split_type == constant.get();
     let is_guided = is(mpi::COMM_TYPE_HW_GUIDED) || is(mpi::COMM_TYPE_RESOURCE_GUIDED);
-    let is_known = is_guided || is(mpi::COMM_TYPE_SHARED) || is(mpi::COMM_TYPE_HW_UNGUIDED) || is(mpi::UNDEFINED);
+    let implied = Constant::select(split_type, IMPLIED_RESOURCES);
+    let is_everywhere = is(mpi::OMPI_COMM_TYPE_CU) || is(mpi::OMPI_COMM_TYPE_CLUSTER);
+    let is_known =
+        is_guided || implied.is_some() || is_everywhere || is(mpi::COMM_TYPE_HW_UNGUIDED) || is(mpi::UNDEFINED);
     ensure!(is_known, Arg, "split_type is {split_type}, which is none of the standard's");
-    let resource = info.get("mpi_hw_resource_type").filter(|_| is_guided);
+    let resource = implied.or(info.get("mpi_hw_resource_type").filter(|_| is_guided));
     let pset = info.get("mpi_pset_name").filter(|_| is(mpi::COMM_TYPE_RESOURCE_GUIDED) && comm.session().is_some());
-    let shares_memory = is(mpi::COMM_TYPE_SHARED) || resource == Some("mpi_shared_memory");
+    let shares_memory = resource == Some("mpi_shared_memory");
     let is_unguided = is(mpi::COMM_TYPE_HW_UNGUIDED);
     let places = comm.places(is_unguided || resource.is_some() && !shares_memory)?;
     let made = match pset {
         Some("mpi://WORLD") => comm.split(Some(0), key),
         Some("mpi://SELF") => comm.split(Some(comm.rank().0), key),
+        _ if is_everywhere => comm.split(Some(0), key),
         _ if shares_memory => comm.split_by_node(true, key),
         _ if is_unguided => {
             let found = places.dividing_resource().and_then(|resource| Some((places.color(&resource)?, resource)));

@@ -3,21 +3,22 @@
 use ferrule_core::{Datatype, Predefined, ensure, error};
 
 use super::info::{Hints, info_of};
-use crate::abi::{self, mpi};
+use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::{Name, Output, Raw, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
+use crate::word::Word;
 
 pub(crate) fn handle_to_int(handle: RawHandle) -> i32 {
-    handle.0
+    handle.fortran()
 }
 
-pub(crate) fn handle_from_int(handle: i32) -> isize {
-    handle as isize
+pub(crate) fn handle_from_int(handle: i32, null: Constant) -> Word {
+    RawHandle::from_fortran(handle, null).word()
 }
 
 pub(crate) fn abi_get_version(major: Output, minor: Output) -> Result<()> {
-    let version = if abi::is_standard() { [mpi::ABI_VERSION.get(), mpi::ABI_SUBVERSION.get()] } else { [-1, -1] };
+    let version = if Abi::Standard.is_ours() { [mpi::ABI_VERSION.get(), mpi::ABI_SUBVERSION.get()] } else { [-1, -1] };
     major.set(version[0]);
     minor.set_exactly(version[1])
 }
@@ -29,8 +30,8 @@ pub(crate) fn abi_get_info(info: Variable<Hints>) -> Result<()> {
 /// Fortran's datatypes are always gfortran's, whether or not the Fortran library is built.
 pub(crate) fn abi_get_fortran_info(info: Variable<Hints>) -> Result<()> {
     use Predefined as P;
-    // With MPICH's ABI, which optional types a program has depends on the header that it was compiled with.
-    if !abi::is_standard() {
+    // With the other ABIs, which optional types a program has depends on the header that it was compiled with.
+    if !Abi::Standard.is_ours() {
         info.set_null();
         return Ok(());
     }

@@ -12,7 +12,11 @@ use crate::handle::{Handle, RawHandle, lock, object};
 object!(Datatype, 3, DATATYPE_NULL, Type, "datatype";
     fn predefined(handle: RawHandle) -> Option<Self> {
         let is_it = |named: &&Predefined| mpi::datatype(named.name()).is_some_and(|constant| handle.is(constant));
-        Predefined::ALL.iter().find(is_it).map(|&named| Self::predefined(named))
+        let pairs = [(mpi::TWO_COMPLEX, Predefined::Complex), (mpi::TWO_DOUBLE_COMPLEX, Predefined::DoubleComplex)];
+        match Constant::select(handle.0, pairs) {
+            Some(part) => Self::new(Contents::Contiguous { count: 2, old: Self::predefined(part) }).ok().inspect(Self::commit),
+            None => Predefined::ALL.iter().find(is_it).map(|&named| Self::predefined(named)),
+        }
     }
 );
 

@@ -5,13 +5,15 @@ use ferrule_core::{Comm, ensure, error};
 use crate::abi::mpi;
 use crate::arguments::{Function, Output, TextOutput, Variable};
 use crate::code;
+use crate::dialect::Dialect;
 use crate::failure::Result;
 use crate::handle::{Handle, Held, Kind, Object};
 use crate::handler::{Errhandler, Site};
 
 /// Makes a handler for objects of kind `T`.
 pub(super) fn create_errhandler<T: Kind>(function: Function, handler: Variable<Errhandler>) -> Result<()> {
-    handler.set(Errhandler::Call { function: function.required("the function")?, serves: T::NULL, kind: T::KIND })
+    let (dialect, function) = (Dialect::take(), function.required("the function")?);
+    handler.set(Errhandler::Call { function, serves: T::NULL, kind: T::KIND, dialect })
 }
 
 /// `handler`, if it can serve objects of kind `T`.

@@ -14,7 +14,7 @@ use super::representations::representation;
 use crate::abi::{Constant, mpi};
 use crate::arguments::{Function, Output, TextOutput, Variable, resolve};
 use crate::failure::Result;
-use crate::handle::{Handle, Held, Object, RawHandle, lock, object};
+use crate::handle::{Handle, Held, RawHandle, lock, object};
 use crate::handler::{Errhandler, Site};
 use crate::life;
 
@@ -44,7 +44,7 @@ static DEFAULT_HANDLER: Mutex<Option<Held<Errhandler>>> = Mutex::new(None);
 
 impl File {
     pub(crate) fn default_handler() -> Held<Errhandler> {
-        let returns = || Errhandler::slab().get_or_make(mpi::ERRORS_RETURN.into()).expect("it is predefined").hold();
+        let returns = || Errhandler::named(mpi::ERRORS_RETURN);
         lock(&DEFAULT_HANDLER).clone().unwrap_or_else(returns)
     }
 }

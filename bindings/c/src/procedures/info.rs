@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use ferrule_core::{Info, MEMORY_KINDS, ensure, error, host_name};
 
-use crate::abi::{Constant, mpi};
+use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::{Decode, Name, Output, Raw, TextOutput, Variable};
 use crate::failure::Result;
 use crate::handle::{Object, RawHandle, lock, object};
@@ -71,11 +71,20 @@ pub(super) fn refresh_environment() {
     }
 }
 
+/// The most bytes in a key. Open MPI's `MPI_MAX_INFO_KEY` is much less than the core's, and counts the terminator.
+fn longest_key() -> usize {
+    if Abi::OpenMpi.is_ours() { mpi::MAX_INFO_KEY.get() as usize - 1 } else { Info::MAX_KEY }
+}
+
+fn checked(key: &str) -> Result<&str> {
+    let (length, limit) = (key.len(), longest_key());
+    ensure!((1..=limit).contains(&length), InfoKey, "the key has {length} bytes, not 1 to {limit}");
+    Ok(key)
+}
+
 /// The value of `key`.
 fn value_of(info: &Hints, key: &str, flag: Output) -> Result<Option<String>> {
-    let (length, limit) = (key.len(), Info::MAX_KEY);
-    ensure!((1..=limit).contains(&length), InfoKey, "the key has {length} bytes, not 1 to {limit}");
-    let value = lock(info).get(key).map(String::from);
+    let value = lock(info).get(checked(key)?).map(String::from);
     flag.set(value.is_some());
     Ok(value)
 }
@@ -97,7 +106,7 @@ pub(crate) fn info_free(info: Variable<Hints>) -> Result<()> {
 }
 
 pub(crate) fn info_set(info: &Hints, key: &str, value: &str) -> Result<()> {
-    Ok(lock(info).set(key, value)?)
+    Ok(lock(info).set(checked(key)?, value)?)
 }
 
 pub(crate) fn info_delete(info: &Hints, key: &str) -> Result<()> {
@@ -124,5 +133,5 @@ pub(crate) fn info_get_nthkey(info: &Hints, n: usize, text: TextOutput) -> Resul
     let info = lock(info);
     let (key, _) =
         info.iter().nth(n).ok_or_else(|| error!(Arg, "n is {n}, but there are {} keys", info.iter().len()))?;
-    text.set(key, Info::MAX_KEY + 1).map(drop)
+    text.set(key, longest_key() + 1).map(drop)
 }

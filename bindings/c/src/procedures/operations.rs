@@ -4,13 +4,24 @@ use ferrule_core::{Builtin, Contents, Datatype, Op, Predefined, ensure};
 
 use crate::abi::{Constant, mpi};
 use crate::arguments::{Function, Operands, Output, Variable, resolve};
+use crate::dialect::Dialect;
 use crate::failure::Result;
 use crate::handle::{RawHandle, object};
+use crate::word::Word;
 
 /// What an `MPI_Op` names.
 pub(crate) enum Operation {
     Builtin(Builtin),
-    User { function: Function, commutative: bool, convention: Convention },
+    User(UserOperation),
+}
+
+/// An operation of the program's.
+#[derive(Clone, Copy)]
+pub(crate) struct UserOperation {
+    pub(crate) function: Function,
+    pub(crate) commutative: bool,
+    pub(crate) convention: Convention,
+    pub(crate) dialect: Dialect,
 }
 
 /// How the program's function is called.
@@ -64,12 +75,13 @@ impl Operation {
     pub(super) fn for_type(&self, datatype: RawHandle) -> Result<Op> {
         match *self {
             Self::Builtin(op) => Ok(Op::predefined(op)),
-            Self::User { function, commutative, convention } => user(function, commutative, convention, datatype),
+            Self::User(operation) => user(operation, datatype),
         }
     }
 }
 
-fn user(function: Function, commutative: bool, convention: Convention, datatype: RawHandle) -> Result<Op> {
+fn user(operation: UserOperation, datatype: RawHandle) -> Result<Op> {
+    let UserOperation { function, commutative, convention, dialect } = operation;
     let datatype = resolve::<Datatype>(datatype, "datatype".into())?.hold();
     if let Convention::Arrays { only: Some(only), .. } = convention {
         let fits = fortran_kind(&datatype) == Some(only);
@@ -77,12 +89,12 @@ fn user(function: Function, commutative: bool, convention: Convention, datatype:
     }
     let limit = if let Convention::Count = convention { usize::MAX } else { i32::MAX as usize };
     Ok(Op::user(commutative, move |input, inout, count, _| {
-        type Signature = unsafe extern "C" fn(*const u8, *mut u8, &mut usize, &mut isize, Function);
+        type Signature = unsafe extern "C" fn(*const u8, *mut u8, &mut usize, &mut Word, Function);
         let callee = if let Convention::Arrays { adapter, .. } = convention { adapter } else { function };
         for first in (0..count).step_by(limit) {
             let offset = first as isize * datatype.extent();
-            // Both are as wide as can be asked for, and an `int` is their first bytes.
-            let (mut length, mut handle) = (limit.min(count - first), datatype.raw().0 as isize);
+            // The length is as wide as can be asked for, and an `int` is its first bytes.
+            let (mut length, mut handle) = (limit.min(count - first), dialect.variable(datatype.raw()));
             let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
             // SAFETY: the program gave this function for reductions. Only an adapter looks at the last argument (rule 3
             // of the crate).
@@ -100,7 +112,8 @@ impl Operands {
 
 pub(crate) fn op_create(function: Function, commutative: bool, op: Variable<Operation>, large: bool) -> Result<()> {
     let convention = if large { Convention::Count } else { Convention::Int };
-    op.set(Operation::User { function: function.required("user_fn")?, commutative, convention })
+    let (dialect, function) = (Dialect::take(), function.required("user_fn")?);
+    op.set(Operation::User(UserOperation { function, commutative, convention, dialect }))
 }
 
 pub(crate) fn op_free(op: Variable<Operation>) -> Result<()> {
@@ -110,7 +123,7 @@ pub(crate) fn op_free(op: Variable<Operation>) -> Result<()> {
 pub(crate) fn op_commutative(op: &Operation, flag: Output) -> Result<()> {
     flag.set_exactly(match *op {
         Operation::Builtin(op) => Op::predefined(op).is_commutative(),
-        Operation::User { commutative, .. } => commutative,
+        Operation::User(operation) => operation.commutative,
     })
 }
 

@@ -141,7 +141,7 @@ pub(crate) fn comm_join(socket: usize, new: New) -> Result<()> {
         let mut theirs = *ours;
         socket.write_all(ours).and_then(|()| socket.read_exact(&mut theirs)).map(|()| theirs)
     });
-    new.export(Some(joined?), Errhandler::fatal())
+    new.export(Some(joined?), Errhandler::named(mpi::ERRORS_ARE_FATAL))
 }
 
 pub(crate) fn open_port(_: Info, name: TextOutput) -> Result<()> {

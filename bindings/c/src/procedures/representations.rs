@@ -11,6 +11,7 @@ use crate::arguments::{Function, Variable, decode};
 use crate::dialect::Dialect;
 use crate::failure::Result;
 use crate::handle::{RawHandle, lock};
+use crate::word::Word;
 
 static REGISTERED: Mutex<Vec<(String, Arc<Callbacks>)>> = Mutex::new(Vec::new());
 
@@ -25,13 +26,13 @@ struct Callbacks {
 }
 
 /// Calls `callback` with a handle for `datatype`.
-fn with_handle(datatype: &Datatype, callback: impl FnOnce(i32) -> i32) -> core::Result<()> {
+fn with_handle(datatype: &Datatype, callback: impl FnOnce(RawHandle) -> i32) -> core::Result<()> {
     let mut handle = 0isize;
     // SAFETY: the variable is as wide as any handle, and outlives its use.
     let variable: Result<Variable<Datatype>> = unsafe { decode((&raw mut handle).cast::<RawHandle>(), "datatype") };
     let variable = variable.and_then(|variable| variable.export(datatype.clone()).map(|()| variable));
     let variable = variable.map_err(|_| error!(Conversion, "there is no handle to spare for {datatype}"))?;
-    let code = callback(variable.raw().0);
+    let code = callback(variable.raw());
     // This fails for a predefined type, whose handle needs no freeing.
     let _ = variable.free();
     ensure!(code == 0, Conversion, "the data representation's callback returned error code {code}");
@@ -42,14 +43,14 @@ fn with_handle(datatype: &Datatype, callback: impl FnOnce(i32) -> i32) -> core::
 // a default integer is its low half.
 impl Conversion for Callbacks {
     fn extent(&self, predefined: &Datatype) -> core::Result<usize> {
-        type C = unsafe extern "C" fn(isize, &mut isize, isize) -> i32;
+        type C = unsafe extern "C" fn(Word, &mut isize, isize) -> i32;
         type Fortran = unsafe extern "C" fn(&i32, &mut isize, &isize, &mut i32);
         let (mut extent, mut code) = (0, 0);
         // SAFETY: the program gave this function to measure types, in this dialect (rule 3 of the crate).
         with_handle(predefined, |handle| unsafe {
             match self.dialect {
-                Dialect::C => code = self.extent.cast::<C>()(handle as isize, &mut extent, self.extra_state),
-                _ => self.extent.cast::<Fortran>()(&handle, &mut extent, &self.extra_state, &mut code),
+                Dialect::C => code = self.extent.cast::<C>()(handle.word(), &mut extent, self.extra_state),
+                _ => self.extent.cast::<Fortran>()(&handle.fortran(), &mut extent, &self.extra_state, &mut code),
             }
             code
         })?;
@@ -57,7 +58,7 @@ impl Conversion for Callbacks {
     }
 
     fn convert(&self, writing: bool, data: &Buffer, items: Range<usize>, file: &mut [u8]) -> core::Result<bool> {
-        type C = unsafe extern "C" fn(*mut u8, isize, usize, *mut u8, i64, isize) -> i32;
+        type C = unsafe extern "C" fn(*mut u8, Word, usize, *mut u8, i64, isize) -> i32;
         type Fortran = unsafe extern "C" fn(*mut u8, &i32, &usize, *mut u8, &i64, &isize, &mut i32);
         let (function, mut code) = (if writing { self.write } else { self.read }, 0);
         if function.address() == 0 {
@@ -70,11 +71,11 @@ impl Conversion for Callbacks {
         with_handle(data.datatype(), |handle| unsafe {
             match self.dialect {
                 Dialect::C => {
-                    code = function.cast::<C>()(data.base(), handle as isize, items, file, position, self.extra_state)
+                    code = function.cast::<C>()(data.base(), handle.word(), items, file, position, self.extra_state)
                 }
                 _ => function.cast::<Fortran>()(
                     data.base(),
-                    &handle,
+                    &handle.fortran(),
                     &items,
                     file,
                     &position,

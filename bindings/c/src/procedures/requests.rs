@@ -3,12 +3,13 @@
 use ferrule_core::{Batch, Comm, Completion, Context, Error, Found, Request, Runtime, Status, error};
 
 use super::files::File;
+use crate::abi::Abi;
 use crate::arguments::{Output, Outputs, StatusOutput, Variable, Variables};
 use crate::failure::{Cause, Failure, Result};
 use crate::fortran::{self, Event};
 use crate::handle::{Kind, Object};
 use crate::handler::Site;
-use crate::{abi, life};
+use crate::life;
 
 type Requests = Variables<Request>;
 
@@ -149,29 +150,29 @@ pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<(
 
 /// The requests of `MPI_Waitall` or `MPI_Testall` from `next` on. Its loop is compiled for each ABI, and only made for
 /// this library's.
-struct Remaining<'a, const IS_STANDARD: bool> {
+struct Remaining<'a, const ABI: u8> {
     requests: &'a Requests,
     statuses: StatusOutput,
     next: usize,
 }
 
-impl<const IS_STANDARD: bool> Remaining<'_, IS_STANDARD> {
+impl<const ABI: u8> Remaining<'_, ABI> {
     #[inline(always)]
     fn variable(&self) -> Variable<Request> {
         // SAFETY: `skip_plain` has looked.
-        unsafe { abi::assume(IS_STANDARD) };
+        unsafe { Abi::assume(ABI) };
         self.requests.at(self.next)
     }
 
     #[inline(never)]
     fn skip(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
-        let mut remaining = Remaining::<IS_STANDARD> { requests, statuses, next };
+        let mut remaining = Remaining::<ABI> { requests, statuses, next };
         runtime.try_wait_each(&mut remaining);
         remaining.next
     }
 }
 
-impl<const IS_STANDARD: bool> Batch for Remaining<'_, IS_STANDARD> {
+impl<const ABI: u8> Batch for Remaining<'_, ABI> {
     #[inline(always)]
     fn peek(&self) -> Option<Request> {
         let variable = (self.next < self.requests.len()).then(|| self.variable())?;
@@ -184,7 +185,7 @@ impl<const IS_STANDARD: bool> Batch for Remaining<'_, IS_STANDARD> {
             self.variable().set_null();
         }
         // SAFETY: `skip_plain` has looked.
-        unsafe { abi::assume(IS_STANDARD) };
+        unsafe { Abi::assume(ABI) };
         self.statuses.at(self.next).set_success(found);
         self.next += 1;
     }
@@ -192,10 +193,11 @@ impl<const IS_STANDARD: bool> Batch for Remaining<'_, IS_STANDARD> {
 
 /// Takes the core's shortcut from the request at `next` on, and gives the place where that ends.
 fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
-    match abi::is_standard() {
+    match Abi::get() {
         _ if fortran::is_any_watched() => next,
-        true => Remaining::<true>::skip(runtime, requests, statuses, next),
-        false => Remaining::<false>::skip(runtime, requests, statuses, next),
+        Abi::Mpich => Remaining::<{ Abi::Mpich as u8 }>::skip(runtime, requests, statuses, next),
+        Abi::Standard => Remaining::<{ Abi::Standard as u8 }>::skip(runtime, requests, statuses, next),
+        Abi::OpenMpi => Remaining::<{ Abi::OpenMpi as u8 }>::skip(runtime, requests, statuses, next),
     }
 }
 

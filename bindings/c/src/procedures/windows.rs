@@ -64,7 +64,8 @@ impl New {
             (mpi::WIN_CREATE_FLAVOR, int(flavor.get())),
             (mpi::WIN_MODEL, int(mpi::WIN_UNIFIED.get())),
         ];
-        self.create(Win { window: ManuallyDrop::new(window), attributes })?.notes().handler = Some(Errhandler::fatal());
+        self.create(Win { window: ManuallyDrop::new(window), attributes })?.notes().handler =
+            Some(Errhandler::named(mpi::ERRORS_ARE_FATAL));
         Ok(own)
     }
 }

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use super::link::OBJECTS;
+use crate::constant::FORTRAN_HANDLE_BITS;
 use crate::{Abi, Direction, Form, Kind, Parameter, Procedure, Table, Value, list};
 
 /// The exported functions. Each calls its implementation by name, so one that has none does not compile.
@@ -21,12 +23,22 @@ pub fn entries(table: &Table) -> String {
 }
 
 fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str) {
-    let parameters = list(procedure.parameters_of(large).map(|it| format!("{}: {}", it.name, raw_type(it, large))));
+    let declare = |handle: &str| {
+        let type_of = |it| if is_handle_argument(it) { handle.into() } else { raw_type(it, large) };
+        list(procedure.parameters_of(large).map(|it| format!("{}: {}", it.name, type_of(it))))
+    };
+    let (exported, parameters) = (declare("Word"), declare("RawHandle"));
+    let handles: Vec<_> =
+        procedure.parameters_of(large).filter(|it| is_handle_argument(it)).map(|it| it.name).collect();
+    let handles = if handles.is_empty() { String::new() } else { format!("into_handles!({}); ", handles.join(" ")) };
     let (site, path) = (site(procedure), format!("crate::procedures::{}", procedure.implementation));
     let (returns, body) = match procedure.returns {
         Some(kind) => {
-            let returns = if let Kind::Handle(_) = kind { "isize" } else { element_type(kind, large) };
-            (returns, format!("{path}({})", list(procedure.parameters.iter().map(|parameter| parameter.name))))
+            let names = list(procedure.parameters.iter().map(|parameter| parameter.name));
+            match kind {
+                Kind::Handle(kind) => ("Word", format!("{path}({names}, mpi::{}_NULL)", kind.to_uppercase())),
+                _ => (element_type(kind, large), format!("{path}({names})")),
+            }
         }
         None => {
             let arguments = if procedure.is("bare") { String::new() } else { arguments(procedure, large) };
@@ -44,8 +56,13 @@ fn entry(text: &mut String, procedure: &Procedure, large: bool, name: &str) {
         body
     };
     emit!(text, "#[unsafe(no_mangle)]");
-    emit!(text, "unsafe extern \"C-unwind\" fn P{name}({parameters}) -> {returns} {{ unsafe {{ {body} }} }}");
+    emit!(text, "unsafe extern \"C-unwind\" fn P{name}({exported}) -> {returns} {{ unsafe {{ {handles}{body} }} }}");
     emit!(text, "global_asm!(\".weak {name}\", \".set {name}, P{name}\");");
+}
+
+/// Whether it is one handle, passed by value.
+fn is_handle_argument(parameter: &Parameter) -> bool {
+    matches!(parameter.kind, Kind::Handle(_)) && parameter.direction == Direction::In && !parameter.is_array()
 }
 
 fn element_type(kind: Kind, large: bool) -> &'static str {
@@ -141,16 +158,17 @@ pub fn constants(table: &Table) -> String {
     let mut text = String::new();
     let mut names = String::new();
     for constant in &table.constants {
-        let [mpich, standard] = [Abi::Mpich, Abi::Standard].map(|abi| constant.number(abi));
         // A variable holds the standard ABI's value.
-        let mpich = if constant.value(Abi::Mpich) == Value::Variable { standard } else { mpich };
+        let number = |abi| constant.number(if constant.value(abi) == Value::Variable { Abi::Standard } else { abi });
         let name = constant.name.strip_prefix('2').map_or(constant.name.into(), |name| format!("TWO_{name}"));
-        let values = list([mpich, standard].map(|value| value.map_or("ABSENT".into(), |value| value.to_string())));
+        let values = list(Abi::ALL.map(|abi| number(abi).map_or("ABSENT".into(), |value| value.to_string())));
         emit!(text, "pub(crate) const {name}: Constant = Constant([{values}]);");
         if constant.kind == "Datatype" {
             emit!(names, "{:?} => Some({name}),", constant.c_name());
         }
     }
+    emit!(text, "pub(crate) const FORTRAN_HANDLE_BITS: u32 = {FORTRAN_HANDLE_BITS};");
+    emit!(text, "pub(crate) const OBJECTS: usize = {OBJECTS};");
     emit!(text, "pub(crate) fn datatype(name: &str) -> Option<Constant> {{ match name {{ {names} _ => None }} }}");
     text
 }

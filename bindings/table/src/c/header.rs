@@ -66,6 +66,20 @@ pub(super) fn constant_type(constant: &Constant) -> String {
     format!("{prefix}{}", constant.kind.replacen('*', " *", 1))
 }
 
+/// The structure that a handle points to. C++ mangles its name into those of functions that take the handle.
+fn structure(handle: &str, abi: Abi) -> String {
+    match (abi, handle) {
+        (Abi::Mpich, "File") => "ADIOI_FileD".into(),
+        (Abi::Mpich, _) => format!("MPIR_{handle}_s"),
+        (Abi::Standard, _) => format!("MPI_ABI_{handle}"),
+        (Abi::OpenMpi, "Comm") => "ompi_communicator_t".into(),
+        (Abi::OpenMpi, "Session") => "ompi_instance_t".into(),
+        (Abi::OpenMpi, "T_enum") => "mca_base_var_enum_t".into(),
+        (Abi::OpenMpi, "T_cvar_handle") => "ompi_mpit_cvar_handle_t".into(),
+        (Abi::OpenMpi, _) => format!("{}_t", format!("ompi_{handle}").replace("ompi_T", "mca_base").to_lowercase()),
+    }
+}
+
 fn definition(constant: &Constant, abi: Abi) -> Option<String> {
     let (name, c_type) = (constant.c_name(), constant_type(constant));
     let is_handle = HANDLES.contains(&constant.kind);
@@ -76,7 +90,13 @@ fn definition(constant: &Constant, abi: Abi) -> Option<String> {
     Some(match constant.value(abi) {
         Value::Absent => return None,
         Value::Variable => format!("extern {c_type} const {name};"),
-        Value::Function(function) => format!("#define {name} FERRULE_POINTER({c_type}, {function})"),
+        Value::Function(function) if abi == Abi::Mpich => {
+            format!("#define {name} FERRULE_POINTER({c_type}, {function})")
+        }
+        Value::Function(function) => format!("{} {function};\n#define {name} {function}", c_type.replace(" *", "")),
+        Value::Object { symbol, .. } => {
+            format!("extern struct {} {symbol};\n#define {name} (&{symbol})", structure(constant.kind, abi))
+        }
         Value::Number(_) if TOOL_ENUMS.contains(&constant.kind) => return None,
         Value::Number(number @ 0..) if c_type == "int" => format!("#define {name} {number}"),
         Value::Number(number) if c_type == "int" => format!("#define {name} ({number})"),
@@ -88,18 +108,11 @@ fn definition(constant: &Constant, abi: Abi) -> Option<String> {
 
 pub(super) fn header(table: &Table, abi: Abi) -> String {
     let mut types = String::new();
-    for name in HANDLES {
-        match (abi, name) {
-            // C++ mangles the name of the structure into those of functions that take a file.
-            (Abi::Mpich, "File") => emit!(types, "typedef struct ADIOI_FileD *MPI_File;"),
-            (Abi::Mpich, _) => emit!(types, "typedef int MPI_{name};"),
-            (Abi::Standard, _) => emit!(types, "typedef struct MPI_ABI_{name} *MPI_{name};"),
-        }
-    }
-    for name in TOOL_HANDLES {
-        match abi {
-            Abi::Mpich => emit!(types, "typedef struct MPIR_{name}_s *MPI_{name};"),
-            Abi::Standard => emit!(types, "typedef struct MPI_ABI_{name} *MPI_{name};"),
+    for name in HANDLES.into_iter().chain(TOOL_HANDLES) {
+        if abi == Abi::Mpich && name != "File" && HANDLES.contains(&name) {
+            emit!(types, "typedef int MPI_{name};");
+        } else {
+            emit!(types, "typedef struct {} *MPI_{name};", structure(name, abi));
         }
     }
     for name in TOOL_ENUMS {
@@ -127,12 +140,16 @@ pub(super) fn header(table: &Table, abi: Abi) -> String {
             for (large, name) in procedure.sizes() {
                 emit!(body, "{};", prototype(procedure, large, &format!("{prefix}{name}")));
             }
+            if let Some(name) = procedure.name_as_extension(abi) {
+                emit!(body, "{};", prototype(procedure, false, &format!("{prefix}{name}")));
+            }
         }
     }
 
     let frame = match abi {
         Abi::Mpich => include_str!("../../inputs/header/mpich.h.in"),
         Abi::Standard => include_str!("../../inputs/header/standard.h.in"),
+        Abi::OpenMpi => include_str!("../../inputs/header/open_mpi.h.in"),
     };
     let frame = frame.replace("@CASTS@", include_str!("../../inputs/header/casts.h.in"));
     frame.replace("@VERSION@", env!("CARGO_PKG_VERSION")).replace("@HANDLES@", &types).replace("@TABLE@", &body)

@@ -1,6 +1,6 @@
 //! The C libraries.
 //!
-//! One Rust archive serves both ABIs. It is linked twice, each time with a list of exports and a few lines of C that
+//! One Rust archive serves every ABI. It is linked once for each, with a list of exports and a few lines of C that
 //! define the ABI's variables and tell the archive which ABI it is.
 
 mod entries;
@@ -15,11 +15,11 @@ use crate::{Abi, File, Table};
 
 /// The headers, and what the linker needs beside the archive.
 pub fn files(table: &Table) -> Vec<File> {
-    let mut files = vec![
-        ("include/mpi.h".into(), header::header(table, Abi::Mpich)),
-        ("include/abi/mpi.h".into(), header::header(table, Abi::Standard)),
-    ];
-    files.extend(link::files(table, Abi::Mpich, "libmpi"));
-    files.extend(link::files(table, Abi::Standard, "libmpi_abi"));
+    let mut files =
+        vec![(Abi::OpenMpi.header("mpi-ext.h"), include_str!("../../inputs/header/open_mpi_ext.h.in").into())];
+    for abi in Abi::ALL {
+        files.push((abi.header("mpi.h"), header::header(table, abi)));
+        files.extend(link::files(table, abi));
+    }
     files
 }

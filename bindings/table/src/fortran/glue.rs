@@ -1,20 +1,25 @@
-//! The entry points of `libmpifort`, in C. `fortran/glue.h` has the functions that they use.
+//! The entry points of the Fortran libraries, in C. `fortran/glue.h` has the functions that they use.
 //!
 //! `mpi_send_` calls `MPI_Send` and `pmpi_send_` calls `PMPI_Send`, so a profiler sees each of the program's calls
 //! once, whether it is written for Fortran, for C or for both.
 
 use super::{f08_specifics, has, has_choice, has_ierror, makes_request, parameters};
 use crate::c::type_name;
-use crate::{Direction, Kind, Parameter, Procedure, Table, list};
+use crate::{Abi, Direction, Kind, Parameter, Procedure, Table, list};
 
 /// The entry points whose names start with `prefix`, which is `P` or nothing.
-pub(super) fn entries(table: &Table, prefix: &str) -> String {
+pub(super) fn entries(table: &Table, abi: Abi, prefix: &str) -> String {
     let mut text = String::from("#include \"glue.h\"\n");
     let alias = if prefix.is_empty() { "WEAK_ALIAS" } else { "ALIAS" };
     for procedure in table.procedures.iter().filter(|procedure| procedure.is_in_fortran()) {
         let (name, old) = (format!("{prefix}{}", procedure.name), format!("old_{}", procedure.name));
-        text += &Entry::new(procedure, false, false).function(&old, prefix);
-        for name in [name.clone()].into_iter().chain(has(procedure, Kind::Address).then(|| format!("{name}_cptr"))) {
+        text += &Entry::new(procedure, abi, false, false).function(&old, prefix);
+        let extension = procedure.name_as_extension(abi).map(|name| format!("{prefix}{name}"));
+        if let Some(extension) = &extension {
+            emit!(text, "{alias}(\"{}_f08_\", {old})", extension.to_lowercase());
+        }
+        let with_c_ptr = has(procedure, Kind::Address).then(|| format!("{name}_cptr"));
+        for name in [Some(name), with_c_ptr, extension].into_iter().flatten() {
             emit!(text, "SPELLINGS({alias}, {:?}, {:?}, {old})", name.to_lowercase(), name.to_uppercase());
         }
         for (large, name) in f08_specifics(procedure).filter(|_| procedure.is_in_f08()) {
@@ -22,17 +27,40 @@ pub(super) fn entries(table: &Table, prefix: &str) -> String {
             let differs = large || has_choice(procedure) || has(procedure, Kind::Detached);
             let function = if differs { format!("new_{name}") } else { old.clone() };
             if differs {
-                text += &Entry::new(procedure, large, true).function(&function, prefix);
+                text += &Entry::new(procedure, abi, large, true).function(&function, prefix);
             }
-            emit!(text, "{alias}({:?}, {function})", format!("{prefix}{name}_").to_lowercase());
+            let name = name.to_lowercase();
+            for symbol in f08_symbols(abi, prefix, &name, large) {
+                emit!(text, "{alias}({symbol:?}, {function})");
+            }
+            // Open MPI's own module passes buffers by their address.
+            if let Some(name) = name.strip_suffix("ts").filter(|_| abi == Abi::OpenMpi && !large) {
+                emit!(text, "{alias}(\"{}{name}_\", {old})", prefix.to_lowercase());
+            }
         }
     }
     text
 }
 
+/// The symbols of the specific procedure of `mpi_f08` that has this `name`.
+fn f08_symbols(abi: Abi, prefix: &str, name: &str, large: bool) -> Vec<String> {
+    let mut names = vec![format!("{name}_")];
+    if abi == Abi::Mpich && large {
+        // This is how MPICH 4.0 names the large-count form.
+        names.push(format!("{}_large_", name.replace("_c_f08", "_f08")));
+    }
+    let starts: &[_] = match (prefix, abi) {
+        ("", _) => &["mpi"],
+        (_, Abi::Mpich) => &["pmpi", "pmpir"],
+        _ => &["pmpi"],
+    };
+    names.iter().flat_map(|name| starts.iter().map(|start| name.replacen("mpi", start, 1))).collect()
+}
+
 /// One entry point, as it is put together.
 struct Entry<'a> {
     procedure: &'a Procedure,
+    abi: Abi,
     large: bool,
     f08: bool,
     before: String,
@@ -40,8 +68,8 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(procedure: &'a Procedure, large: bool, f08: bool) -> Self {
-        Self { procedure, large, f08, before: String::new(), after: String::new() }
+    fn new(procedure: &'a Procedure, abi: Abi, large: bool, f08: bool) -> Self {
+        Self { procedure, abi, large, f08, before: String::new(), after: String::new() }
     }
 
     fn function(mut self, name: &str, prefix: &str) -> String {
@@ -59,16 +87,24 @@ impl<'a> Entry<'a> {
         for group in own.chunk_by(|_, next| next.joined) {
             arguments.extend(self.group(group));
         }
-        // A profiler could not know what an attribute from Fortran means, so those calls go straight to the library.
+        // A profiler could not know what an attribute from Fortran means, so those calls go straight to the library. So
+        // do those with a callback, if that gets other handles than it would in C.
+        let has_callback = procedure.parameters.iter().any(|it| matches!(it.kind, Kind::Callback(..)));
         let value_size = [(Kind::Value, 8), (Kind::Value1, 4)].into_iter().find(|&(kind, _)| has(procedure, kind));
+        let value_size = value_size.map(|(_, bytes)| bytes).or((has_callback && self.abi == Abi::OpenMpi).then_some(8));
         let prefix = if value_size.is_some() { "P" } else { prefix };
         let call = format!("{prefix}{}{}({})", procedure.name, if large { "_c" } else { "" }, list(arguments));
         if let Some(kind) = procedure.returns {
             return format!("static {} {name}({declarations}) {{ return {call}; }}\n", type_name(kind, large));
         }
 
+        let request = match self.converts("Request") {
+            _ if !makes_request(procedure) => "NULL",
+            true => "&request_",
+            false => "request",
+        };
         let Self { mut before, mut after, .. } = self;
-        if let Some((_, bytes)) = value_size {
+        if let Some(bytes) = value_size {
             emit!(before, "ferrule_fortran_value_size({bytes});");
             emit!(after, "ferrule_fortran_value_size(0);");
         }
@@ -76,7 +112,7 @@ impl<'a> Entry<'a> {
         if before.contains("&call") {
             before = format!("Call call = {{.name = \"{}\"}};\n{before}", procedure.name);
             call = call.replacen('=', "= call.refusal ? call.refusal :", 1);
-            emit!(after, "finish(&call, code, {});", if makes_request(procedure) { "request" } else { "NULL" });
+            emit!(after, "finish(&call, code, {request});");
         }
         emit!(after, "{}", if has_ierror(procedure) { "if (ierror) *ierror = code;" } else { "(void)code;" });
         format!("static void {name}({declarations})\n{{\n{before}{call}\n{after}}}\n")
@@ -87,7 +123,7 @@ impl<'a> Entry<'a> {
             Kind::Callback(..) => return format!("void (*{})(void)", parameter.name),
             Kind::Buffer | Kind::Memory if self.f08 => "Descriptor",
             Kind::Aint if self.procedure.is("removed") => "MPI_Fint",
-            Kind::Handle("File") | Kind::Value1 => "MPI_Fint",
+            Kind::Handle(_) | Kind::Value1 => "MPI_Fint",
             Kind::Value => "MPI_Aint",
             Kind::Range => "void",
             kind => &type_name(kind, self.large),
@@ -105,11 +141,10 @@ impl<'a> Entry<'a> {
                 // A copy must go back when the operation ends, which only a request or the call's own end can tell.
                 let lingers = has(self.procedure, Kind::Handle("Win")) || self.procedure.name.ends_with("_begin");
                 let may_copy = makes_request(self.procedure) || !lingers;
+                let (count, datatype) = (count.name, self.handle_in_c("Datatype", &format!("*{}", datatype.name)));
                 emit!(
                     self.before,
-                    "Data {name}_ = described(&call, {name}, *{}, *{}, {written}, {may_copy});",
-                    count.name,
-                    datatype.name
+                    "Data {name}_ = described(&call, {name}, *{count}, {datatype}, {written}, {may_copy});"
                 );
                 ["address", "count", "datatype"].map(|field| format!("{name}_.{field}")).into()
             }
@@ -131,7 +166,7 @@ impl<'a> Entry<'a> {
             Kind::Buffer | Kind::Memory if self.f08 => {
                 let is_address = ["Get_address", "Win_detach", "Fetch_and_op", "Compare_and_swap"].contains(&call);
                 let value = match call {
-                    _ if is_address || call.ends_with("_end") => format!("buffer_of({name}->address)"),
+                    _ if is_address || call.ends_with("_end") => format!("buffer_of({name}->base_addr)"),
                     _ if kind == Kind::Memory || matches!(call, "Psend_init" | "Precv_init") => {
                         format!("contiguous(&call, {name})")
                     }
@@ -157,16 +192,8 @@ impl<'a> Entry<'a> {
             }
             Kind::Value if call == "Grequest_start" => name.into(),
             Kind::Value | Kind::Value1 => format!("(void *)(MPI_Aint)*{name}"),
-            Kind::Handle("File") if written => {
-                emit!(self.after, "*{name} = PMPI_File_c2f({name}_);");
-                let old = if direction == Direction::Out {
-                    "MPI_FILE_NULL".into()
-                } else {
-                    format!("PMPI_File_f2c(*{name})")
-                };
-                format!("&{}", self.local("MPI_File", name, old))
-            }
-            Kind::Handle("File") => format!("PMPI_File_f2c(*{name})"),
+            Kind::Handle(kind) if self.converts(kind) && parameter.is_array() => self.handles(kind, parameter),
+            Kind::Handle(kind) if self.converts(kind) => self.handle(kind, parameter),
             Kind::String | Kind::Argv | Kind::Argvs => self.text(parameter),
             Kind::Index if parameter.is_array() => {
                 emit!(self.before, "*outcount = 0;");
@@ -196,6 +223,54 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Whether a handle of `kind` is something else in C.
+    fn converts(&self, kind: &str) -> bool {
+        self.abi == Abi::OpenMpi || kind == "File"
+    }
+
+    fn handle_in_c(&self, kind: &str, value: &str) -> String {
+        if self.converts(kind) { format!("{}_f2c({value})", conversion(kind)) } else { value.into() }
+    }
+
+    fn handle(&mut self, kind: &str, parameter: &Parameter) -> String {
+        let name = parameter.name;
+        let value = match parameter.direction {
+            Direction::In => return self.handle_in_c(kind, &format!("*{name}")),
+            Direction::Out => format!("MPI_{}_NULL", kind.to_uppercase()),
+            _ => self.handle_in_c(kind, &format!("*{name}")),
+        };
+        if parameter.is_written() {
+            emit!(self.after, "*{name} = {}_c2f({name}_);", conversion(kind));
+        }
+        format!("&{}", self.local(&format!("MPI_{kind}"), name, value))
+    }
+
+    /// An array of handles. The elements that the call does not write stay as they are.
+    fn handles(&mut self, kind: &str, parameter: &Parameter) -> String {
+        let (name, comm) = (parameter.name, self.handle_in_c("Comm", "*comm"));
+        let length = match (name, self.procedure.implementation.starts_with("neighbor")) {
+            ("sendtypes" | "recvtypes", true) => format!("neighbors_of({comm}, {})", name == "sendtypes"),
+            ("sendtypes", _) if self.f08 => format!("sendbuf_ == MPI_IN_PLACE ? 0 : blocks_of({comm})"),
+            ("sendtypes", _) => format!("buffer_of(sendbuf) == MPI_IN_PLACE ? 0 : blocks_of({comm})"),
+            ("recvtypes", _) => format!("blocks_of({comm})"),
+            ("array_of_info", _) => format!("is_root(*root, {comm}) ? *count : 0"),
+            _ => format!("*{}", parameter.length.expect("an array has a length")),
+        };
+        let each = format!("for (MPI_Count i = 0; i < {name}_count; i++)");
+        let value = if parameter.direction == Direction::Out {
+            "NULL".into()
+        } else {
+            self.handle_in_c(kind, &format!("{name}[i]"))
+        };
+        emit!(self.before, "MPI_Count {name}_count = {length};");
+        emit!(self.before, "MPI_{kind} {name}_few[FEW_HANDLES], *{name}_ = ROOM_FOR(&call, {name}_few, {name}_count);");
+        emit!(self.before, "{each} {name}_[i] = {value};");
+        if parameter.is_written() {
+            emit!(self.after, "{each} if ({name}_[i]) {name}[i] = {}_c2f({name}_[i]);", conversion(kind));
+        }
+        format!("{name}_")
+    }
+
     fn text(&mut self, parameter: &Parameter) -> String {
         let name = parameter.name;
         let (type_name, value) = match parameter.kind {
@@ -206,7 +281,12 @@ impl<'a> Entry<'a> {
             Kind::String => {
                 // Leading blanks are part of an object's name and of an error's text, and of nothing else.
                 let trim_start = !self.procedure.name.ends_with("_set_name") && name != "string";
-                ("char *", format!("string_of(&call, {name}, {name}_length, {trim_start})"))
+                let text = if self.f08 && has_choice(self.procedure) {
+                    format!("STRING_BESIDE_ARRAY({name})")
+                } else {
+                    format!("{name}, {name}_length")
+                };
+                ("char *", format!("string_of(&call, {text}, {trim_start})"))
             }
             Kind::Argv if name == "argv" => ("char **", format!("argv_of(&call, {name}, {name}_length)")),
             Kind::Argv => ("char **", format!("strings_of(&call, {name}, {name}_length, *count)")),
@@ -214,10 +294,16 @@ impl<'a> Entry<'a> {
         };
         // What only the root of a spawn gives may be anything elsewhere, even without an end.
         let is_root_only = matches!(parameter.kind, Kind::Argv | Kind::Argvs);
+        let comm = self.handle_in_c("Comm", "*comm");
         self.local(
             type_name,
             name,
-            if is_root_only { format!("is_root(*root, *comm) ? {value} : NULL") } else { value },
+            if is_root_only { format!("is_root(*root, {comm}) ? {value} : NULL") } else { value },
         )
     }
+}
+
+/// The start of the names of the calls that convert a handle of `kind`.
+fn conversion(kind: &str) -> String {
+    format!("PMPI_{}", if kind == "Datatype" { "Type" } else { kind })
 }

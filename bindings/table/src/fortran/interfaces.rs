@@ -1,7 +1,7 @@
 //! The modules `mpi` and `mpi_f08`.
 
 use super::{constants, f08_specifics, has, has_ierror, makes_request, parameters};
-use crate::{Direction, Kind, Parameter, Procedure, Table, list};
+use crate::{Abi, Direction, Kind, Parameter, Procedure, Table, list};
 
 /// The type of one element of `kind`.
 pub(super) fn type_name(kind: Kind, large: bool, f08: bool) -> String {
@@ -45,7 +45,8 @@ impl Specific<'_> {
         let shape = match kind {
             Kind::Buffer | Kind::Memory if f08 => "(..)",
             _ if type_name == "type(*)" => {
-                return format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      type(*) :: {name}(*)");
+                let directives = format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      !DIR$ IGNORE_TKR {name}");
+                return format!("{directives}\n      type(*) :: {name}(*)");
             }
             Kind::Status if !f08 && parameter.is_array() => "(MPI_STATUS_SIZE, *)",
             Kind::Status if !f08 => "(MPI_STATUS_SIZE)",
@@ -82,7 +83,11 @@ impl Specific<'_> {
             list(parameters(procedure, large).map(|parameter| parameter.name).chain(with_ierror.then_some("ierror")));
         let result = procedure.returns.filter(|&kind| kind != Kind::Void);
         let unit = if result.is_some() { "function" } else { "subroutine" };
-        let mut text = format!("    {unit} {name}({names})\n      import\n");
+        let mut text = format!("    {unit} {name}({names})");
+        if name.ends_with("_f08ts") {
+            text += &format!(" WITH_ARRAYS('{}_')", name.to_lowercase());
+        }
+        text += "\n      import\n";
         for parameter in parameters(procedure, large) {
             emit!(text, "      {}", self.declaration(parameter));
         }
@@ -109,8 +114,8 @@ fn interface(text: &mut String, name: &str, bodies: &str) {
     emit!(text, "  interface {name}\n{bodies}  end interface");
 }
 
-pub(super) fn mpi(table: &Table) -> String {
-    let mut text = constants::of_binding(table, false);
+pub(super) fn mpi(table: &Table, abi: Abi) -> String {
+    let mut text = constants::of_binding(table, abi, false);
     let procedures = table.procedures.iter().filter(|it| it.is_in_fortran() && !it.is("removed"));
     for (procedure, prefix) in procedures.flat_map(|procedure| [(procedure, ""), (procedure, "P")]) {
         let (specific, name) =
@@ -147,12 +152,12 @@ fn detach(procedure: &Procedure, name: &str) -> String {
     )
 }
 
-pub(super) fn mpi_f08(table: &Table) -> String {
+pub(super) fn mpi_f08(table: &Table, abi: Abi) -> String {
     let mut text = String::from("  abstract interface\n");
     for procedure in table.callbacks.iter().filter(|callback| callback.is_in_f08()) {
         text.extend(procedure.sizes().map(|(large, name)| Specific { procedure, large, f08: true }.body(&name)));
     }
-    text += &format!("  end interface\n{}", constants::of_binding(table, true));
+    text += &format!("  end interface\n{}", constants::of_binding(table, abi, true));
     let procedures = table.procedures.iter().filter(|procedure| procedure.is_in_f08());
     for (procedure, prefix) in procedures.flat_map(|procedure| [(procedure, ""), (procedure, "P")]) {
         // Fortran cannot choose between procedures by the interface of a callback, so those keep their `_c`.
@@ -162,5 +167,12 @@ pub(super) fn mpi_f08(table: &Table) -> String {
             interface(&mut text, &generic, &Specific { procedure, large, f08: true }.body(&format!("{prefix}{name}")));
         }
     }
-    include_str!("../../inputs/fortran/mpi_f08.F90.in").replace("@TABLE@", &text)
+    let symbol = |name: &str| match abi {
+        Abi::Mpich => format!("MPIR_F08_MPI_{name}_OBJ"),
+        _ => format!("mpi_fortran_{}_", name.to_lowercase()),
+    };
+    include_str!("../../inputs/fortran/mpi_f08.F90.in")
+        .replace("@STATUS_IGNORE@", &symbol("STATUS_IGNORE"))
+        .replace("@STATUSES_IGNORE@", &symbol("STATUSES_IGNORE"))
+        .replace("@TABLE@", &text)
 }

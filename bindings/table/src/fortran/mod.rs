@@ -3,24 +3,35 @@
 //! The modules hold little but interfaces. The procedures behind them are C, from `glue`.
 
 mod constants;
+mod foreign;
 mod glue;
 mod interfaces;
 
 pub(crate) use self::interfaces::synopsis;
-use crate::{Direction, File, Kind, Parameter, Procedure, Table};
+use crate::{Abi, Direction, File, Kind, Parameter, Procedure, Table};
 
-/// `mpif.h`, and the sources of the modules and of `libmpifort`.
+/// For each ABI that has Fortran: `mpif.h`, and the sources of the modules and of the library. Those that any compiler
+/// can build are installed.
 pub fn files(table: &Table) -> Vec<File> {
-    let sources = [
-        ("mpi_constants.F90", for_each_kind(&constants::shared_module(table))),
-        ("mpi.F90", interfaces::mpi(table)),
-        ("mpi_f08.F90", interfaces::mpi_f08(table)),
-        ("mpi_ext.F90", for_each_kind(include_str!("../../inputs/fortran/mpi_ext.F90.in"))),
-        ("entries.c", glue::entries(table, "")),
-        ("profiling_entries.c", glue::entries(table, "P")),
-    ];
-    let sources = sources.into_iter().map(|(name, text)| (format!("libmpifort/{name}"), text));
-    sources.chain([("include/mpif.h".into(), constants::mpif_h(table))]).collect()
+    let of_abi = |abi: Abi| {
+        let installed = [
+            ("mpi_constants.F90", for_each_kind(&constants::shared_module(table, abi))),
+            ("mpi.F90", interfaces::mpi(table, abi)),
+            ("mpi_f08.F90", interfaces::mpi_f08(table, abi)),
+            ("entries.c", glue::entries(table, abi, "")),
+            ("profiling_entries.c", glue::entries(table, abi, "P")),
+        ];
+        let for_gfortran = [
+            ("mpi_ext.F90", for_each_kind(include_str!("../../inputs/fortran/mpi_ext.F90.in"))),
+            ("foreign_types.F90", foreign::types(table, abi)),
+            ("foreign_constants.c", foreign::constants(table, abi)),
+        ];
+        let name = abi.name();
+        let installed = installed.map(|(file, text)| (format!("share/ferrule/fortran/{name}/{file}"), text));
+        let for_gfortran = for_gfortran.map(|(file, text)| (format!("{name}/fortran/{file}"), text));
+        installed.into_iter().chain(for_gfortran).chain([(abi.header("mpif.h"), constants::mpif_h(table, abi))])
+    };
+    [Abi::Mpich, Abi::OpenMpi].into_iter().flat_map(of_abi).collect()
 }
 
 /// A procedure's parameters in Fortran, where `MPI_Init` and its like take no command line.
