@@ -7,7 +7,7 @@ stage=$(realpath "${1:?$usage}")
 version=${2:?$usage}
 out=$(realpath -m "${3:?$usage}")
 root=$(realpath "$(dirname "$0")/..")
-summary='MPI 5.0 library that runs programs built for MPICH unchanged'
+summary='MPI 5.0 library that runs programs built for MPICH or Open MPI unchanged'
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 shopt -s nullglob

@@ -24,6 +24,9 @@ pub fn memory_alloc_kinds(list: &str) -> (&'static str, String) {
     (MEMORY_ALLOC_KINDS, list.split_whitespace().collect())
 }
 
+/// The variables that decide which libraries a program loads.
+const LOADER_VARIABLES: [&str; 3] = ["LD_AUDIT", "LD_PRELOAD", "LD_LIBRARY_PATH"];
+
 impl Command {
     /// `NAME=VALUE` for the variables that the spawned ranks need.
     ///
@@ -36,7 +39,7 @@ impl Command {
         let asked = [errhandler].into_iter().chain(value("mpi_memory_alloc_kinds").map(memory_alloc_kinds));
 
         let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let is_needed = |name: &str| name.starts_with("FERRULE_") || ["LD_PRELOAD", "LD_LIBRARY_PATH"].contains(&name);
+        let is_needed = |name: &str| name.starts_with("FERRULE_") || LOADER_VARIABLES.contains(&name);
         let variables = own.filter(|(name, _)| is_needed(name)).chain(asked.map(|(name, value)| (name.into(), value)));
         let variables: std::collections::BTreeMap<_, _> = variables.collect();
         Ok(variables.iter().map(|(name, value)| format!("{name}={value}")).collect())
@@ -45,6 +48,6 @@ impl Command {
     /// Whether the spawned ranks would go wrong with only the environment of the launcher.
     pub(crate) fn needs_variables(&self) -> bool {
         self.info.iter().any(|(key, _)| ["mpi_initial_errhandler", "mpi_memory_alloc_kinds"].contains(&key.as_str()))
-            || ["LD_PRELOAD", INITIAL_ERRHANDLER].into_iter().any(|name| std::env::var_os(name).is_some())
+            || ["LD_AUDIT", "LD_PRELOAD", INITIAL_ERRHANDLER].into_iter().any(|name| std::env::var_os(name).is_some())
     }
 }

@@ -298,6 +298,10 @@ pub(crate) enum Event {
         rank: RankId,
         affinity: String,
     },
+    /// The first rank has loaded this library, which is not Ferrule's.
+    OtherMpi {
+        library: String,
+    },
     /// The last [`Order::Input`] is written.
     InputTaken {
         has_readers: bool,

@@ -4,6 +4,7 @@ mod blocked;
 mod ending;
 mod hardware;
 mod listener;
+mod other_mpi;
 mod rank;
 pub(crate) mod service;
 mod start;
@@ -23,6 +24,7 @@ use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 
 use self::ending::Ending;
 use self::listener::Doorway;
+use self::other_mpi::Lookout;
 use self::rank::Rank;
 use self::service::{Service, refusal};
 use self::start::{Input, Place, Starter};
@@ -32,6 +34,7 @@ use crate::{HANDLED_SIGNALS, hosts, processes};
 
 /// How long a wrapper has to pass on the status of an MPI program that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(200);
+const FIRST_RANK: RankId = RankId { job: 0, rank: 0 };
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -58,6 +61,8 @@ struct Agent {
     /// How long ranks that handle SIGTERM have after it.
     grace: Duration,
     ending: Option<Ending>,
+    /// The watch on [`FIRST_RANK`], while it is not known which MPI that uses.
+    lookout: Option<Lookout>,
 }
 
 /// Serves the head or a relay through a pair of descriptors, for orders and for events, and gives an exit status. A
@@ -115,6 +120,7 @@ impl Agent {
             pulse: pulse.map(|period| (period, Instant::now() + period)),
             grace: Duration::ZERO,
             ending: None,
+            lookout: None,
         })
     }
 
@@ -177,6 +183,7 @@ impl Agent {
             self.pulse.map(|(_, due)| due),
             self.ending.as_ref().map(|ending| ending.at),
             self.service.blocked.deadline(),
+            self.lookout.as_ref().map(|lookout| lookout.due),
         ];
         poll.wait(earliest(self.ranks.values().map(|rank| rank.missed).chain(timers)))
     }
@@ -272,7 +279,11 @@ impl Agent {
                 false => Input::None,
             };
             let place = Place { id, size: launch.size, local_rank: index, local_size: ranks, input };
-            self.ranks.insert(id, self.starter.start(&images[&program], place, mask)?);
+            let rank = self.starter.start(&images[&program], place, mask)?;
+            if id == FIRST_RANK {
+                self.lookout = rank.process.map(Lookout::new);
+            }
+            self.ranks.insert(id, rank);
         }
         Ok(())
     }
@@ -283,6 +294,8 @@ impl Agent {
                 continue;
             };
             if rank.admits(visitor.process) && self.service.phase(id) != Phase::Initialized {
+                // Only Ferrule comes this way.
+                self.lookout.take_if(|_| id == FIRST_RANK);
                 rank.admit(visitor.process, visitor.connection);
                 self.hear_rank(id);
             } else {
@@ -336,6 +349,7 @@ impl Agent {
         rank.serve(id, &mut self.service);
         self.service.events.extend([Stream::Out, Stream::Err].into_iter().filter_map(|stream| rank.read(id, stream)));
         (rank.exited, rank.missed, rank.input) = (true, None, None);
+        self.lookout.take_if(|_| id == FIRST_RANK);
         self.service.events.push(Event::Exited { rank: id, exit, phase: self.service.phase(id) });
     }
 
@@ -351,7 +365,17 @@ impl Agent {
                 self.service.events.push(Event::Failed { rank: id, fault: Fault::Vanished });
             }
         }
+        self.look_for_another_mpi(now);
         self.go_on_ending(now);
+    }
+
+    /// A rank that has just joined through `PMI_FD` is still waiting for its reply, so it cannot be missed.
+    fn look_for_another_mpi(&mut self, now: Instant) {
+        let Some(lookout) = &mut self.lookout else { return };
+        let has_joined = self.service.phase(FIRST_RANK) == Phase::Initialized;
+        let found = if has_joined || lookout.due <= now { lookout.look() } else { None };
+        self.lookout.take_if(|_| has_joined || found.is_some());
+        self.service.events.extend(found.map(|library| Event::OtherMpi { library }));
     }
 
     /// Hands the head the last output.

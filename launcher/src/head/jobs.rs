@@ -170,6 +170,14 @@ impl Head {
             Event::Bound { rank, affinity } => {
                 self.terminal.say(&format!("{rank} on {}: {affinity}", self.nodes.name(node)))
             }
+            Event::OtherMpi { .. } if self.options.is_quiet => {}
+            Event::OtherMpi { library } => {
+                let is_open_mpi = library.contains("libmpi.so.40");
+                let effect = if is_open_mpi { ", so each rank is a job of its own" } else { "" };
+                self.terminal.say(&format!(
+                    "the program uses another MPI, {library}{effect}. To run it on Ferrule, put `ferrule exec` before it."
+                ));
+            }
             Event::Blocked { rank, report } => {
                 self.watch.update(rank, report.filter(|_| self.live.contains_key(&rank)), Instant::now());
             }

@@ -68,7 +68,7 @@ pub(crate) struct Options {
     pub(crate) universe: Option<u32>,
     /// What the user is told of options that do nothing, unless `is_quiet`.
     notices: Vec<String>,
-    is_quiet: bool,
+    pub(crate) is_quiet: bool,
 }
 
 /// What `mpiexec` is to print of the job, besides its bindings.

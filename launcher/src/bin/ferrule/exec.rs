@@ -1,7 +1,6 @@
 //! `ferrule exec`: runs a program on Ferrule's libraries, whatever its RPATH says.
 //!
-//! The loader does not search for a library whose soname it has loaded already, so preloading one for each name that
-//! MPICH's ABI goes by keeps the program's own MPI out of the process altogether.
+//! It has the dynamic linker consult `launcher/redirect.c`, which keeps the program's own MPI out of the process.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,20 +15,17 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::{Result, prefix};
 
-const LIBRARIES: [&str; 3] = ["libmpi.so.12", "libmpifort.so.12", "libmpicxx.so.12"];
+const REDIRECT: &str = "libferrule_redirect.so";
 
 pub(crate) fn run(command: &[OsString]) -> Result<ExitCode> {
     let lib = prefix()?.join("lib");
-    let unreadable = |error: io::Error| format!("cannot read {}: {error}", lib.display());
-    let lib = listable(&lib).map_err(unreadable)?;
-    let aliases = lib.join("ferrule").read_dir().map_err(unreadable)?.flatten().map(|entry| entry.path());
-    let preload = LIBRARIES.iter().map(|name| lib.join(name)).filter(|library| library.exists()).chain(aliases);
-
-    // What the user preloads comes first, since a profiler must see the calls before the library does.
+    let lib = listable(&lib).map_err(|error| format!("cannot read {}: {error}", lib.display()))?;
     let list = |paths: Vec<PathBuf>| env::join_paths(paths).expect("no path has a colon");
+    let auditors = paths_in("LD_AUDIT").into_iter().filter(|auditor| !auditor.ends_with(REDIRECT));
     let error = Command::new(&command[0])
         .args(&command[1..])
-        .env("LD_PRELOAD", list(paths_in("LD_PRELOAD").into_iter().chain(preload).collect()))
+        .env("LD_AUDIT", list(auditors.chain([lib.join(REDIRECT)]).collect()))
+        // This is for a program that asks for `libmpi.so` where there is none.
         .env("LD_LIBRARY_PATH", list([lib].into_iter().chain(paths_in("LD_LIBRARY_PATH")).collect()))
         .exec();
     eprintln!("ferrule: cannot run {}: {error}", command[0].display());

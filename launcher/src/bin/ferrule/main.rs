@@ -35,7 +35,7 @@ enum Command {
     /// One rank of `bench`
     #[command(hide = true)]
     Measure,
-    /// Run a program built for MPICH, MVAPICH or Intel MPI on Ferrule
+    /// Run a program built for Open MPI, MPICH, MVAPICH or Intel MPI on Ferrule
     #[command(after_help = "Example: mpiexec -n 4 ferrule exec lmp -in melt.in")]
     Exec {
         /// The program and its arguments
