@@ -30,6 +30,13 @@ unpack() {
     done
 }
 
+# unpack_with_needs PACKAGE...: the same, with the packages that they need and this machine lacks.
+unpack_with_needs() {
+    local needs
+    mapfile -t needs < <(apt-get --simulate --no-install-recommends install "$@" | awk '$1 == "Inst" { print $2 }')
+    unpack "$@" "${needs[@]}"
+}
+
 # need_conda NAME PACKAGE...: makes $cache/NAME/env, an environment with packages from conda-forge.
 need_conda() {
     if [[ ! -e $cache/$1/.complete ]] && ! command -v micromamba >/dev/null; then

@@ -21,6 +21,8 @@ int main(int argc, char **argv) {
     MPI_Alltoall(out, BLOCK, MPI_INT, in, BLOCK, MPI_INT, MPI_COMM_WORLD);
     for (int i = 0; i < BLOCK * size; i++) wrong |= in[i] != ((rank * BLOCK + i % BLOCK) ^ (i / BLOCK));
     if (wrong) MPI_Abort(MPI_COMM_WORLD, 3);
+    free(out);
+    free(in);
 
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_rank(node, &node_rank);

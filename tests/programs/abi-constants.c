@@ -1,6 +1,6 @@
 /* Whatever comes out of the library, or goes into a callback, is in the program's ABI.
  * ranks: 2
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static MPI_Datatype pair;
@@ -55,6 +55,25 @@ static void datatypes(void)
     CHECK(MPI_Type_fromint(MPI_Type_toint(type)) == type);
 }
 
+/* The pair types are the only predefined handles of MPICH's ABI whose highest bits differ from those of their kind. */
+static void names(void)
+{
+#define NAMED(type) {type, #type}
+    struct {
+        MPI_Datatype type;
+        const char *name;
+    } all[] = {NAMED(MPI_FLOAT_INT), NAMED(MPI_DOUBLE_INT), NAMED(MPI_LONG_INT), NAMED(MPI_SHORT_INT),
+               NAMED(MPI_LONG_DOUBLE_INT), NAMED(MPI_CHAR), NAMED(MPI_UNSIGNED_CHAR), NAMED(MPI_SHORT),
+               NAMED(MPI_UNSIGNED_SHORT), NAMED(MPI_INT)};
+    enum { COUNT = sizeof all / sizeof *all };
+    char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    for (int i = 0; i < COUNT; i++)
+        MPI_Type_set_name(all[i].type, all[i].name + 1);
+    for (int i = 0; i < COUNT; i++)
+        CHECK(!MPI_Type_get_name(all[i].type, name, &length) && strcmp(name, all[i].name + 1) == 0);
+}
+
 static void statuses(int rank)
 {
     MPI_Request requests[3] = {MPI_REQUEST_NULL};
@@ -93,6 +112,7 @@ int main(void)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     ranks(rank);
     datatypes();
+    names();
     statuses(rank);
     MPI_Type_contiguous(2, MPI_INT, &pair);
     MPI_Type_commit(&pair);

@@ -1,6 +1,6 @@
 /* Attributes are copied and deleted as their callbacks say, and those of MPI_COMM_SELF go first in MPI_Finalize.
  * ranks: 2
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static char deleted[16];

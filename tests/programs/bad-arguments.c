@@ -1,7 +1,7 @@
 /* A bad argument gives the standard's error class and a message that names the call and the argument. Nothing is lost:
  * the library still works afterwards.
  * ranks: 1
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static void messages(MPI_Comm comm)

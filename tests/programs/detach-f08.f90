@@ -1,5 +1,6 @@
 ! With mpi_f08, every way of detaching gives the buffer back.
 ! ranks: 1
+! wrappers: mpifort mpifort_openmpi
 program detach_f08
   use, intrinsic :: iso_c_binding
   use mpi_f08

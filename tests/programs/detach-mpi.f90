@@ -1,6 +1,7 @@
 ! With `use mpi`, detaching gives the address to a TYPE(C_PTR) and leaves anything else alone. `mpi_ext` gives it to a
 ! Fortran pointer.
 ! ranks: 1
+! wrappers: mpifort mpifort_openmpi
 program detach_mpi
   use, intrinsic :: iso_c_binding
   use mpi

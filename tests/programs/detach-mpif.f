@@ -1,6 +1,7 @@
 !     With mpif.h, MPI_BUFFER_DETACH gives the size and never writes
 !     to its first argument. This file is also in fixed form.
 !     ranks: 1
+!     wrappers: mpifort mpifort_openmpi
       PROGRAM DETACH
       IMPLICIT NONE
       INCLUDE 'mpif.h'

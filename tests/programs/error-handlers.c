@@ -1,6 +1,6 @@
 /* An error reaches the handler of the communicator that it happened on, with the handle that the program knows.
  * ranks: 1
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static MPI_Comm heard_on;

@@ -1,5 +1,6 @@
 ! User reductions in each of their forms, commutative or not, in each kind of reduction call.
 ! ranks: 1 3 4
+! wrappers: mpifort mpifort_openmpi
 module operations
   use, intrinsic :: iso_c_binding
   use mpi_f08

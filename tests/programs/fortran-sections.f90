@@ -1,5 +1,6 @@
 ! In mpi_f08, an array section with gaps is a buffer like any other, in nonblocking and persistent calls too.
 ! ranks: 2
+! wrappers: mpifort mpifort_openmpi
 program sections
   use mpi_f08
   implicit none

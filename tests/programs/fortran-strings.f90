@@ -1,5 +1,6 @@
 ! Strings are trimmed on the way in and padded on the way out, and one that a call does not write stays as it is.
 ! ranks: 1
+! wrappers: mpifort mpifort_openmpi
 program strings
   use mpi
   implicit none

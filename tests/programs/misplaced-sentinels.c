@@ -1,6 +1,6 @@
 /* MPI_IN_PLACE and MPI_BUFFER_AUTOMATIC are errors where they mean nothing, and so is ending an active partitioned request.
  * ranks: 1
- * wrappers: mpicc mpicc_abi
+ * wrappers: mpicc mpicc_abi mpicc_openmpi
  */
 #include "check.h"
 

@@ -1,6 +1,6 @@
 /* A profiler sees the program's own calls, and none that the library makes to carry them out.
  * ranks: 3
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static int calls;

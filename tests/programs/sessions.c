@@ -1,6 +1,6 @@
 /* Sessions work without MPI_Init, one after another, around MPI_Init, and with a buffer of their own.
  * ranks: 1 3
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 static void use_a_session(void)

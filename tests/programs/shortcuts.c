@@ -1,7 +1,7 @@
 /* The commonest calls have shortcuts. Each case here comes after traffic that has opened them, and is one that they
  * must get right or leave to the general call.
  * ranks: 3
- * wrappers: mpicc mpicc_abi
+ * wrappers: mpicc mpicc_abi mpicc_openmpi
  */
 #include "check.h"
 

@@ -1,6 +1,6 @@
 /* MPI_T shows the settings, and counts the bytes that are sent while a variable is started.
  * ranks: 2
- * wrappers: mpicc mpicc_abi */
+ * wrappers: mpicc mpicc_abi mpicc_openmpi */
 #include "check.h"
 
 int main(void)

@@ -7,6 +7,7 @@ mod cargo;
 mod command;
 mod files;
 mod guests;
+mod peers;
 mod suite;
 mod suites;
 mod turns;

@@ -6,10 +6,16 @@ use super::prelude::*;
 
 /// A program that is not position-independent holds its own copies of the library's variables.
 fn linked_as(flags: &str) {
-    run(format!("mpicc {flags} -c {} -o mixed.o", source("bindings/mixed.c")));
-    run(format!("mpifort {flags} {} mixed.o -o program", source("bindings/mixed.f90")));
+    for abi in ["", "_openmpi"] {
+        run(format!("mpicc{abi} {flags} -c {} -o mixed.o", source("bindings/mixed.c")));
+        for name in ["mixed.f90", "modules.f90"] {
+            run(format!("mpifort{abi} {flags} {}/{name} mixed.o -o program", source("bindings")));
+            run("mpiexec --timeout 60 -n 2 ./program");
+        }
+    }
+    run(format!("mpicc_openmpi {flags} {} -o program", source("bindings/open-mpi.c")));
     run("mpiexec --timeout 60 -n 2 ./program");
-    for wrapper in ["mpicc", "mpicc_abi"] {
+    for wrapper in ["mpicc", "mpicc_abi", "mpicc_openmpi"] {
         for name in ["abi-constants.c", "attributes.c"] {
             run(format!("{wrapper} {flags} {}/{name} -o program", source("programs")));
             run("mpiexec --timeout 60 -n 2 ./program");
@@ -20,9 +26,13 @@ fn linked_as(flags: &str) {
 /// Each declared procedure is a weak name beside a strong profiling one, and nothing of Rust's is exported.
 fn exports(library: &str, header: &str) {
     let names = find_all(r"^\w+ (MPIX?_\w+)\(", &read(prefix().join("include").join(header)));
-    let declared: BTreeSet<_> = names.iter().flat_map(|name| [format!("W {name}"), format!("T P{name}")]).collect();
+    // The second names of persistent collectives are made by the linker, which makes none weak.
+    let kind = |name: &str| if name.starts_with("MPIX_") && name.ends_with("_init") { 'T' } else { 'W' };
+    let declared: BTreeSet<_> =
+        names.iter().flat_map(|name| [format!("{} {name}", kind(name)), format!("T P{name}")]).collect();
     let symbols = find_all(r"^\w+ ([TW] .*)", &run(format!("nm -D --defined-only {}/lib/{library}", prefix())).stdout);
-    let is_procedure = |symbol: &String| !symbol.contains("MPIR_Dup_fn") && !symbol.contains("ferrule_fortran_");
+    let others = regex(" (MPIR_Dup_fn|OMPI_C_|ferrule_fortran_)");
+    let is_procedure = |symbol: &String| !others.is_match(symbol);
     let exported: BTreeSet<_> = symbols.into_iter().filter(is_procedure).collect();
     assert_eq!(declared.symmetric_difference(&exported).collect::<Vec<_>>(), [""; 0]);
     assert!(exported.len() > 1300);
@@ -64,9 +74,11 @@ pub(super) fn suite() -> Suite {
     let mut suite = Suite::new("bindings", Tier::Check).load(Load::OneCore);
     suite.test("position_independent_programs", || linked_as("-fPIE -pie"));
     suite.test("programs_at_a_fixed_address", || linked_as("-fno-PIE -no-pie"));
-    for (abi, wrapper, library, header) in
-        [("mpich_abi", "mpicc", "libmpi.so.12", "mpi.h"), ("standard_abi", "mpicc_abi", "libmpi_abi.so.1", "abi/mpi.h")]
-    {
+    for (abi, wrapper, library, header) in [
+        ("mpich_abi", "mpicc", "libmpi.so.12", "mpi.h"),
+        ("standard_abi", "mpicc_abi", "libmpi_abi.so.1", "abi/mpi.h"),
+        ("open_mpi_abi", "mpicc_openmpi", "libmpi.so.40", "openmpi/mpi.h"),
+    ] {
         suite.test(format!("{abi}::exported_names"), move || exports(library, header));
         suite.test(format!("{abi}::header_in_c99"), move || {
             feed(

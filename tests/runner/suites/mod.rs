@@ -9,6 +9,7 @@ mod faults;
 mod install;
 mod launch;
 mod nfs;
+mod other_binaries;
 mod packages;
 mod programs;
 mod settings;
@@ -20,6 +21,7 @@ mod prelude {
     pub(super) use crate::command::*;
     pub(super) use crate::files::*;
     pub(super) use crate::guests::Guests;
+    pub(super) use crate::peers::*;
     pub(super) use crate::suite::{Place, Suite, Tier};
     pub(super) use crate::turns::Load;
 }
@@ -27,6 +29,7 @@ mod prelude {
 /// All of them, in the order in which they run.
 pub(crate) fn all() -> Vec<crate::suite::Suite> {
     let mut all = vec![programs::suite(), bindings::suite(), examples::suite(), install::suite(), settings::suite()];
+    all.push(other_binaries::suite());
     all.extend(launch::suites());
     all.extend(faults::suites());
     all.push(adapter::suite());

@@ -1,4 +1,4 @@
-//! Programs that others have built for MPICH and MVAPICH, which run unchanged.
+//! Programs that others have built for MPICH, MVAPICH and Open MPI, which run unchanged.
 
 use super::prelude::*;
 
@@ -55,23 +55,24 @@ pub(super) fn osu() -> Suite {
 }
 
 /// The command for one of ScaLAPACK's testers, whose input files from a `directory` are then in the test's own.
-fn scalapack_tester(directory: &str, program: &str) -> String {
-    let lib = fetch("scalapack").at("usr/lib").at(multiarch());
-    let testers = lib.at("scalapack/mpich-tests");
+fn scalapack_tester(peer: Peer, directory: &str, program: &str) -> String {
+    let home = fetch("scalapack-testers");
+    let lib = home.at("usr/lib").at(multiarch());
+    let testers = lib.at(format!("scalapack/{}-tests", peer.name()));
     for input in list(testers.join(directory)).iter().filter(|name| name.ends_with(".dat")) {
         write(input, std::fs::read(testers.join(directory).join(input)).unwrap());
     }
-    format!("LD_LIBRARY_PATH={lib}:{lib}/blas:{lib}/lapack mpiexec --timeout 300 -n 4 ferrule exec {testers}/{program}")
+    format!("LD_LIBRARY_PATH={} mpiexec --timeout 300 -n 4 ferrule exec {testers}/{program}", library_path(&home))
 }
 
-/// Debian's testers of ScaLAPACK: LU, QR and the BLACS.
-pub(super) fn scalapack() -> Suite {
-    let mut suite = Suite::new("scalapack", Tier::Conformance);
+/// Debian's testers of ScaLAPACK for a `peer`: LU, QR and the BLACS.
+pub(super) fn scalapack(peer: Peer) -> Suite {
+    let mut suite = Suite::new(format!("scalapack::{}", peer.name()), Tier::Conformance);
     for program in
         ["lu", "qr"].into_iter().flat_map(|kind| ["s", "d", "c", "z"].map(|number| format!("x{number}{kind}")))
     {
         suite.test(program.clone(), move || {
-            let tester = scalapack_tester(".", &program);
+            let tester = scalapack_tester(peer, ".", &program);
             // ScaLAPACK 2.2.1's p?lacon reads EST before setting it, so on any MPI the ranks may part ways, by what
             // their stacks held. Only LU's condition estimates and refinement call it.
             write("LU.dat", &*regex(r"^T(.*Test Cond. Est.)").replace(&read("LU.dat"), "F$1"));
@@ -83,7 +84,7 @@ pub(super) fn scalapack() -> Suite {
     for program in ["xCbtest", "xFbtest"] {
         // Its last test is that BLACS_ABORT ends the job.
         suite.test(program, move || {
-            fails(scalapack_tester("BLACS", program))
+            fails(scalapack_tester(peer, "BLACS", program))
                 .has("the program called MPI_Abort with error code -1")
                 .has_times(22, "TESTS: +PASSED ALL|, +0 FAILED")
                 .lacks("ERROR|[1-9][0-9]* FAILED")
@@ -92,22 +93,26 @@ pub(super) fn scalapack() -> Suite {
     suite
 }
 
-/// Runs a Python program on MPICH and on Ferrule. Its first line names the library, and the rest are its answers.
-fn same_answers(program: &str) {
-    let bin = fetch("applications").at("env/bin");
+/// Runs a Python program on the MPI of an `environment`, and on Ferrule. Its first line names the library, and the rest
+/// are its answers.
+fn same_answers(environment: &str, launcher: &str, program: &str) {
+    let bin = fetch(environment).at("env/bin");
     let program = format!("{bin}/python {}", source("conformance/applications.d").at(program));
     let threads = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1";
-    let theirs = run(format!("{threads} {bin}/mpiexec -n 3 {program}")).stdout;
+    let theirs = run(format!("{threads} {bin}/{launcher} -n 3 {program}")).stdout;
     let ours = run(format!("{threads} mpiexec --timeout 300 -n 3 ferrule exec {program}")).stdout;
     assert!(ours.lines().count() > 2);
-    assert_eq!(ours.strip_prefix("Ferrule\n").unwrap(), theirs.strip_prefix("MPICH\n").unwrap());
+    assert_eq!(ours.strip_prefix("Ferrule\n").unwrap(), theirs.split_once('\n').unwrap().1);
 }
 
 /// conda-forge's h5py and PETSc, and the build script of rsmpi, the `mpi` crate.
 pub(super) fn applications() -> Suite {
     let mut suite = Suite::new("applications", Tier::Conformance);
-    suite.test("h5py", || same_answers("test_h5py.py"));
-    suite.test("petsc", || same_answers("test_petsc.py"));
+    let open_mpi = "mpiexec --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm";
+    for (name, environment, launcher) in [("mpich", "applications", "mpiexec"), ("openmpi", "openmpi-5", open_mpi)] {
+        suite.test(format!("{name}::h5py"), move || same_answers(environment, launcher, "test_h5py.py"));
+        suite.test(format!("{name}::petsc"), move || same_answers(environment, launcher, "test_petsc.py"));
+    }
     suite.test("rsmpi", || {
         run("cargo init --quiet --vcs none --name ring");
         run("cargo add --quiet --no-default-features mpi@0.8");

@@ -2,15 +2,18 @@
 
 mod abi;
 mod binaries;
+mod open_mpi;
 mod released;
 mod slurm;
 mod test_suites;
 mod toolchains;
 
-use super::prelude::{self, Suite};
+use super::prelude::{self, Peer, Suite};
 
 pub(super) fn suites() -> impl Iterator<Item = Suite> {
-    let all = [abi::suite(), slurm::suite(), binaries::netpipe(), binaries::osu(), binaries::scalapack()];
-    let more = [binaries::applications(), released::suite(), toolchains::suite(), toolchains::aarch64()];
-    all.into_iter().chain(more).chain([test_suites::mpi4py(), test_suites::mpich()])
+    let all = [abi::suite(), slurm::suite(), binaries::netpipe(), binaries::osu()];
+    let scalapack = [Peer::Mpich, Peer::OpenMpi].map(binaries::scalapack);
+    let more =
+        [binaries::applications(), open_mpi::suite(), released::suite(), toolchains::suite(), toolchains::aarch64()];
+    all.into_iter().chain(scalapack).chain(more).chain([test_suites::mpi4py(), test_suites::mpich()])
 }

@@ -19,18 +19,20 @@ fn build_for_the_standard_abi(home: &Quoted) {
     }
 }
 
-/// PyPI's wheel on `libmpi.so.12`, and a build from source on `libmpi_abi.so.1`.
+/// PyPI's wheel on `libmpi.so.12` and on `libmpi.so.40`, and a build from source on `libmpi_abi.so.1`.
 pub(super) fn mpi4py() -> Suite {
     const RELEASE: &str = "mpi4py-4.1.2";
     let mut suite =
         Suite::new("mpi4py", Tier::Conformance).prepare(|| patiently(|| build_for_the_standard_abi(&fetch(RELEASE))));
-    for build in ["wheel", "abi"] {
+    for (name, build, library) in
+        [("wheel", "wheel", "libmpi.so.12"), ("openmpi", "wheel", "libmpi.so.40"), ("abi", "abi", "libmpi_abi.so.1")]
+    {
         for ranks in 1..=3 {
-            suite.test(format!("{build}_on_{ranks}"), move || {
+            suite.test(format!("{name}_on_{ranks}"), move || {
                 let home = fetch(RELEASE);
                 let transports = std::env::var("FERRULE_TRANSPORTS").unwrap_or("shm,tcp".into());
                 let variables = format!(
-                    "PYTHONPATH={home}/{build} LD_LIBRARY_PATH={}/lib FERRULE_TRANSPORTS={transports}",
+                    "PYTHONPATH={home}/{build} MPI4PY_LIBMPI={library} LD_LIBRARY_PATH={}/lib FERRULE_TRANSPORTS={transports}",
                     prefix()
                 );
                 let chosen = if further_arguments().starts_with("-i") { further_arguments() } else { String::new() };
@@ -48,6 +50,11 @@ pub(super) fn mpich() -> Suite {
     let mut suite = Suite::new("mpich", Tier::Conformance).load(Load::Whole);
     let driver = || format!("{} {} {}", source("conformance/mpich"), prefix(), further_arguments());
     suite.test("here", move || print!("{}", patiently(|| run(driver())).stdout));
+    for (built_for, directories) in [("ferrule", "f08"), ("openmpi", "f08 f77 attr errhan")] {
+        suite.test(format!("built_for_{built_for}"), move || {
+            print!("{}", patiently(|| run(format!("{} --built-for {built_for} {directories}", driver()))).stdout);
+        });
+    }
     suite.test("on_the_model_adapter", move || {
         share_the_model();
         print!("{}", patiently(|| run(on_model(&driver()))).stdout);

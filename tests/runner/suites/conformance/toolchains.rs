@@ -1,5 +1,6 @@
 //! Other compilers and another processor.
 
+use super::super::install::move_installation;
 use super::super::programs::Program;
 use super::prelude::*;
 
@@ -23,7 +24,26 @@ pub(super) fn suite() -> Suite {
         patiently(|| run("LIBCLANG_PATH=/usr/lib/llvm-19/lib cargo build --quiet --target-dir target"));
         run("target/debug/user plate").has("^the hottest point is at 94.957$")
     });
+    suite.test("flang", flang);
     suite
+}
+
+/// The Fortran test programs, but for those of Ferrule's extensions, on modules that a copy of the installation builds.
+fn flang() {
+    install("flang-19");
+    move_installation();
+    export("OMPI_FC", "flang-new-19");
+    fails(format!("mpifort {}/examples/pi.f90", root())).has("first run: ferrule-fortran flang-new-19");
+    patiently(|| run("ferrule-fortran flang-new-19"));
+    let is_standard = |program: &Program| program.name.contains(".f") && !read(&*program.path).contains("_ext");
+    for program in Program::all().into_iter().filter(is_standard) {
+        for wrapper in program.wrappers() {
+            run(format!("{wrapper} {} -o program", program.path));
+            program.run(60);
+        }
+    }
+    run(format!("mpifort {} -o program", source("bindings/modules.f90")));
+    run("mpiexec -n 2 ./program");
 }
 
 /// The C libraries for aarch64, with their headers.
@@ -54,8 +74,11 @@ pub(super) fn aarch64() -> Suite {
                 format!("exec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 \"$0\" {}/binary \"$@\"", here()),
             );
             for wrapper in program.wrappers() {
-                let (include, library) =
-                    if wrapper == "mpicc_abi" { ("include/abi", "mpi_abi") } else { ("include", "mpi") };
+                let (include, library) = match &*wrapper {
+                    "mpicc_abi" => ("include/abi", "mpi_abi"),
+                    "mpicc_openmpi" => ("include/openmpi", ":libmpi.so.40"),
+                    _ => ("include", "mpi"),
+                };
                 let link = format!("-L{home}/lib -Wl,-rpath,{home}/lib -l{library} -lm -pthread");
                 run(format!("aarch64-linux-gnu-gcc -O1 -I{home}/{include} {} -o binary {link}", program.path));
                 program.run(300);

@@ -1,4 +1,4 @@
-//! Ranks under Debian's builds of MPICH's and Open MPI's launchers, and MPICH's ranks under Ferrule's launcher.
+//! Ranks under Debian's builds of MPICH's and Open MPI's launchers.
 
 use super::local_rsh;
 use super::prelude::*;
@@ -10,24 +10,10 @@ fn hydra() -> String {
     format!("LD_LIBRARY_PATH={mpich}/usr/lib/{} {mpich}/usr/bin/mpiexec.hydra", multiarch())
 }
 
-fn orterun() -> String {
-    let home = fetch("debian-openmpi");
-    let options = "--allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo";
-    format!("OPAL_DESTDIR={home} LD_LIBRARY_PATH={home}/usr/lib/{} {home}/usr/bin/orterun {options}", multiarch())
-}
-
 fn under(launcher: &str) {
     run(format!("FERRULE_STATS=1 {launcher} -n 4 ./hello")).has("^4 ranks on 1 nodes$").has("rank 3 shm: ");
     run(format!("FERRULE_TRANSPORTS=tcp FERRULE_STATS=1 {launcher} -n 3 ./hello")).has("rank 2 tcp: ");
     exits(42, format!("{launcher} -n 2 ./hello abort"));
-}
-
-/// Builds a program for Debian's MPICH, with an RPATH to it, as `./for-mpich`.
-fn compile_for_mpich(name: &str) {
-    let (mpich, multiarch) = (fetch("debian-mpich"), multiarch());
-    let (include, lib) = (format!("{mpich}/usr/include/{multiarch}/mpich"), format!("{mpich}/usr/lib/{multiarch}"));
-    let link = format!("-L{lib} -lmpich -Wl,--allow-shlib-undefined,--disable-new-dtags,-rpath,{lib}");
-    run(format!("gcc {}.c -o for-mpich -I{include} {link}", source(name)));
 }
 
 pub(super) fn suite() -> Suite {
@@ -36,7 +22,7 @@ pub(super) fn suite() -> Suite {
         .set_up(|| ["launch/hello", "launch/spawner"].into_iter().for_each(compile));
     suite.test("hydra", || under(&hydra()));
     suite.test("hydra_by_port", || under(&format!("{} -pmi-port -localhost 127.0.0.1", hydra())));
-    suite.test("pmix", || under(&orterun()));
+    suite.test("pmix", || under(&orterun(&Peer::OpenMpi.home())));
     suite.test("hydra_across_hosts", || {
         let hosts = "-launcher fork -localhost 127.0.0.1 -hosts 127.0.0.1:2,127.0.0.2:1";
         run(format!("FERRULE_STATS=1 {} {hosts} -n 5 ./hello", hydra())).has("^5 ranks on 2 nodes$").has("rank 2 tcp: ")
@@ -47,23 +33,17 @@ pub(super) fn suite() -> Suite {
     });
     suite.test("spawn_without_a_launcher", || run("./spawner").has(SPAWNED));
     suite.test("spawn_under_hydra", || run(format!("{} -n 2 ./spawner", hydra())).has(SPAWNED));
-    suite.test("spawn_under_pmix", || run(format!("{} -n 2 ./spawner", orterun())).has(SPAWNED));
+    suite.test("spawn_under_pmix", || run(format!("{} -n 2 ./spawner", orterun(&Peer::OpenMpi.home()))).has(SPAWNED));
     suite.test("no_launcher", || run("./hello").has("^1 ranks on 1 nodes$"));
     suite.test("unknown_launchers_are_refused", || {
         ["OMPI_COMM_WORLD_SIZE=4", "SLURM_STEP_NUM_TASKS=4", "PMI_FD=99", "PMIX_RANK=0"]
             .map(|variable| fails(format!("{variable} ./hello")).has("launcher").lacks("ranks on"))
     });
-    suite.test("mpich_itself_under_our_mpiexec", || {
-        compile_for_mpich("launch/hello");
-        run("UCX_TLS=self,posix mpiexec -n 2 ./for-mpich").has("^2 ranks on 1 nodes$")
-    });
-    suite.test("exec_defeats_an_rpath_also_in_spawned_ranks", || {
-        compile_for_mpich("launch/spawner");
-        for launcher in ["mpiexec", &hydra()] {
-            run(format!("FERRULE_STATS=1 {launcher} -n 2 ferrule exec ./for-mpich"))
-                .has(SPAWNED)
-                .has("^ferrule: rank 1 shm: ");
-        }
+    suite.test("exec_under_hydra_reaches_spawned_ranks", || {
+        Peer::Mpich.build(&format!("gcc {} -o for-mpich", source("launch/spawner.c")));
+        run(format!("FERRULE_STATS=1 {} -n 2 ferrule exec ./for-mpich", hydra()))
+            .has(SPAWNED)
+            .has("^ferrule: rank 1 shm: ")
     });
     // Python closes the descriptors that it inherits, and a shell runs one job after another.
     suite.test("wrappers", || {

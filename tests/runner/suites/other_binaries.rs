@@ -1,0 +1,88 @@
+//! Programs that were built for Debian's MPICH or Open MPI, with an RPATH to it.
+
+use super::prelude::*;
+
+const ON_FERRULE: &str = "^ferrule: rank 1 shm: ";
+
+fn through_exec(program: &str) -> Output {
+    run(format!("FERRULE_STATS=1 mpiexec --timeout 60 -n 2 ferrule exec {program}")).has(ON_FERRULE)
+}
+
+fn build_hello(peer: Peer, compiler: &str) {
+    peer.build(&format!("{compiler} {} -o hello", source("launch/hello.c")));
+}
+
+/// A program that is not position-independent holds its own copies of the library's objects and sentinels.
+fn fortran(peer: Peer, flags: &str) {
+    for name in ["programs/fortran-handles.f90", "bindings/modules.f90"] {
+        peer.build(&format!("gfortran {flags} -fallow-argument-mismatch {} -o program", source(name)));
+        through_exec("./program").lacks("different size");
+    }
+}
+
+/// Python opens the other MPI by its path, and then a module that needs it.
+fn loaded_later(peer: Peer, plain_name: &str) {
+    peer.build(&format!("gcc -shared -fPIC {} -o module.so", source("launch/hello.c")));
+    let opened = format!("ctypes.CDLL({:?}, ctypes.RTLD_GLOBAL)", peer.lib().join(plain_name));
+    write("script.py", format!("import ctypes\n{opened}\nctypes.CDLL('./module.so').main(0, None)\n"));
+    through_exec("sh -c 'python3 script.py; true'").has("^2 ranks on 1 nodes$");
+}
+
+pub(super) fn suite() -> Suite {
+    let mut suite = Suite::new("other_binaries", Tier::Test).prepare(|| install("libpmix2 libevent-pthreads-2.1-7"));
+    for (peer, plain_name) in [(Peer::Mpich, "libmpich.so"), (Peer::OpenMpi, "openmpi/lib/libmpi.so")] {
+        let name = peer.name();
+        suite.test(format!("{name}::spawned_ranks"), move || {
+            peer.build(&format!("gcc {} -o spawner", source("launch/spawner.c")));
+            through_exec("./spawner").has("^2 children got it right$").lacks("another MPI")
+        });
+        suite.test(format!("{name}::fortran"), move || fortran(peer, ""));
+        suite.test(format!("{name}::fortran_at_a_fixed_address"), move || fortran(peer, "-fno-PIE -no-pie"));
+        suite.test(format!("{name}::loaded_later"), move || loaded_later(peer, plain_name));
+        // ThreadSanitizer's library has more static thread-local memory than glibc sets aside under an auditor.
+        for sanitizer in ["address", "thread"] {
+            suite.test(format!("{name}::{sanitizer}_sanitizer"), move || {
+                build_hello(peer, &format!("gcc -fsanitize={sanitizer}"));
+                // ThreadSanitizer cannot start in some of the layouts that recent kernels choose at random.
+                through_exec("setarch --addr-no-randomize ./hello").has("^2 ranks on 1 nodes$")
+            });
+        }
+    }
+    suite.test("openmpi::c", || {
+        for flags in ["", "-fno-PIE -no-pie"] {
+            Peer::OpenMpi.build(&format!("gcc {flags} {} -o program", source("bindings/open-mpi.c")));
+            through_exec("./program").lacks("different size");
+        }
+    });
+    suite.test("openmpi::c++", || {
+        write(
+            "program.cpp",
+            "#include <mpi.h>\nint main() { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); MPI_Finalize(); }",
+        );
+        Peer::OpenMpi.build("g++ program.cpp -Wl,-z,now -o program");
+        run("readelf -d program").has("libmpi_cxx");
+        through_exec("./program")
+    });
+    suite.test("mpich::without_exec", || {
+        build_hello(Peer::Mpich, "gcc");
+        run("UCX_TLS=self,posix mpiexec -n 2 ./hello").has("^2 ranks on 1 nodes$").has_times(
+            1,
+            r"^mpiexec: the program uses another MPI, /.*libmpich\.so.*\. To run it on Ferrule, put `ferrule exec`",
+        );
+        run("UCX_TLS=self,posix mpiexec -q -n 2 ./hello").lacks("mpiexec")
+    });
+    suite.test("openmpi::without_exec", || {
+        // It goes on until it is told to, since only a look at its memory can find it out.
+        write(
+            "waits.c",
+            "#include <mpi.h>\n#include <unistd.h>\nint main() { MPI_Wtick(); while (access(\"go\", 0)) usleep(999); }",
+        );
+        Peer::OpenMpi.build("gcc waits.c -o waits");
+        let job =
+            start(format!("LD_LIBRARY_PATH={} mpiexec --timeout 60 -n 2 sh -c './waits; true'", Peer::OpenMpi.lib()));
+        eventually(|| job.has_printed("another MPI, /.*libmpi.so.40.*, so each rank is a job of its own"));
+        write("go", "");
+        job.exits(0).has_times(1, "another MPI")
+    });
+    suite
+}
