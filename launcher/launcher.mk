@@ -39,4 +39,4 @@ $(PKGCONFIG): launcher/wrappers/ferrule.pc.in Cargo.toml
 
 $(REDIRECT): launcher/redirect.c
 	@mkdir -p $(@D)
-	$(CC) $(LIBRARY_CFLAGS) $(LIBRARY_LDFLAGS) $< -ldl -o $@
+	$(CC) $(LIBRARY_CFLAGS) -ffreestanding -fno-stack-protector -nostartfiles $(LIBRARY_LDFLAGS) $< -o $@

@@ -25,7 +25,7 @@ pub fn memory_alloc_kinds(list: &str) -> (&'static str, String) {
 }
 
 /// The variables that decide which libraries a program loads.
-const LOADER_VARIABLES: [&str; 3] = ["LD_AUDIT", "LD_PRELOAD", "LD_LIBRARY_PATH"];
+const LOADER_VARIABLES: [&str; 4] = ["GLIBC_TUNABLES", "LD_AUDIT", "LD_PRELOAD", "LD_LIBRARY_PATH"];
 
 impl Command {
     /// `NAME=VALUE` for the variables that the spawned ranks need.

@@ -32,6 +32,16 @@ int main(void)
     MPI_Comm_split_type(MPI_COMM_WORLD, OMPI_COMM_TYPE_CLUSTER, 0, MPI_INFO_NULL, &comm);
     CHECK(!MPI_Comm_size(comm, &size) && size == 2);
 
+    /* An argument that is ignored may hold anything. */
+    int ranks[2] = {0, 1};
+    CHECK(!MPI_Allgather(MPI_IN_PLACE, 0, (MPI_Datatype)0x123456789, ranks, 1, MPI_INT, MPI_COMM_WORLD));
+    CHECK(MPI_Comm_size((MPI_Comm)0x123456789, &size) == MPI_ERR_COMM);
+
+    MPI_Comm_get_info(MPI_COMM_WORLD, &info);
+    CHECK(!MPI_Info_get_nkeys(info, &size) && size > 0);
+    while (size--)
+        CHECK(!MPI_Info_get_nthkey(info, size, key) && !MPI_Info_get_valuelen(info, key, &length, &flag) && flag);
+
     double pair[4] = {rank, 1, 2, 3 + rank};
     MPIX_Bcast_init(pair, 1, MPI_2DOUBLE_COMPLEX, 1, comm, MPI_INFO_NULL, &request);
     CHECK(!MPI_Start(&request) && !MPI_Wait(&request, MPI_STATUS_IGNORE) && pair[0] == 1 && pair[3] == 4);

@@ -19,8 +19,11 @@ const CLASS_BITS: u32 = 7;
 /// How many messages are kept.
 const REMEMBERED: usize = 100;
 
-/// The codes of the tool interface, which are classes but never errors of the core.
-const TOOL_CLASSES: [(Constant, &str); 18] = [
+/// The classes that no error of the core has: those of fault tolerance, and the codes of the tool interface.
+const OTHER_CLASSES: [(Constant, &str); 21] = [
+    (mpi::ERR_PROC_FAILED, "a process has failed"),
+    (mpi::ERR_PROC_FAILED_PENDING, "a process has failed that might have sent the message"),
+    (mpi::ERR_REVOKED, "the communicator has been revoked"),
     (mpi::T_ERR_CANNOT_INIT, "the tool interface cannot be initialized"),
     (mpi::T_ERR_NOT_ACCESSIBLE, "not accessible now"),
     (mpi::T_ERR_NOT_INITIALIZED, "the tool interface is not initialized"),
@@ -141,7 +144,7 @@ fn predefined(code: i32) -> Option<(i32, &'static str)> {
         0 => Some((0, "no error")),
         _ if code == mpi::ERR_LASTCODE.get() => Some((code, "the last error code")),
         _ if code < 0 || code > mpi::ERR_LASTCODE.get() => None,
-        _ => Constant::select(code, TOOL_CLASSES).map(|meaning| (code, meaning)).or_else(of_core),
+        _ => Constant::select(code, OTHER_CLASSES).map(|meaning| (code, meaning)).or_else(of_core),
     }
 }
 

@@ -64,12 +64,8 @@ pub(crate) fn release(runtime: &Runtime, request: Request) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ferrule_fortran_watch(request: Word, watcher: extern "C" fn(usize, Event), state: usize) {
-    // SAFETY: the Fortran library passes what a call has just given it (rule 1 of the crate).
-    let request = unsafe {
-        into_handles!(request);
-        request
-    };
+extern "C" fn ferrule_fortran_watch(request: Word, watcher: extern "C" fn(usize, Event), state: usize) {
+    into_handles!(request);
     if let Ok(Some(request)) = request.request("request".into()) {
         let mut watchers = lock(&WATCHERS);
         watchers.insert(request.bits(), (watcher, state));
@@ -94,12 +90,11 @@ unsafe extern "C-unwind" fn ferrule_fortran_op_create(
     commute: i32,
     op: *mut RawHandle,
 ) -> i32 {
+    into_handles!(only);
     let body = || {
         // SAFETY: the Fortran library passes its program's arguments (rule 1 of the crate).
-        let (only, op): (Option<&Datatype>, Variable<Operation>) = unsafe {
-            into_handles!(only);
-            (decode(only, "mold")?, decode(op, "op")?)
-        };
+        let (only, op): (Option<&Datatype>, Variable<Operation>) =
+            unsafe { (decode(only, "mold")?, decode(op, "op")?) };
         let convention = Convention::Arrays { adapter, only: only.and_then(Datatype::named) };
         let (commutative, dialect) = (commute != 0, Dialect::Fortran);
         op.set(Operation::User(UserOperation { function, commutative, convention, dialect }))

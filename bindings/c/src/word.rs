@@ -14,11 +14,17 @@ use crate::handle::RawHandle;
 unsafe extern "C" {
     /// The addresses of Open MPI's objects by their numbers, and null between them. It is defined with the ABI.
     safe static ferrule_objects: [Word; mpi::OBJECTS];
+    /// Where those objects are: the program's copies, then the library's own. It is set when the library is loaded.
+    safe static ferrule_object_regions: [Region; 2];
+}
+
+#[repr(C)]
+struct Region {
+    start: usize,
+    len: usize,
 }
 
 const FORTRAN_HANDLE: i32 = (1 << mpi::FORTRAN_HANDLE_BITS) - 1;
-/// Nothing is mapped below this address.
-const LOWEST_ADDRESS: isize = 4096;
 
 /// A handle in C. Every 64-bit Linux passes an `int` in the low half of the place where it would pass this.
 #[derive(Clone, Copy)]
@@ -32,14 +38,17 @@ impl Word {
         RawHandle(self.0 as i32)
     }
 
-    /// The handle that this is in Open MPI's ABI.
-    ///
-    /// # Safety
-    /// It comes from a program of that ABI.
+    /// The handle that this is in Open MPI's ABI. An argument that its call ignores may hold anything, so only an
+    /// address among the objects is followed.
     #[inline(always)]
-    pub(crate) unsafe fn object(self) -> RawHandle {
-        // SAFETY: a handle that is an address is that of a predefined object (rule 1 of the crate).
-        if self.0 >= LOWEST_ADDRESS { unsafe { (self.0 as *const RawHandle).read() } } else { self.number() }
+    pub(crate) fn object(self) -> RawHandle {
+        let is_in = |region: &Region| self.0.cast_unsigned().wrapping_sub(region.start) < region.len;
+        if ferrule_object_regions.iter().any(is_in) {
+            // SAFETY: a region lies within one readable segment, and ends with the first byte of an object.
+            unsafe { (self.0 as *const RawHandle).read_unaligned() }
+        } else {
+            self.number()
+        }
     }
 }
 

@@ -24,7 +24,7 @@ use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 
 use self::ending::Ending;
 use self::listener::Doorway;
-use self::other_mpi::Lookout;
+use self::other_mpi::{Loaded, Lookout};
 use self::rank::Rank;
 use self::service::{Service, refusal};
 use self::start::{Input, Place, Starter};
@@ -375,7 +375,9 @@ impl Agent {
         let has_joined = self.service.phase(FIRST_RANK) == Phase::Initialized;
         let found = if has_joined || lookout.due <= now { lookout.look() } else { None };
         self.lookout.take_if(|_| has_joined || found.is_some());
-        self.service.events.extend(found.map(|library| Event::OtherMpi { library }));
+        if let Some(Loaded::Other(library)) = found {
+            self.service.events.push(Event::OtherMpi { library });
+        }
     }
 
     /// Hands the head the last output.

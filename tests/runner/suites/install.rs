@@ -52,6 +52,7 @@ pub(super) fn suite() -> Suite {
         run("I_MPI_F90=ifx mpif90 --showme -c a.f90").has("^ifx -I.* -c a.f90$");
         run("mpifort --showme:libs").has("^mpifort mpi$");
         run("mpicc_abi -showme:incdirs").has(format!("^'{}/include/abi'$", moved_pattern()));
+        run("mpicc_openmpi -showme:libdirs").has(format!("^'{}/lib/openmpi'$", moved_pattern()));
         run("mpicxx --showme:version").has(r"^mpicxx: Ferrule \d+\.\d+\.\d+ \(Language: C\+\+\)$")
     });
     suite.test("static_libraries", move || {

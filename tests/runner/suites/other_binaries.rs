@@ -48,6 +48,28 @@ pub(super) fn suite() -> Suite {
             });
         }
     }
+    suite.test("thread_local_variables_of_a_library", || {
+        write("library.c", "__thread char room[100000];");
+        write("user.c", "extern __thread char room[]; char *use(void) { return room; }");
+        run("gcc -shared -fPIC library.c -o libroom.so");
+        build_hello(Peer::Mpich, &format!("gcc user.c -Wl,--no-as-needed {}/libroom.so", here()));
+        through_exec("./hello");
+        let loader = find_all(r"interpreter: (.*)\]", &run("readelf -l hello").stdout).remove(0);
+        through_exec(&format!("{loader} ./hello"))
+    });
+    suite.test("valgrind", || {
+        build_hello(Peer::OpenMpi, "gcc");
+        run("ferrule exec valgrind -q --error-exitcode=9 ./hello").has("^1 ranks on 1 nodes$")
+    });
+    suite.test("a_copy_of_ferrule_is_no_other_mpi", || {
+        run(format!("cp {}/lib/libmpi.so.12 .", prefix()));
+        write(
+            "late.c",
+            "#include <mpi.h>\n#include <unistd.h>\nint main() { usleep(200000); MPI_Init(0, 0); MPI_Finalize(); }",
+        );
+        run("mpicc late.c -o late");
+        run(format!("LD_LIBRARY_PATH={} mpiexec -n 2 ./late", here())).says_nothing()
+    });
     suite.test("openmpi::c", || {
         for flags in ["", "-fno-PIE -no-pie"] {
             Peer::OpenMpi.build(&format!("gcc {flags} {} -o program", source("bindings/open-mpi.c")));

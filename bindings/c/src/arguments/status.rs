@@ -61,6 +61,12 @@ impl StatusVariable {
         })
     }
 
+    /// Copies the unused fields too, since programs compare whole statuses.
+    pub(crate) fn copy_from(self, other: Self) {
+        // SAFETY: both were decoded from arguments (rule 1 of the crate).
+        unsafe { self.0.copy_from(other.0, mpi::F_STATUS_SIZE.get() as usize) }
+    }
+
     /// Writes every field but the error.
     #[inline]
     pub(crate) fn set(self, status: Status) {

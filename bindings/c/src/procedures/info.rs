@@ -38,7 +38,11 @@ impl Decode<RawHandle> for Info {
 /// An info with the `pairs` that are short enough for one.
 pub(super) fn info_of<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Info {
     let mut info = Info::new();
-    pairs.into_iter().for_each(|(key, value)| drop(info.set(key, value.as_ref())));
+    let fits = |value: &str| !Abi::OpenMpi.is_ours() || value.len() < mpi::MAX_INFO_VAL.get() as usize;
+    pairs
+        .into_iter()
+        .filter(|(_, value)| fits(value.as_ref()))
+        .for_each(|(key, value)| drop(info.set(key, value.as_ref())));
     info
 }
 
@@ -125,13 +129,17 @@ pub(crate) fn info_get_string(info: &Hints, key: &str, room: Output, text: TextO
     value_of(info, key, flag)?.map_or(Ok(()), |value| text.set_measured(value, room))
 }
 
+/// The keys that a program has room for. Some of the standard's own are too long for Open MPI's ABI.
+fn keys(info: &Info) -> impl Iterator<Item = &str> {
+    info.iter().map(|(key, _)| key).filter(|key| key.len() <= longest_key())
+}
+
 pub(crate) fn info_get_nkeys(info: &Hints, count: Output) -> Result<()> {
-    count.set_exactly(lock(info).iter().len())
+    count.set_exactly(keys(&lock(info)).count())
 }
 
 pub(crate) fn info_get_nthkey(info: &Hints, n: usize, text: TextOutput) -> Result<()> {
     let info = lock(info);
-    let (key, _) =
-        info.iter().nth(n).ok_or_else(|| error!(Arg, "n is {n}, but there are {} keys", info.iter().len()))?;
+    let key = keys(&info).nth(n).ok_or_else(|| error!(Arg, "n is {n}, but there are {} keys", keys(&info).count()))?;
     text.set(key, longest_key() + 1).map(drop)
 }

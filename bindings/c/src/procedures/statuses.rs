@@ -32,8 +32,8 @@ pub(crate) fn status_set_elements(status: StatusVariable, datatype: &Datatype, c
 
 /// Between languages, whose statuses are all alike.
 pub(crate) fn status_copy(from: StatusVariable, to: StatusVariable) -> Result<()> {
-    to.set(from.get());
-    status_set_error(to, from.public(|fields| fields.error))
+    to.copy_from(from);
+    Ok(())
 }
 
 pub(crate) fn status_get_source(status: StatusVariable, source: Output) -> Result<()> {

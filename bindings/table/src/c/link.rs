@@ -80,5 +80,6 @@ fn objects(table: &Table, abi: Abi) -> String {
         emit!(text, "int {symbol}[{bytes} / sizeof(int)] = {{{number}}};");
         emit!(addresses, "    [{number}] = {symbol},");
     }
+    emit!(text, "const int ferrule_object_numbers = {OBJECTS};\nunsigned long ferrule_object_regions[2][2];");
     text + &format!("int *const ferrule_objects[{OBJECTS}] = {{\n    0,\n{addresses}}};\n")
 }

@@ -16,6 +16,10 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use crate::{Result, prefix};
 
 const REDIRECT: &str = "libferrule_redirect.so";
+/// Room for the thread-local variables of most programs' libraries. `redirect.c` says why they need it.
+const STATIC_TLS: &str = "glibc.rtld.optional_static_tls=4096";
+/// Under an auditor, the clean-up that Valgrind has glibc do at exit frees memory that was never allocated.
+const NO_FREERES: &str = "--run-libc-freeres=no";
 
 pub(crate) fn run(command: &[OsString]) -> Result<ExitCode> {
     let lib = prefix()?.join("lib");
@@ -25,6 +29,8 @@ pub(crate) fn run(command: &[OsString]) -> Result<ExitCode> {
     let error = Command::new(&command[0])
         .args(&command[1..])
         .env("LD_AUDIT", list(auditors.chain([lib.join(REDIRECT)]).collect()))
+        .env("GLIBC_TUNABLES", list([STATIC_TLS.into()].into_iter().chain(paths_in("GLIBC_TUNABLES")).collect()))
+        .env("VALGRIND_OPTS", format!("{NO_FREERES} {}", env::var("VALGRIND_OPTS").unwrap_or_default()))
         // This is for a program that asks for `libmpi.so` where there is none.
         .env("LD_LIBRARY_PATH", list([lib].into_iter().chain(paths_in("LD_LIBRARY_PATH")).collect()))
         .exec();

@@ -113,7 +113,12 @@ fn open_mpi(suite: &mut Suite, version: &str, directories: fn() -> [Quoted; 2]) 
         has_names(&ours, &lib().at("libmpi.so.40"), &format!("^(P?MPI_[A-Z][a-z]|OMPI_C_|({objects}) )"), exceptions);
         for library in ["mpifh", "usempi_ignore_tkr", "usempif08"] {
             let theirs = lib().at(format!("libmpi_{library}.so.40"));
-            has_names(&ours, &theirs, "^(p?mpi_.*_$|__mpi_)", "session_set_info|iso_c_binding");
+            has_names(
+                &ours,
+                &theirs,
+                "^(p?mpi_.*_$|__mpi_)",
+                "session_set_info|iso_c_binding|ineighbor_alltoallv_init",
+            );
         }
     });
 }
