@@ -76,6 +76,13 @@ pub(super) fn suite() -> Suite {
             through_exec("./program").lacks("different size");
         }
     });
+    suite.test("openmpi::new_code_with_a_library_that_needs_its_others", || {
+        write("library.f90", "subroutine meet()\nuse mpi_f08\ncall MPI_Barrier(MPI_COMM_WORLD)\nend\n");
+        Peer::OpenMpi.build("gfortran -shared -fPIC library.f90 -o libmeet.so");
+        write("main.c", "#include <mpi.h>\nvoid meet_(void);\nint main() { MPI_Init(0, 0); meet_(); MPI_Finalize(); }");
+        run(format!("mpicc_openmpi main.c {}/libmeet.so -o program", here()));
+        run("mpiexec -n 2 ./program").says_nothing()
+    });
     suite.test("openmpi::c++", || {
         write(
             "program.cpp",
