@@ -66,15 +66,15 @@ fn has_names(ours: &[&str], theirs: &Quoted, wanted: &str, exceptions: &str) {
     );
 }
 
-/// The parameters that our `mpif.h` shares with the one in the directory `theirs`.
-fn fortran_constants(ours: &str, theirs: &Quoted) {
+/// The parameters that our `mpif.h` shares with the one in the directory `theirs`, but for some `exceptions`.
+fn fortran_constants(ours: &str, theirs: &Quoted, exceptions: &[&str]) {
     let directories = [prefix().at(ours), theirs.clone()];
     let [ours, theirs] = directories.each_ref().map(|directory| {
         let headers = list(&**directory).into_iter().filter(|name| name.starts_with("mpif"));
         let text: String = headers.map(|name| read(directory.join(name))).collect();
         BTreeSet::from_iter(find_all(r"(?i)PARAMETER *\((O?MPI_\w+)", &text))
     });
-    let names = ours.intersection(&theirs).filter(|name| !name.ends_with("VERSION"));
+    let names = ours.intersection(&theirs).filter(|name| !exceptions.contains(&name.as_str()));
     let prints: String = names.map(|name| format!("print *, '{name}', {name}\n")).collect();
     write("constants.f90", format!("include 'mpif.h'\n{prints}end\n"));
     print_the_same("gfortran constants.f90", directories.map(|directory| format!("-I{directory}")), 250);
@@ -102,7 +102,9 @@ fn open_mpi_constants(theirs: &Quoted) {
 fn open_mpi(suite: &mut Suite, version: &str, directories: fn() -> [Quoted; 2]) {
     let (include, lib) = (move || directories()[0].clone(), move || directories()[1].clone());
     suite.test(format!("openmpi_{version}::constants"), move || open_mpi_constants(&include()));
-    suite.test(format!("openmpi_{version}::mpif.h"), move || fortran_constants("include/openmpi", &include()));
+    suite.test(format!("openmpi_{version}::mpif.h"), move || {
+        fortran_constants("include/openmpi", &include(), &["MPI_VERSION", "MPI_SUBVERSION"])
+    });
     suite.test(format!("openmpi_{version}::names"), move || {
         let ours = ["libmpi.so.40", "libmpi_mpifh.so.40"];
         let header = run(format!("cc -E {}/mpi.h", include())).stdout;
@@ -135,7 +137,7 @@ pub(super) fn suite() -> Suite {
         suite.test(format!("{abi}::constants"), move || constants(ours, theirs));
         suite.test(format!("{abi}::prototypes"), move || prototypes(ours, theirs));
     }
-    suite.test("mpif.h::constants", || fortran_constants("include", &mpich().at("include")));
+    suite.test("mpif.h::constants", || fortran_constants("include", &mpich().at("include"), &[]));
     suite.test("libmpi::names", || has_names(&["libmpi.so.12"], &mpich().at("lib/libmpi.so.12"), "^P?MPI_", "^$"));
     // MPICH's also exports calls that MPI 3.0 removed, which are no part of this ABI.
     let removed = "^P?MPI_(Address|Errhandler_(create|get|set)|Type_(extent|hindexed|hvector|lb|struct|ub))$";

@@ -95,23 +95,25 @@ pub(super) fn scalapack(peer: Peer) -> Suite {
 
 /// Runs a Python program on the MPI of an `environment`, and on Ferrule. Its first line names the library, and the rest
 /// are its answers.
-fn same_answers(environment: &str, launcher: &str, program: &str) {
+fn same_answers(environment: &str, launcher: &str, vendor: &str, program: &str) {
     let bin = fetch(environment).at("env/bin");
     let program = format!("{bin}/python {}", source("conformance/applications.d").at(program));
     let threads = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1";
     let theirs = run(format!("{threads} {bin}/{launcher} -n 3 {program}")).stdout;
     let ours = run(format!("{threads} mpiexec --timeout 300 -n 3 ferrule exec {program}")).stdout;
     assert!(ours.lines().count() > 2);
-    assert_eq!(ours.strip_prefix("Ferrule\n").unwrap(), theirs.split_once('\n').unwrap().1);
+    assert_eq!(ours.strip_prefix("Ferrule\n").unwrap(), theirs.strip_prefix(vendor).unwrap());
 }
 
 /// conda-forge's h5py and PETSc, and the build script of rsmpi, the `mpi` crate.
 pub(super) fn applications() -> Suite {
     let mut suite = Suite::new("applications", Tier::Conformance);
     let open_mpi = "mpiexec --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm";
-    for (name, environment, launcher) in [("mpich", "applications", "mpiexec"), ("openmpi", "openmpi-5", open_mpi)] {
-        suite.test(format!("{name}::h5py"), move || same_answers(environment, launcher, "test_h5py.py"));
-        suite.test(format!("{name}::petsc"), move || same_answers(environment, launcher, "test_petsc.py"));
+    for (name, environment, launcher, vendor) in
+        [("mpich", "applications", "mpiexec", "MPICH\n"), ("openmpi", "openmpi-5", open_mpi, "Open\n")]
+    {
+        suite.test(format!("{name}::h5py"), move || same_answers(environment, launcher, vendor, "test_h5py.py"));
+        suite.test(format!("{name}::petsc"), move || same_answers(environment, launcher, vendor, "test_petsc.py"));
     }
     suite.test("rsmpi", || {
         run("cargo init --quiet --vcs none --name ring");

@@ -6,8 +6,7 @@ use super::prelude::*;
 const SPAWNED: &str = "^2 children got it right$";
 
 fn hydra() -> String {
-    let mpich = fetch("debian-mpich");
-    format!("LD_LIBRARY_PATH={mpich}/usr/lib/{} {mpich}/usr/bin/mpiexec.hydra", multiarch())
+    format!("LD_LIBRARY_PATH={} {}/usr/bin/mpiexec.hydra", Peer::Mpich.lib(), Peer::Mpich.home())
 }
 
 fn under(launcher: &str) {
