@@ -50,6 +50,12 @@ def locked_memory_runs_out(trial: Trial) -> None:
             trial.expect_warning(result, "ulimit -l")
 
 
+def late_completions(trial: Trial) -> None:
+    # A rank's farewell overtakes its last message in some jobs only.
+    jobs = sum(1 for _ in range(15) if trial.passed and trial.job(8, 1, "star", stalls=8))
+    trial.figures.append(f"{jobs} jobs ended")
+
+
 SCENARIOS: Scenarios = {
     "port-dies-short": lambda trial: port_dies(trial, "short"),
     "port-dies-long": lambda trial: port_dies(trial, "long"),
@@ -58,4 +64,5 @@ SCENARIOS: Scenarios = {
     "no-path": no_path,
     "queue-pairs-run-out": queue_pairs_run_out,
     "locked-memory-runs-out": locked_memory_runs_out,
+    "late-completions": late_completions,
 }

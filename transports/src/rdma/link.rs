@@ -110,6 +110,8 @@ pub(super) struct Link {
     pub(super) emulated: u32,
     /// The rail whose receive buffers back the peer's window.
     pub(super) backed_by: Option<u8>,
+    /// Where the packets of a peer that is leaving end.
+    pub(super) end: Option<u32>,
 }
 
 impl Default for Link {
@@ -133,6 +135,7 @@ impl Default for Link {
             may_detour: false,
             emulated: 0,
             backed_by: None,
+            end: None,
         }
     }
 }
@@ -148,6 +151,12 @@ impl Link {
     #[inline]
     pub(super) fn has_queued(&self) -> bool {
         self.holds_back() || !self.one_sided.is_empty()
+    }
+
+    /// Whether a peer that has left has sent packets that no poll has seen. An adapter acknowledges a packet before it
+    /// has written its completion, so the peer's farewell can overtake them.
+    pub(super) fn awaits_last_packets(&self) -> bool {
+        self.end.is_some_and(|end| precedes(self.inbound.expected, end))
     }
 
     /// The path by which a new packet can leave at once.

@@ -40,6 +40,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use self::adapter::{Adapter, Limits, lockable};
 use self::buffers::{Buffers, SMALL};
 use self::link::{Link, PathHandle, State};
+use self::note::Note;
 #[cfg(fuzzing)]
 pub use self::note::fuzz_note;
 #[cfg(fuzzing)]
@@ -158,6 +159,8 @@ pub struct Rdma<A> {
     queued: Vec<Peer>,
     /// The links with paths to bring up or to free.
     unsettled: Vec<Peer>,
+    /// The peers that have left, and whose last packets are still to come.
+    departed: Vec<Peer>,
     channels: usize,
     in_flight: Jobs,
     transfers: Transfers,
@@ -204,6 +207,7 @@ impl<A: Adapter> Rdma<A> {
             known: Vec::new(),
             queued: Vec::new(),
             unsettled: Vec::new(),
+            departed: Vec::new(),
             channels: 0,
             in_flight: Jobs::default(),
             transfers: Transfers::default(),
@@ -239,13 +243,26 @@ impl<A: Adapter> Rdma<A> {
     #[inline(never)]
     fn see_to_links(&mut self, is_due: bool, sink: &mut impl Sink) -> Result<bool> {
         let moved = (is_due && self.attend(sink)?) | self.flush_all();
-        let is_overdue = || self.closing_since.elapsed() > FENCE_PATIENCE + 2 * self.tuning.side.link_timeout;
-        if self.closing && !self.fenced && (self.queued.is_empty() && !self.has_work_in_flight() || is_overdue()) {
-            self.fenced = true;
-            self.side.close();
-            self.pace.hasten();
+        if self.closing && !self.fenced {
+            self.leave_if_fenced();
         }
         Ok(moved)
+    }
+
+    /// Has the side channel take leave, once every packet has been acknowledged or patience has run out.
+    fn leave_if_fenced(&mut self) {
+        if self.queued.is_empty() && !self.has_work_in_flight() {
+            for peer in self.known.clone() {
+                if self.links[peer].state == State::Open {
+                    self.tell(peer, &Note::Leave { end: self.links[peer].header.number });
+                }
+            }
+        } else if self.closing_since.elapsed() <= FENCE_PATIENCE + 2 * self.tuning.side.link_timeout {
+            return;
+        }
+        self.fenced = true;
+        self.side.close();
+        self.pace.hasten();
     }
 }
 

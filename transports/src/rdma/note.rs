@@ -141,6 +141,8 @@ notes! {
     11 Write { id: u32, region: u32, address: u64, data: &'a [u8] }
     /// The data of a read, or nothing for a write that is in place.
     12 Answer { id: u32, data: &'a [u8] }
+    /// The sender is leaving, and all its packets, which end before this number, have been acknowledged.
+    13 Leave { end: u32 }
 }
 
 /// For `cargo fuzz`: a note that is accepted is exactly its own encoding.

@@ -80,6 +80,7 @@ impl<A: Adapter> Rdma<A> {
             (_, Note::Read { id, region, address, len }) => self.serve_read(peer, id, region, address, len as usize)?,
             (_, Note::Write { id, region, address, data }) => self.serve_write(peer, id, region, address, data)?,
             (_, Note::Answer { id, data }) => self.take_answer(peer, id, data)?,
+            (_, Note::Leave { end }) => self.links[peer].end = Some(end),
         }
         Some(())
     }
@@ -95,8 +96,13 @@ impl<A: Adapter> Rdma<A> {
                 self.lose(peer, why.into());
             }
         }
-        for peer in self.side.take_departures() {
-            self.abandon(peer);
+        self.departed.extend(self.side.take_departures());
+        for peer in std::mem::take(&mut self.departed) {
+            if self.links.entry(peer).awaits_last_packets() && !self.closing {
+                self.departed.push(peer);
+            } else {
+                self.abandon(peer);
+            }
         }
         let mut moved = outcome?;
         for rail in 0..self.rails.len() as u8 {
