@@ -113,7 +113,7 @@ $(1)_FORTRAN := $(FORTRAN_PARTS:%=$(GENERATED)/$(1)/fortran/%.o)
 $(foreach directory,bindings/fortran $(GENERATED)/$(1)/fortran $(GENERATED)/share/ferrule/fortran/$(1),
 $(call fortran-sources,$(1),$(directory)))
 $(addprefix $(GENERATED)/$(1)/fortran/,mpi.o mpi_f08.o): $(GENERATED)/$(1)/fortran/mpi_constants.o
-$(GENERATED)/$(1)/fortran/mpi_ext.o: $(GENERATED)/$(1)/fortran/mpi_f08.o
+$(GENERATED)/$(1)/fortran/mpi_ext.o: $(GENERATED)/$(1)/fortran/mpi.o $(GENERATED)/$(1)/fortran/mpi_f08.o
 endef
 $(foreach abi,mpich openmpi,$(eval $(call fortran-objects,$(abi))))
 

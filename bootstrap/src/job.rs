@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use serde::{Deserialize, Serialize};
+
 use crate::NodeMap;
 use crate::report::News;
 
@@ -65,6 +67,20 @@ pub struct Hardware {
     pub cpus: Option<String>,
 }
 
+/// The launcher's word that a process has ended, in a job that goes on without it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    /// The [id](Job::id) of its job.
+    pub job: u64,
+    /// Its rank there.
+    pub rank: u32,
+    /// It has left in good order. Otherwise it has failed.
+    pub has_finalized: bool,
+}
+
+/// Waits for each [`Departure`], and ends when the rank finalizes.
+pub type Departures = Box<dyn Iterator<Item = Departure> + Send>;
+
 /// This process's membership of a job.
 pub trait Job: Send {
     /// A number that all ranks of the job agree on, and that no job it may meet has.
@@ -88,8 +104,8 @@ pub trait Job: Send {
     /// The address that `rank` gave to [`Job::exchange`].
     fn address(&mut self, rank: u32) -> Result<Vec<u8>>;
 
-    /// Starts a new job, whose ranks find `port` in [`Job::parent_port`].
-    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()>;
+    /// Starts a new job, whose ranks find `port` in [`Job::parent_port`]. Gives its id, if the launcher tells.
+    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<Option<u64>>;
 
     /// The port of the job that spawned this one.
     fn parent_port(&mut self) -> Result<Option<String>>;
@@ -116,6 +132,20 @@ pub trait Job: Send {
     /// Tells such a launcher of a long wait. There is no answer.
     fn report(&mut self, _news: &News) {}
 
+    /// Whether the job goes on when a rank dies, as with `mpiexec --with-ft`.
+    fn outlives_ranks(&self) -> bool {
+        false
+    }
+
+    /// Asks the launcher of such a job for all departures, past and future. From then on, another thread must keep
+    /// reading them, since the launcher's answers come the same way.
+    fn watch(&mut self) -> Result<Option<Departures>> {
+        Ok(None)
+    }
+
+    /// Tells that launcher that a process cannot be reached. It answers with the departure of one of the two.
+    fn accuse(&mut self, _job: u64, _rank: u32, _why: &str) {}
+
     /// Tells the launcher that this rank may now exit without harm.
     fn finalize(&mut self) -> Result<()>;
 
@@ -124,6 +154,6 @@ pub trait Job: Send {
 }
 
 /// The job id that goes with a launcher's name for a job: its FNV-1a hash, which every build computes alike.
-pub(crate) fn id_from_name(name: &[u8]) -> u64 {
+pub fn id_from_name(name: &[u8]) -> u64 {
     name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }

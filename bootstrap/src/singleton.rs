@@ -81,7 +81,7 @@ impl Job for Singleton {
         Ok(self.address.clone())
     }
 
-    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()> {
+    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<Option<u64>> {
         let launcher = self.launcher.take().map_or_else(|| self.start_launcher(), Ok)?;
         self.launcher.insert(launcher).spawn(commands, port)
     }

@@ -35,6 +35,9 @@ pub struct Tag(pub u32);
 impl Tag {
     /// `MPI_TAG_UB`. The library's own traffic uses the values above it.
     pub const MAX: Self = Self((1 << 30) - 1);
+    /// That of finalize's barrier. It is the highest that an envelope can hold, and so the least likely in any other
+    /// call.
+    pub(crate) const LAST: Self = Self(u32::MAX - 1);
 
     #[inline]
     pub(crate) fn checked(self) -> Result<Self> {
@@ -81,12 +84,19 @@ impl Context {
     pub(crate) const WORLD: Self = Self(0);
     /// Also stands for "no communicator", whose errors the standard raises on `MPI_COMM_SELF`.
     pub(crate) const SELF: Self = Self(Self::LANES);
+    /// Where the ranks of a job that outlives some of them agree to finalize.
+    pub(crate) const FINALIZE: Self = Self(2 * Self::LANES);
     /// Where processes that share no communicator meet. It is the last of the fixed contexts.
-    pub(crate) const RESERVED: Self = Self(2 * Self::LANES);
+    pub(crate) const RESERVED: Self = Self(3 * Self::LANES);
 
     #[inline]
     pub(crate) fn lane(self, lane: Lane) -> Self {
         Self(self.0 & !(Self::LANES - 1) | lane as u32)
+    }
+
+    /// Whether it is a lane of collective calls.
+    pub(crate) fn is_collective(self) -> bool {
+        self.lane(Lane::Collective) == self || self.lane(Lane::Local) == self
     }
 
     /// Whether it is the lane of the program's own messages.

@@ -20,6 +20,11 @@ impl Error {
     pub fn class(&self) -> Class {
         self.0.0
     }
+
+    /// Whether it comes of a lost process or a revocation, and so of no mistake in the call.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self.class(), Class::ProcFailed | Class::ProcFailedPending | Class::Revoked)
+    }
 }
 
 impl fmt::Display for Error {
@@ -134,4 +139,7 @@ classes! {
     Session = "invalid session",
     Errhandler = "invalid error handler",
     Abi = "ABI error",
+    ProcFailed = "a process has failed",
+    ProcFailedPending = "a process has failed that the pending receive might have matched",
+    Revoked = "the communicator has been revoked",
 }

@@ -67,7 +67,7 @@ pub use engine::fuzz_header;
 pub use engine::{Attachment, Generalized, Request, Traffic};
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
-pub use ferrule_bootstrap::{Command, is_launched};
+pub use ferrule_bootstrap::{Command, Departure, is_launched};
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};
 #[cfg(fuzzing)]
@@ -81,6 +81,8 @@ pub use process::host_name;
 #[cfg(fuzzing)]
 pub use rma::fuzz_window_header;
 pub use rma::{Allocation, Flavor, Lock, Operation, Part, TargetBuffer, Window};
+#[cfg(fuzzing)]
+pub use runtime::fuzz_notice;
 pub use runtime::{Batch, Found, Runtime, Scheduler, Sleeper, Surroundings, Work, probe_transport};
 pub use session::Session;
 pub use settings::{

@@ -26,6 +26,8 @@ pub(crate) struct Process {
     nodes: NodeMap,
     settings: Settings,
     origin: Origin,
+    /// The job goes on when a rank dies.
+    is_tolerant: bool,
     job: Mutex<Box<dyn Job>>,
     /// What the launcher has told of the node, but for its adapters.
     hardware: OnceLock<Option<Hardware>>,
@@ -47,6 +49,7 @@ impl Process {
             nodes: job.nodes(),
             settings,
             origin: Origin { app_number: job.app_number(), universe_size: job.universe_size(), parent_port },
+            is_tolerant: job.outlives_ranks(),
             job: Mutex::new(job),
             hardware: OnceLock::new(),
             node_memory: OnceLock::new(),
@@ -89,6 +92,12 @@ impl Process {
     #[inline(always)]
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Whether the job goes on when a rank dies.
+    #[inline(always)]
+    pub(crate) fn is_tolerant(&self) -> bool {
+        self.is_tolerant
     }
 
     pub(crate) fn origin(&self) -> &Origin {
@@ -183,14 +192,25 @@ impl Process {
     }
 
     pub(crate) fn abort(&self, status: i32) -> ! {
-        // SAFETY: a null stream means all of them. What the program has printed must not die with it.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-        let _ = std::io::stdout().flush();
+        flush_output();
         // Another thread may be waiting on the launcher, which then learns of the end from the exit.
         if let Some(mut job) = self.try_job() {
             job.abort(status);
         }
+        self.exit(status)
+    }
+
+    /// Ends this process alone. The launcher decides what that means for the others.
+    pub(crate) fn exit(&self, status: i32) -> ! {
+        flush_output();
         // SAFETY: it has no preconditions. Exit handlers are skipped, since they may call MPI and wait for ever.
         unsafe { libc::_exit(status) }
     }
+}
+
+/// What the program has printed must not die with it.
+fn flush_output() {
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    let _ = std::io::stdout().flush();
 }

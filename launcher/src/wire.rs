@@ -9,6 +9,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
+use ferrule_bootstrap::Departure;
 use ferrule_bootstrap::pmi::mapping;
 use ferrule_bootstrap::report::Report;
 use ferrule_hwloc_topo::Policy;
@@ -127,6 +128,10 @@ pub(crate) enum Order {
     Cancel {
         job: u32,
     },
+    /// Kill a rank that others cannot reach.
+    Kill(RankId),
+    /// Tell the ranks that watch, now and later, that these have ended.
+    Announce(Vec<Departure>),
     /// Some of what the job's ranks have put before the barrier that is about to end.
     Store {
         job: u32,
@@ -136,7 +141,7 @@ pub(crate) enum Order {
     Release {
         job: u32,
     },
-    /// The answer to an [`Event::Request`]: a port if one was asked for, or why not.
+    /// The answer to an [`Event::Request`]: a port or a job's id if one was asked for, or why not.
     Answer {
         to: RankId,
         answer: Result<Option<String>>,
@@ -175,10 +180,17 @@ pub(crate) struct Launch {
     pub(crate) inherits_input: bool,
     /// How long ranks that handle SIGTERM have after it.
     pub(crate) grace: Duration,
+    /// It goes on when a rank dies.
+    pub(crate) outlives_ranks: bool,
     /// Empty if the only rank is the process that started `mpiexec`.
     pub(crate) programs: Vec<Program>,
     /// The nodes that the mapping numbers.
     pub(crate) nodes: Vec<NodeId>,
+}
+
+/// What a job with this [`Launch::name`] is called in one `run` of its ranks. Its id is a hash of that.
+pub(crate) fn job_name(name: u64, run: u32) -> String {
+    format!("{name:x}-{run}")
 }
 
 impl Launch {
@@ -324,6 +336,17 @@ pub(crate) enum Event {
     Request {
         from: RankId,
         request: Request,
+    },
+    /// In a job that outlives its ranks, one has ended its start-up, and has asked for the others' departures.
+    Watching(RankId),
+    /// Such a rank has finalized.
+    Finalized(RankId),
+    /// It cannot reach a rank of the job with this id.
+    Accused {
+        by: RankId,
+        job: u64,
+        rank: u32,
+        why: String,
     },
     Failed {
         rank: RankId,

@@ -84,6 +84,10 @@ impl Transport for Network {
         each!(self, transport => transport.receive_from(from, looks, take))
     }
 
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        each!(self, transport => transport.abandon(peer, sink));
+    }
+
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
         each!(self, transport => transport.poll(sink))

@@ -299,6 +299,11 @@ impl TransportSet {
         self.pace.hasten();
     }
 
+    /// [`Transport::abandon`] on all transports, since a peer may have sent by one that has sent it nothing.
+    pub fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        for_each!(self, transport => transport.abandon(peer, sink));
+    }
+
     /// Takes leave of every peer. The caller polls while the set [holds back](TransportSet::holds_back), and then
     /// [drops the networks](TransportSet::drop_networks).
     pub fn close(&mut self) {

@@ -139,7 +139,8 @@ pub trait Sink {
     /// The first `len` bytes of the span from [`Sink::landing`] are written.
     fn landed(&mut self, from: Peer, len: usize);
 
-    /// A bulk send, a get or a put is complete, and its memory is the caller's again.
+    /// A bulk send, a get or a put is complete, and its memory is the caller's again. A get or a put that is dropped
+    /// because its peer is lost never completes.
     fn completed(&mut self, token: Token);
 
     /// Names a process that connected to us, and proved its right to, before we connected to it.
@@ -268,6 +269,14 @@ pub trait Transport: Send {
     /// Named counts for statistics, such as connections and work requests.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
+    }
+
+    /// Gives up a peer whose process has ended, after delivering what has arrived from it.
+    ///
+    /// All memory that was lent for transfers with the peer is then the caller's again, and none of their tokens
+    /// completes later.
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        let _ = (peer, sink);
     }
 
     /// Takes leave of every peer, after everything sent so far, so that they do not count this process as lost.

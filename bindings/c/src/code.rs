@@ -2,7 +2,8 @@
 //!
 //! A code that the library returns has its class in the low seven bits and a serial number above them, by which
 //! `MPI_Error_string` finds the message. Codes above `MPI_ERR_LASTCODE` are the program's. In Open MPI's ABI that
-//! leaves no room for a serial number, so a code is its class, and has the message of the class's latest error.
+//! leaves no room for a serial number, so a code is its class, and has the message of the class's latest error. So it
+//! is with the classes of fault tolerance in every ABI, since programs compare codes with those.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -19,11 +20,8 @@ const CLASS_BITS: u32 = 7;
 /// How many messages are kept.
 const REMEMBERED: usize = 100;
 
-/// The classes that no error of the core has: those of fault tolerance, and the codes of the tool interface.
-const OTHER_CLASSES: [(Constant, &str); 21] = [
-    (mpi::ERR_PROC_FAILED, "a process has failed"),
-    (mpi::ERR_PROC_FAILED_PENDING, "a process has failed that might have sent the message"),
-    (mpi::ERR_REVOKED, "the communicator has been revoked"),
+/// The classes that no error of the core has: the codes of the tool interface.
+const OTHER_CLASSES: [(Constant, &str); 18] = [
     (mpi::T_ERR_CANNOT_INIT, "the tool interface cannot be initialized"),
     (mpi::T_ERR_NOT_ACCESSIBLE, "not accessible now"),
     (mpi::T_ERR_NOT_INITIALIZED, "the tool interface is not initialized"),
@@ -118,6 +116,9 @@ pub(crate) fn number(class: Class) -> i32 {
         Class::Session => mpi::ERR_SESSION,
         Class::Errhandler => mpi::ERR_ERRHANDLER,
         Class::Abi => mpi::ERR_ABI,
+        Class::ProcFailed => mpi::X_ERR_PROC_FAILED,
+        Class::ProcFailedPending => mpi::X_ERR_PROC_FAILED_PENDING,
+        Class::Revoked => mpi::X_ERR_REVOKED,
         _ => mpi::ERR_UNKNOWN,
     };
     constant.get()
@@ -127,7 +128,8 @@ pub(crate) fn number(class: Class) -> i32 {
 pub(crate) fn record(call: &str, error: &Error) -> i32 {
     let mut recent = lock(&RECENT);
     let serials = mpi::ERR_LASTCODE.get() >> CLASS_BITS;
-    let serial = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS).checked_rem(serials).map_or(0, |it| it + 1);
+    let last = recent.iter().map(|(code, _)| code >> CLASS_BITS).rfind(|&serial| serial > 0).unwrap_or(0);
+    let serial = last.checked_rem(serials).filter(|_| !error.is_interruption()).map_or(0, |it| it + 1);
     let code = serial << CLASS_BITS | number(error.class());
     if recent.len() == REMEMBERED {
         recent.pop_front();

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use ferrule_core::{Class, Error, ensure};
 
 use crate::code;
-use crate::handler::Site;
+use crate::handle::{Held, Kind};
+use crate::handler::{Errhandler, Site, Target};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -16,6 +17,8 @@ struct Details {
     cause: Cause,
     /// The object whose handler hears of it, where the call's arguments do not show that.
     site: Option<Site>,
+    /// The handler of an object that the call has freed all the same.
+    heir: Option<Target>,
 }
 
 pub(crate) enum Cause {
@@ -32,7 +35,7 @@ thread_local! {
 impl Failure {
     #[cold]
     pub(crate) fn code(code: i32) -> Self {
-        Self(Box::new(Details { cause: Cause::Code(code), site: None }))
+        Self(Box::new(Details { cause: Cause::Code(code), site: None, heir: None }))
     }
 
     /// Fails with what a callback returned, unless that is `MPI_SUCCESS`.
@@ -43,6 +46,12 @@ impl Failure {
     /// The same failure, for the handler of `site`.
     pub(crate) fn on(mut self, site: Option<Site>) -> Self {
         self.0.site = site;
+        self
+    }
+
+    /// The same failure, for the `handler` of a `T` that has been freed. That is given the null handle.
+    pub(crate) fn on_freed<T: Kind>(mut self, handler: Option<Held<Errhandler>>) -> Self {
+        self.0.heir = handler.map(|handler| (handler, T::NULL.into()));
         self
     }
 
@@ -63,7 +72,11 @@ impl Failure {
 
     /// Whether it is about a request's handle, and not about its operation.
     pub(crate) fn is_bad_request(&self) -> bool {
-        matches!(self.cause(), Cause::Error(error) if error.class() == Class::Request)
+        self.has_class(Class::Request)
+    }
+
+    pub(crate) fn has_class(&self, class: Class) -> bool {
+        matches!(self.cause(), Cause::Error(error) if error.class() == class)
     }
 
     pub(crate) fn cause(&self) -> &Cause {
@@ -73,11 +86,19 @@ impl Failure {
     pub(crate) fn site(&self) -> Option<Site> {
         self.0.site
     }
+
+    pub(crate) fn heir(&self) -> Option<Target> {
+        self.0.heir.clone()
+    }
 }
 
 impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
-        Self(Box::new(Details { cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code), site: None }))
+        Self(Box::new(Details {
+            cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code),
+            site: None,
+            heir: None,
+        }))
     }
 }

@@ -290,6 +290,18 @@ impl<T: Object> Slab<T> {
         Ok(self.place(RawHandle::new(T::KIND, payload), value))
     }
 
+    /// Gives the object of a `handle`, if there still is one, another `value`. Its notes stay.
+    ///
+    /// # Safety
+    /// Nothing refers to its present value.
+    pub(crate) unsafe fn refill(&self, handle: RawHandle, value: T) {
+        let nobody_surveys = lock(&self.vacancies);
+        let slot = self.slot(handle).filter(|_| self.get(handle).is_some());
+        // SAFETY: the entry is alive while it is in its slot, and the caller vouches for the rest.
+        let old = slot.map(|slot| unsafe { ptr::replace(&raw mut (*slot.load(Acquire)).value, value) });
+        drop((nobody_surveys, old));
+    }
+
     fn vacate(&self, handle: RawHandle) {
         let mut vacancies = lock(&self.vacancies);
         self.slot(handle).expect("the page exists").store(ptr::null_mut(), Release);

@@ -17,7 +17,7 @@ use crate::{code, life, profile};
 
 /// What happens when a call fails.
 pub(crate) enum Errhandler {
-    /// The job ends. `MPI_ERRORS_ABORT` does the same, since a job does not outlive any of its ranks.
+    /// The job ends, or with `MPI_ERRORS_ABORT` as much of it as `MPI_Abort` on the communicator would end.
     Fatal,
     Return,
     /// The program's function is called. It serves the kind of object whose null handle is `serves`.
@@ -79,7 +79,7 @@ pub(crate) enum Site {
 }
 
 /// A handler, and the handle to give it.
-type Target = (Held<Errhandler>, RawHandle);
+pub(crate) type Target = (Held<Errhandler>, RawHandle);
 
 impl Site {
     fn target(self) -> Option<Target> {
@@ -105,15 +105,21 @@ impl Site {
     }
 
     /// Runs the handler on `code`, and returns the code as the handler leaves it.
-    pub(crate) fn handle(self, mut code: i32) -> i32 {
-        let (handler, object) = self.target().unwrap_or_else(|| (Errhandler::at_launch(), mpi::COMM_NULL.into()));
+    pub(crate) fn handle(self, code: i32) -> i32 {
+        Self::run(self.target(), code)
+    }
+
+    fn run(target: Option<Target>, mut code: i32) -> i32 {
+        let (handler, object) = target.unwrap_or_else(|| (Errhandler::at_launch(), mpi::COMM_NULL.into()));
         match &**handler {
             Errhandler::Fatal => {
                 let text = code::text_of(code).ok().filter(|text| !text.is_empty());
                 let text =
                     text.map_or_else(|| format!("error code {code}"), |text| String::from_utf8_lossy(&text).into());
                 // The class tells most, if the exit status can hold it.
-                life::abort(&text, code::class_of(code).ok().filter(|class| (1..128).contains(class)).unwrap_or(1))
+                let status = code::class_of(code).ok().filter(|class| (1..128).contains(class)).unwrap_or(1);
+                let scope = if handler.raw().is(mpi::ERRORS_ABORT) { object } else { mpi::COMM_WORLD.into() };
+                life::abort_within(scope, &text, status)
             }
             Errhandler::Return => {}
             Errhandler::Call { function, dialect, .. } => {
@@ -173,6 +179,6 @@ fn raise(call: &str, failure: Failure, site: Site) -> i32 {
     match (site, failure.cause()) {
         (Site::Tool, Cause::Code(code)) => *code,
         (Site::Tool, Cause::Error(_)) => mpi::T_ERR_INVALID.get(),
-        _ => failure.site().unwrap_or(site).handle(failure.to_code(call)),
+        _ => Site::run(failure.heir().or_else(|| failure.site().unwrap_or(site).target()), failure.to_code(call)),
     }
 }

@@ -33,6 +33,7 @@ mod life;
 mod procedures;
 mod profile;
 mod shortcuts;
+mod watchers;
 mod word;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, non_snake_case, unused)]

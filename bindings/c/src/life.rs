@@ -22,7 +22,7 @@ pub(crate) struct Membership {
     pub(crate) world: Comm,
     pub(crate) alone: Comm,
     /// The predefined attributes.
-    pub(crate) attributes: [(Constant, Option<Value>); 6],
+    pub(crate) attributes: [(Constant, Option<Value>); 7],
     /// The parent communicator's handle, which goes stale when the program frees it.
     pub(crate) parent: Option<RawHandle>,
     process: u32,
@@ -92,6 +92,7 @@ fn join(start: fn() -> ferrule_core::Result<(Comm, Comm)>) -> Result<&'static Me
         (mpi::WTIME_IS_GLOBAL, value(0)),
         (mpi::APPNUM, world.runtime().app_number().and_then(|number| value(number as i32))),
         (mpi::UNIVERSE_SIZE, world.runtime().universe_size().and_then(|size| value(size as i32))),
+        (mpi::X_FT, value(world.runtime().outlives_ranks().into())),
     ];
     let parent = world.connect_to_parent()?.map(|parent| Comm::slab().insert(parent)).transpose()?.map(|parent| {
         let mut notes = parent.notes();
@@ -185,6 +186,18 @@ pub(crate) fn open_session() -> Result<()> {
 
 pub(crate) fn close_session() {
     *lock(&SESSIONS).get_or_insert(1) -= 1;
+}
+
+/// Prints `message` and ends the processes of `comm`. That takes the whole job, unless it is this one alone and the job
+/// outlives its ranks.
+pub(crate) fn abort_within(comm: RawHandle, message: &str, status: i32) -> ! {
+    let is_alone =
+        !comm.is(mpi::COMM_WORLD) && Comm::slab().get(comm).is_some_and(|it| it.size() == 1 && !it.is_inter());
+    if let Some(runtime) = runtime().ok().filter(|runtime| is_alone && runtime.outlives_ranks()) {
+        runtime.say(message);
+        runtime.exit(status);
+    }
+    abort(message, status)
 }
 
 /// Prints `message` and ends the job.

@@ -45,6 +45,7 @@ mod mpi;
 mod op;
 mod persistent;
 mod point_to_point;
+mod recovery;
 mod scope;
 mod topology;
 #[cfg(feature = "serde")]
@@ -63,6 +64,7 @@ pub use mpi::Mpi;
 pub use op::Op;
 pub use persistent::Persistent;
 pub use point_to_point::{ANY_TAG, Source, Status};
+pub use recovery::{Agreement, Deciding};
 pub use scope::{Receiving, Request, Scope};
 pub use topology::{Grid, balanced_grid};
 pub use window::{Epoch, Window};

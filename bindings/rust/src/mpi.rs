@@ -58,6 +58,11 @@ impl Mpi {
         self.bsend.take()
     }
 
+    /// Whether the job goes on when a rank dies, as `mpiexec --with-ft mpi` has it.
+    pub fn outlives_ranks(&self) -> bool {
+        self.runtime().outlives_ranks()
+    }
+
     /// Ends the whole job with an exit status.
     pub fn abort(&self, status: i32) -> ! {
         self.runtime().abort(status)

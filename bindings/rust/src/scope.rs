@@ -27,7 +27,13 @@ struct Closing<'a>(&'a Comm, &'a RefCell<Vec<Option<core::Request>>>, &'a Cell<b
 
 impl Closing<'_> {
     fn wait_for_all(&self) -> Result<()> {
-        let outcomes = self.1.take().into_iter().flatten().map(|request| self.0.runtime().wait(request)?.into_result());
+        let runtime = self.0.runtime();
+        if runtime.outlives_ranks() {
+            // After a loss the others may wait for a revocation, which the program can make only outside the scope.
+            let active = runtime.wait_all_until_loss(self.1.borrow().iter().flatten().map(|&it| (it, it)));
+            active.into_iter().for_each(|request| drop(runtime.cancel(request)));
+        }
+        let outcomes = self.1.take().into_iter().flatten().map(|request| runtime.wait(request)?.into_result());
         // Every one is waited for, even after one has failed.
         outcomes.filter_map(Result::err).reduce(|first, _| first).map_or(Ok(()), Err)
     }
@@ -45,7 +51,8 @@ impl Drop for Closing<'_> {
 
 impl Communicator<'_> {
     /// Runs `body`, and then waits for the operations that it started and did not wait for. If it fails or panics,
-    /// they are cancelled first. A collective cannot be, so after one a panic ends the job.
+    /// or one of them meets with a lost rank, they are cancelled first. A collective cannot be, so after one a panic ends
+    /// the job.
     ///
     /// ```
     /// # fn main() -> ferrule_mpi::Result<()> { ferrule_mpi::launch(2, |mpi| {

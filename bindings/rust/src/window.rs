@@ -79,7 +79,8 @@ impl<T: Data> Window<'_, T> {
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let this = &*self;
-        this.window.fence(true)?;
+        // A fence that reports a loss has opened the epoch all the same.
+        this.window.fence(true).inspect_err(|_| drop(this.window.fence(false)))?;
         let close = || {
             end_job_if_panicking(this.window.comm());
             this.window.fence(false)

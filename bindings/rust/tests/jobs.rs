@@ -237,3 +237,36 @@ fn a_closure_that_panics_as_it_is_dropped_does_not_unwind_out_of_a_receive() {
     });
     assert_eq!(outcome.unwrap_err().to_string(), "the job of 2 ranks ended with exit status: 101");
 }
+
+/// The suite `losses` also runs it in a job that outlives its ranks.
+#[test]
+fn survivors_agree_and_shrink() -> Result<()> {
+    launch(3, |mpi| {
+        let (world, me) = (mpi.world(), mpi.world().rank());
+        let dead = Vec::from_iter(mpi.outlives_ranks().then_some(2));
+        if dead.contains(&me) {
+            std::process::exit(1);
+        }
+        for &rank in &dead {
+            let (mut first, mut second) = ([0u8], [0u8]);
+            // The first message never comes.
+            let outcome =
+                world.scope(|it| it.receive(&mut first, 1 - me, 0).and(it.receive(&mut second, rank, 0)).map(drop));
+            assert_eq!(outcome.map_err(|error| error.class()), Err(Class::ProcFailed));
+        }
+        let agreement = world.agree(!(1 << me))?;
+        assert_eq!((!agreement.flag, agreement.failure.is_some()), (7 >> dead.len(), mpi.outlives_ranks()));
+        assert_eq!((world.failed(), world.acknowledged_failures()), (dead.clone(), Vec::new()));
+        assert_eq!((world.acknowledge_failures(usize::MAX), world.acknowledged_failures()), (dead.len(), dead.clone()));
+        if me == 0 {
+            world.revoke()?;
+        }
+        assert_eq!(world.receive_vec::<u8>(Source::Any, 0).err().map(|error| error.class()), Some(Class::Revoked));
+        drop(world.start_agreement(0)?);
+        let (agreeing, shrinking) = (world.start_agreement(5)?, world.start_shrinking()?);
+        let (shrunk, agreement) = (shrinking.wait()?, agreeing.wait()?);
+        assert_eq!((agreement.flag, agreement.failure, world.is_revoked()), (5, None, true));
+        assert_eq!(shrunk.all_reduce_one(1, &Op::SUM)?, 3 - dead.len());
+        Ok(())
+    })
+}

@@ -47,7 +47,7 @@ impl Table {
         }
         let text = chapters!(
             "point_to_point" "requests" "datatypes" "collectives" "communicators" "attributes" "topologies" "errors"
-            "environment" "processes" "windows" "files" "tools" "conversions" "legacy"
+            "environment" "processes" "windows" "files" "tools" "conversions" "recovery" "legacy"
         );
         let (callbacks, procedures) = parse::procedures(text, chapters!("defaults"));
         Self { procedures, callbacks, constants: parse::constants(chapters!("constants")) }

@@ -106,7 +106,7 @@ pub fn files(table: &Table) -> Vec<File> {
 
     let mut procedures = String::new();
     let overloads = [false, true].map(|pointers| [false, true].map(|ignorable| Overload { pointers, ignorable }));
-    for procedure in table.procedures.iter().filter(|procedure| procedure.is_standard()) {
+    for procedure in table.procedures.iter().filter(|it| it.is_standard() || it.is_extension_in_all()) {
         for (large, name) in procedure.sizes() {
             let mut headings =
                 overloads.as_flattened().iter().map(|&it| heading(procedure, &name, large, it)).collect::<Vec<_>>();

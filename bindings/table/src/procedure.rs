@@ -81,6 +81,11 @@ impl Procedure {
         !self.is("removed") && self.name.starts_with("MPI_")
     }
 
+    /// Whether it is an extension that every binding has.
+    pub(crate) fn is_extension_in_all(&self) -> bool {
+        self.name.starts_with("MPIX_") && self.is_in_fortran()
+    }
+
     /// Whether the library of `abi` has it.
     pub(crate) fn is_in(&self, abi: Abi) -> bool {
         match abi {

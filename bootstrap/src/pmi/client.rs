@@ -7,16 +7,18 @@ use std::env;
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
+use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 
+use super::inbox::{Inbox, garbled, lost};
 use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, address_key, escape, mapping, unescape};
 use crate::job::id_from_name;
 use crate::report::News;
-use crate::{Command, Error, Hardware, Job, NodeMap, Result};
+use crate::{Command, Departure, Departures, Error, Hardware, Job, NodeMap, Result};
 
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
 const PART: usize = 640;
@@ -28,8 +30,8 @@ const CONTINUED: char = '+';
 const ABORT_WAIT_MS: u16 = 2000;
 
 pub(crate) struct Client {
-    socket: OwnedFd,
-    received: Vec<u8>,
+    socket: Arc<OwnedFd>,
+    inbox: Inbox,
     /// The reply to `init`, if it came from Ferrule's `mpiexec`.
     welcome: Option<Message>,
     /// The launcher's name for the job.
@@ -86,8 +88,9 @@ impl Client {
     }
 
     fn new(socket: OwnedFd) -> Self {
-        let (name, addresses) = Default::default();
-        Self { socket, received: Vec::new(), welcome: None, name, rank: 0, nodes: NodeMap::one_node(1), addresses }
+        let ((name, addresses), socket) = (Default::default(), Arc::new(socket));
+        let inbox = Inbox::Socket(Arc::clone(&socket), Vec::new());
+        Self { socket, inbox, welcome: None, name, rank: 0, nodes: NodeMap::one_node(1), addresses }
     }
 
     fn init(&mut self) -> Result<Message> {
@@ -175,23 +178,11 @@ impl Client {
     }
 
     fn receive(&mut self, answer: &str) -> Result<Message> {
-        let garbled = |reason| Error::Broken(format!("cannot understand the launcher: {reason}"));
-        let mut chunk = [0; 4096];
-        loop {
-            if let Some((reply, length)) = Message::parse(&self.received).map_err(garbled)? {
-                self.received.drain(..length);
-                if reply.command() != answer {
-                    return Err(garbled(format!("it sent {} instead of {answer}", reply.command())));
-                }
-                return Ok(reply);
-            }
-            match recv(self.socket.as_raw_fd(), &mut chunk, MsgFlags::empty()) {
-                Ok(0) => return Err(lost("it closed the connection")),
-                Ok(length) => self.received.extend_from_slice(&chunk[..length]),
-                Err(Errno::EINTR) => {}
-                Err(error) => return Err(lost(error.desc())),
-            }
+        let reply = self.inbox.next()?;
+        if reply.command() != answer {
+            return Err(garbled(format!("it sent {} instead of {answer}", reply.command())));
         }
+        Ok(reply)
     }
 }
 
@@ -245,12 +236,12 @@ impl Job for Client {
         hex::decode(address).map_err(|error| Error::Broken(format!("the address of rank {rank} is damaged: {error}")))
     }
 
-    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()> {
+    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<Option<u64>> {
         let commands = commands.iter().map(|command| self.bequeath(command.anchored())).collect::<Result<Vec<_>>>()?;
         let mut blocks = Spawn::blocks(&commands, port, self.welcome.is_some())?;
         let last = blocks.pop().ok_or_else(|| Error::Refused("there is no program to spawn".into()))?;
         blocks.iter().try_for_each(|block| self.send(block))?;
-        self.ask(last, "spawn_result").map(drop)
+        self.ask(last, "spawn_result").map(|reply| reply.number("job"))
     }
 
     fn parent_port(&mut self) -> Result<Option<String>> {
@@ -291,10 +282,24 @@ impl Job for Client {
         }
     }
 
+    fn outlives_ranks(&self) -> bool {
+        self.welcome.as_ref().is_some_and(|welcome| welcome.get("ft").is_some())
+    }
+
+    fn watch(&mut self) -> Result<Option<Departures>> {
+        let own = Departure { job: self.id(), rank: self.rank, has_finalized: false };
+        self.outlives_ranks().then(|| self.send(&Message::new("watch")).map(|()| self.inbox.divide(own))).transpose()
+    }
+
+    fn accuse(&mut self, job: u64, rank: u32, why: &str) {
+        // A rank that has lost its launcher ends itself at its next report.
+        let _ = self.send(&Message::new("accuse").with("job", job).with("rank", rank).with("why", escape(why)));
+    }
+
     fn finalize(&mut self) -> Result<()> {
-        match self.welcome {
-            Some(_) => self.send(&Message::new("finalize").with("ack", 0)),
-            None => self.ask(Message::new("finalize"), "finalize_ack").map(drop),
+        match (&self.welcome, &self.inbox) {
+            (Some(_), Inbox::Socket(..)) => self.send(&Message::new("finalize").with("ack", 0)),
+            _ => self.ask(Message::new("finalize"), "finalize_ack").map(drop),
         }
     }
 
@@ -303,7 +308,7 @@ impl Job for Client {
         unsafe { libc::fflush(std::ptr::null_mut()) };
         if self.send(&Message::new("abort").with("exitcode", status)).is_ok() && self.welcome.is_some() {
             // However the wait ends, the caller exits.
-            let _ = poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], ABORT_WAIT_MS);
+            let _ = poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], ABORT_WAIT_MS);
         }
     }
 }
@@ -323,8 +328,4 @@ fn required(reply: &Message, key: &str) -> Result<u32> {
 
 fn missing(reply: &Message, key: &str) -> Error {
     Error::Broken(format!("cannot understand the launcher: its {} has no valid {key}", reply.command()))
-}
-
-fn lost(reason: &str) -> Error {
-    Error::Broken(format!("lost the launcher: {reason}"))
 }

@@ -10,8 +10,17 @@
 //! | `report news=HEX` | none: see [`crate::report`] |
 //! | `finalize ack=0` | none: the agent reads all that a rank has sent before it judges the rank's exit |
 //! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
+//! | `spawn` | also has `job`, the new job's id |
+//!
+//! With `--with-ft`, the reply to `init` has `ft=1`, and there are two more requests:
+//!
+//! | Request | Reply |
+//! |---|---|
+//! | `watch` | any number of `departure job=ID rank=N finalized=0`, at any time |
+//! | `accuse job=ID rank=N why=TEXT` | none |
 
 mod client;
+mod inbox;
 mod listener;
 pub mod mapping;
 mod message;

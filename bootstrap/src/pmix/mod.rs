@@ -70,7 +70,7 @@ impl Job for Pmix {
         }
     }
 
-    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<()> {
+    fn spawn(&mut self, commands: &[Command], port: &str) -> Result<Option<u64>> {
         let program = |command: &Command| {
             let directory = command.anchored().info.into_iter().find(|(key, _)| key == "wdir").unwrap_or_default().1;
             let words = [&command.program].into_iter().chain(&command.arguments);
@@ -82,7 +82,7 @@ impl Job for Pmix {
                 ranks: command.ranks.try_into().unwrap_or(i32::MAX),
             })
         };
-        self.library.spawn(&commands.iter().map(program).collect::<Result<Vec<_>>>()?)
+        self.library.spawn(&commands.iter().map(program).collect::<Result<Vec<_>>>()?).map(|()| None)
     }
 
     fn parent_port(&mut self) -> Result<Option<String>> {

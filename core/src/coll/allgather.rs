@@ -29,7 +29,9 @@ impl<'a> Team<'a> {
         let own = recv.get(self.rank);
         match algorithm {
             Algorithm::Segment => {
-                self.segment().allgather(send, recv).await.unwrap_or_else(|error| self.call.fail(error));
+                if let Some(Err(error)) = self.in_segment(|segment| segment.allgather(send, recv)).await {
+                    self.call.fail(error);
+                }
             }
             Algorithm::Hierarchical => self.allgather_by_levels(send.unwrap_or(&own), recv).await?,
             Algorithm::Bruck => Box::pin(self.allgather_bruck(send.unwrap_or(&own), recv)).await?,

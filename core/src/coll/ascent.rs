@@ -152,7 +152,7 @@ impl Team<'_> {
             return Ok(());
         };
         let spare = Scratch::new(first.keep.map_or(0, |keep| keep.len()), input.datatype())?;
-        let (combiner, mut partial) = (Combiner::new(op, input), input);
+        let (combiner, mut partial) = (Combiner::new(self.call, op, input), input);
         for Step { partner, keep, give, .. } in steps {
             let theirs = keep.as_ref().map(|keep| spare.buffer().elements(0..keep.len()));
             self.trade(partner, give.map(|give| partial.elements(give)).as_ref(), theirs.as_ref()).await;

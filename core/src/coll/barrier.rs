@@ -7,6 +7,7 @@
 
 use super::Team;
 use super::hierarchy::{ByLevels, Levels};
+use super::segment::Segment;
 use super::select::Operation;
 use crate::buffer::Buffer;
 use crate::settings::Algorithm;
@@ -19,7 +20,7 @@ pub(super) fn doublings(size: usize) -> impl DoubleEndedIterator<Item = usize> +
 impl<'a> Team<'a> {
     pub(crate) async fn barrier(self) {
         match self.select(Operation::Barrier, self.shape()) {
-            Algorithm::Segment => self.segment().barrier().await,
+            Algorithm::Segment => _ = self.in_segment(Segment::barrier).await,
             Algorithm::Hierarchical => self.barrier_by_levels().await,
             _ => {
                 let nothing = Buffer::empty();

@@ -30,7 +30,8 @@ impl<'a> Team<'a> {
         let mut algorithm = self.select(Operation::Bcast, shape);
         if algorithm == Algorithm::Segment {
             let poison = (self.call.has_given_up() && self.rank == root).then(poison);
-            if let Some(outcome) = self.segment().bcast(poison.as_ref().unwrap_or(buffer), root).await {
+            let data = poison.as_ref().unwrap_or(buffer);
+            if let Some(outcome) = self.in_segment(|segment| segment.bcast(data, root)).await.flatten() {
                 outcome.unwrap_or_else(|error| self.call.fail(error));
                 return Ok(());
             }

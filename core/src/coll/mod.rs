@@ -56,8 +56,6 @@ use crate::settings::Algorithm;
 
 /// Keeps a persistent collective's tag, which it uses for life, apart from those of later calls.
 const PERSISTENT: u32 = 1 << 30;
-/// The highest tag that an envelope can hold, and so the least likely in any other call.
-const LAST: Tag = Tag(u32::MAX - 1);
 
 /// What a communicator remembers between collectives. The program orders these, so the counters need no lock.
 ///
@@ -141,22 +139,22 @@ impl Collectives {
         let Some(segment) = self.blocking_segment.whole(comm) else {
             return self.run_with_team(comm, collective, true);
         };
-        let (runtime, awaited) = (comm.runtime(), || Awaited::Collective(comm.context()));
         let outcome = match collective {
             _ if !segment.is_chosen_for(collective) => None,
-            Collective::Barrier => {
-                runtime.block_on_for(awaited, segment.barrier());
-                Some(Ok(()))
-            }
-            Collective::Bcast { buffer, root } => runtime.block_on_for(awaited, segment.bcast(buffer, root.index())),
-            _ => Self::run_in_segment(comm, segment, collective),
+            Collective::Barrier => Some(segment.block_on(comm, segment.barrier())),
+            Collective::Bcast { buffer, root } => segment.block_on(comm, segment.bcast(buffer, root.index()))?,
+            _ => Self::run_in_segment(comm, segment, collective)?,
         };
         outcome.unwrap_or_else(|| self.run_with_team(comm, collective, false))
     }
 
     #[inline(never)]
-    fn run_in_segment(comm: &Participants, segment: &Segment, collective: &Collective<'_>) -> Option<Result<()>> {
-        comm.runtime().block_on_for(|| Awaited::Collective(comm.context()), segment.perform(collective))
+    fn run_in_segment(
+        comm: &Participants,
+        segment: &Segment,
+        collective: &Collective<'_>,
+    ) -> Result<Option<Result<()>>> {
+        segment.block_on(comm, segment.perform(collective))
     }
 
     /// The same first step for a short allreduce of contiguous elements, with no error to report.
@@ -167,8 +165,8 @@ impl Collectives {
         let segment = self.blocking_segment.whole(comm).filter(|segment| segment.takes_one_step(mine.len()))?;
         segment.is_chosen(Operation::Allreduce, || mine.len()).then_some(())?;
         let steps = segment.reduce_in_one_step(kernel, mine, Some(out));
-        // If the ranks disagree, the general call takes the same step again, and reports it.
-        let outcome = comm.runtime().block_on_for(|| Awaited::Collective(comm.context()), steps);
+        // If the ranks disagree, the general call takes the same step again, and reports it. It reports a loss too.
+        let outcome = segment.block_on(comm, steps).ok()?;
         outcome.map(|()| segment.tally_for_all(mine.len())).inspect_err(|_| segment.take_back()).ok()
     }
 
@@ -227,7 +225,7 @@ impl Collectives {
             let _ = comm.runtime().completion(turn).await;
         }
         let outcome = match self.nonblocking_segment.whole(comm) {
-            Some(segment) => segment.perform(collective).await,
+            Some(segment) => segment.perform_while_whole(comm, collective).await,
             None => Some(with_team(Some(&self.nonblocking_segment)).await),
         };
         self.queue.end_turn(&mut comm.runtime().lock());
@@ -251,7 +249,7 @@ impl Collectives {
         let segment = match rounds.segment.whole(comm) {
             Some(segment) => {
                 if segment.is_chosen_for(collective)
-                    && let Some(outcome) = segment.perform(collective).await
+                    && let Some(outcome) = segment.perform_while_whole(comm, collective).await
                 {
                     return outcome;
                 }
@@ -265,7 +263,7 @@ impl Collectives {
     /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
     /// there.
     pub(crate) fn last_barrier(&self, comm: &Participants) -> Result<()> {
-        comm.runtime().block_on(self.perform(comm, self.call(comm, LAST)?, &Collective::Barrier, None))
+        comm.runtime().block_on(self.perform(comm, self.call(comm, Tag::LAST)?, &Collective::Barrier, None))
     }
 
     /// Whether a call would use a segment of this node's ranks, if they can get one. They all find the same.
@@ -291,6 +289,7 @@ impl Collectives {
         collective: &Collective<'_>,
         segment: Option<&LazySegment>,
     ) -> Result<()> {
+        call.outcome()?;
         let call = call.exact_if(collective.is_reduction());
         let mut team = call.local();
         if !comm.is_inter() {
@@ -302,7 +301,7 @@ impl Collectives {
             }
             if let Some(segment) = team.node_segment.take_if(|segment| segment.size() == team.size)
                 && segment.is_chosen_for(collective)
-                && let Some(outcome) = Box::pin(segment.perform(collective)).await
+                && let Some(outcome) = Box::pin(segment.perform_while_whole(comm, collective)).await
             {
                 return outcome;
             }

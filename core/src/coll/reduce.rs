@@ -25,7 +25,9 @@ impl<'a> Team<'a> {
     /// Reduces to the `root`, or to everyone. A failure is kept for the end of the call, which the others take part in.
     pub(super) async fn reduce_in_segment(self, reduction: &Reduction<'_>, root: Option<usize>) -> Result<()> {
         let kernel = reduction.kernel().expect("the segment was chosen for an operation that has one");
-        self.segment().reduce(kernel, reduction, root).await.unwrap_or_else(|error| self.call.fail(error));
+        if let Some(Err(error)) = self.in_segment(|segment| segment.reduce(kernel, reduction, root)).await {
+            self.call.fail(error);
+        }
         Ok(())
     }
 

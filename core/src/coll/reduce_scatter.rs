@@ -131,7 +131,7 @@ impl Team<'_> {
             let (to, from) = (self.after(self.rank, distance), self.before(self.rank, distance));
             self.exchange(to, &share(to), from, rooms[from].buffer()).await;
         }
-        let (own, combiner) = (share(self.rank), Combiner::new(&reduction.op, reduction.input()));
+        let (own, combiner) = (share(self.rank), Combiner::new(self.call, &reduction.op, reduction.input()));
         let shares = Shares { tree: Tree::new(self.size), combiner, rooms: &rooms, rank: self.rank, own: &own };
         // In place, the result may overlap this rank's own share.
         let result = shares.combine(0..self.size, reduction.send.is_some().then_some(&out));

@@ -30,7 +30,7 @@ impl<'a> Team<'a> {
     /// Hillis and Steele's scan: after round k, a rank has combined the 2^k operands that end with its own.
     async fn scan_by_doubling(self, reduction: &Reduction<'_>, inclusive: bool) -> Result<()> {
         let (input, out) = (reduction.input(), &reduction.recv);
-        let combiner = Combiner::new(&reduction.op, input);
+        let combiner = Combiner::new(self.call, &reduction.op, input);
         let (spare, own) = (Scratch::like(input)?, (!inclusive).then(|| Scratch::like(input)).transpose()?);
         let (theirs, running) = (spare.buffer(), own.as_ref().map_or(out, Scratch::buffer));
         if running.base() != input.base() {
@@ -58,7 +58,7 @@ impl<'a> Team<'a> {
     /// Blelloch's scan, along an ascent and back.
     fn scan_by_halving(self, reduction: &'a Reduction<'a>, inclusive: bool, by_levels: bool) -> ByLevels<'a> {
         Box::pin(async move {
-            let (input, combiner) = (reduction.input(), Combiner::new(&reduction.op, reduction.input()));
+            let (input, combiner) = (reduction.input(), Combiner::new(self.call, &reduction.op, reduction.input()));
             let levels = by_levels.then(|| self.levels(self.shares_for(input.len())));
             let (team, ascent, led, follows_others) = match levels {
                 Some(Levels { hierarchy, node, ascent, led }) => (node, ascent, led, hierarchy.node > 0),

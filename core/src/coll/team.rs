@@ -6,9 +6,14 @@
 //! In a reduction every message must have just the length expected. A rank that sees one that has not *gives up*: it
 //! goes on through its algorithm, but sends only [`poison`], from which the ranks that depend on it learn the same. It
 //! no longer waits to receive, since a rank with another count may have chosen another algorithm.
+//!
+//! A call that loses a rank that it needs, or whose communicator is revoked, *breaks*. It then goes through the rest of
+//! its algorithm with no messages and no arithmetic, so it ends at once, and its buffers hold nothing of use.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrule_bootstrap::NodeMap;
 use ferrule_transports::Peer;
@@ -19,11 +24,11 @@ use super::select::{Operation, Shape, log_choice, select};
 use super::{Blocks, Reduction};
 use crate::buffer::Buffer;
 use crate::engine::{Address, Request, SendMode};
-use crate::envelope::{Context, Envelope, Lane, Rank, Tag};
+use crate::envelope::{Envelope, Lane, Rank, Tag};
 use crate::error;
 use crate::error::{Class, Error, Result};
 use crate::group::Group;
-use crate::runtime::{ContextTable, Participants, Runtime};
+use crate::runtime::{ContextTable, Enrolment, Locked, Participants, Roster, Runtime};
 use crate::settings::Algorithm;
 use crate::status::Completion;
 
@@ -45,12 +50,11 @@ struct Side<'a> {
 /// One rank's part in one collective call.
 pub(crate) struct Call<'a> {
     runtime: &'a Runtime,
+    roster: &'a Roster,
     local: Side<'a>,
     targets: Side<'a>,
-    context: Context,
-    rank: Rank,
     tag: Tag,
-    /// Where the ranks of the local group are, if it has a communicator.
+    /// Where the ranks of the local group are, if they all take part.
     hierarchy: Option<&'a Hierarchy>,
     /// The caller waits for the call to end, so a receive may wait on the spot.
     is_blocking: bool,
@@ -58,51 +62,47 @@ pub(crate) struct Call<'a> {
     is_exact: bool,
     /// `--profile` is on, and is not to show its messages.
     is_left_out_of_profile: bool,
+    is_broken: AtomicBool,
     /// An algorithm goes on after an error, since the other ranks depend on it and its buffers are in use.
     error: OnceLock<Error>,
+    _enrolment: Option<Enrolment<'a>>,
 }
 
 impl<'a> Call<'a> {
+    /// A call of all ranks. It is broken from the start if one of them has failed.
     pub(super) fn new(comm: &'a Participants, hierarchy: &'a Hierarchy, tag: Tag) -> Result<Self> {
-        let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
-        let (local, targets) =
-            (side(if comm.is_inter() { Lane::Local } else { Lane::Collective })?, side(Lane::Collective)?);
-        Ok(Self {
-            runtime: comm.runtime(),
-            local,
-            targets,
-            context: comm.context(),
-            rank: comm.rank(),
-            tag,
-            hierarchy: Some(hierarchy),
-            is_blocking: false,
-            is_exact: false,
-            is_left_out_of_profile: false,
-            error: OnceLock::new(),
-        })
+        let local = if comm.is_inter() { Lane::Local } else { Lane::Collective };
+        Ok(Self { hierarchy: Some(hierarchy), ..Self::on_lanes(comm, [local, Lane::Collective], tag, None)? })
     }
 
-    /// A call among a group that this process is in, and that has no communicator.
-    pub(crate) fn among(
-        runtime: &'a Runtime,
-        group: &'a Group,
-        contexts: &'a ContextTable,
-        context: Context,
-        tag: Tag,
-    ) -> Self {
-        let (side, rank) = (Side { group, contexts, lane: Lane::Local }, group.rank().expect("the caller is a member"));
+    /// A call among a `group` of an intracommunicator's ranks, which this process is in.
+    pub(crate) fn among(comm: &'a Participants, group: &Group, tag: Tag) -> Result<Self> {
+        Self::on_lanes(comm, [Lane::Local; 2], tag, Some(group))
+    }
+
+    #[inline(always)]
+    fn on_lanes(comm: &'a Participants, [local, targets]: [Lane; 2], tag: Tag, among: Option<&Group>) -> Result<Self> {
+        let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
+        let call = Self::of(comm.runtime(), comm, [side(local)?, side(targets)?], tag);
+        let enrolment = comm.enrol(tag, among).map_err(|error| call.break_off(error));
+        Ok(Self { _enrolment: enrolment.unwrap_or_default(), ..call })
+    }
+
+    #[inline(always)]
+    fn of(runtime: &'a Runtime, roster: &'a Roster, [local, targets]: [Side<'a>; 2], tag: Tag) -> Self {
         Self {
             runtime,
-            local: side,
-            targets: side,
-            context,
-            rank,
+            roster,
+            local,
+            targets,
             tag,
             hierarchy: None,
             is_blocking: false,
             is_exact: false,
             is_left_out_of_profile: false,
+            is_broken: false.into(),
             error: OnceLock::new(),
+            _enrolment: None,
         }
     }
 
@@ -114,7 +114,7 @@ impl<'a> Call<'a> {
     /// A call for setting up what this one needs, in an intracommunicator. Its messages have their own lane, so that a
     /// rank which has made another call by mistake cannot take them for data.
     pub(super) fn for_setting_up(&self) -> Self {
-        let call = Self::among(self.runtime, self.local.group, self.local.contexts, self.context, self.tag);
+        let call = Self::of(self.runtime, self.roster, [Side { lane: Lane::Local, ..self.local }; 2], self.tag);
         Self { is_blocking: self.is_blocking, is_left_out_of_profile: self.runtime.settings().profile, ..call }
     }
 
@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
             call: self,
             side,
             members: Members::All,
-            rank: self.rank.index(),
+            rank: self.roster.rank().index(),
             size: side.group.size(),
             hierarchy: None,
             node_segment: None,
@@ -146,6 +146,25 @@ impl<'a> Call<'a> {
 
     pub(super) fn fail(&self, error: Error) {
         self.error.get_or_init(|| error);
+    }
+
+    #[cold]
+    pub(crate) fn break_off(&self, error: Error) {
+        self.is_broken.store(true, Relaxed);
+        self.fail(error);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken.load(Relaxed)
+    }
+
+    /// On a disturbed communicator, has a transfer that has just started fail if it can never end.
+    #[inline(always)]
+    fn review(&self, engine: &mut Locked, request: Request) {
+        if self.roster.is_disturbed() {
+            engine.review(self.roster, request);
+        }
     }
 
     #[inline(always)]
@@ -267,6 +286,15 @@ impl<'a> Team<'a> {
         self.call.runtime
     }
 
+    /// The call's first error so far.
+    pub(crate) fn outcome(self) -> Result<()> {
+        self.call.outcome()
+    }
+
+    pub(crate) fn break_off(self, error: Error) {
+        self.call.break_off(error);
+    }
+
     #[inline(always)]
     fn member(self, index: usize) -> Rank {
         fn look_up(members: Members<'_>, index: usize) -> usize {
@@ -335,19 +363,45 @@ impl<'a> Team<'a> {
         self.node_segment.expect("the segment was chosen for a team that has one")
     }
 
+    /// Takes `steps` in the team's segment, unless the call is broken or breaks meanwhile.
+    pub(super) async fn in_segment<T, F>(self, steps: impl FnOnce(&'a Segment) -> F) -> Option<T>
+    where
+        F: Future<Output = T>,
+    {
+        let segment = Some(self.segment()).filter(|_| !self.call.is_broken())?;
+        let outcome = self.call.roster.guard(pin!(steps(segment)), || self.check_segment()).await;
+        outcome.inspect_err(|_| segment.spoil()).map_err(|error| self.call.break_off(error)).ok()
+    }
+
+    /// Fails if a rank that has yet to take the caller's step in the segment never will. In a tree, one may also have
+    /// died on its way up.
+    #[cold]
+    fn check_segment(self) -> Result<()> {
+        let (Call { roster, tag, .. }, segment, mut engine) = (self.call, self.segment(), self.runtime().lock());
+        roster.check_revocation(*tag)?;
+        self.others().try_for_each(|rank| {
+            let outcome = engine.check_partner(roster, *tag, self.peer(rank));
+            match segment.has_shown(rank, segment.position()) {
+                true if segment.is_tree() => engine.check_alive(self.peer(rank)),
+                true => Ok(()),
+                false => outcome,
+            }
+        })
+    }
+
     fn address(self, to: usize) -> Address {
         let (Side { group, contexts, lane }, to) = (self.side, self.member(to));
-        let envelope = Envelope::of(contexts.of(to).lane(lane), self.call.rank.0, self.call.tag.0);
+        let envelope = Envelope::of(contexts.of(to).lane(lane), self.call.roster.rank().0, self.call.tag.0);
         Address { peer: group.peer(to), envelope }
     }
 
     fn pattern(self, from: usize) -> Envelope {
-        Envelope::of(self.call.context.lane(self.side.lane), self.member(from).0, self.call.tag.0)
+        Envelope::of(self.call.roster.context().lane(self.side.lane), self.member(from).0, self.call.tag.0)
     }
 
     /// What matches the call's next message from whichever rank.
     pub(crate) fn any_source(self) -> Envelope {
-        Envelope::of(self.call.context.lane(self.side.lane), Envelope::ANY, self.call.tag.0)
+        Envelope::of(self.call.roster.context().lane(self.side.lane), Envelope::ANY, self.call.tag.0)
     }
 
     /// The rank `distance` further round the team.
@@ -361,6 +415,9 @@ impl<'a> Team<'a> {
     }
 
     pub(crate) fn isend<'b>(self, to: usize, buffer: &Buffer<'b>) -> Transfer<'b> {
+        if self.call.is_broken() {
+            return Transfer::OVER;
+        }
         let (to, mut engine, poison) = (self.address(to), self.runtime().lock(), self.call.has_given_up().then(poison));
         // SAFETY: the transfer keeps the borrow, and is finished (rule 3 of buffers).
         let buffer = poison.as_ref().unwrap_or(unsafe { buffer.assume_static() });
@@ -368,13 +425,17 @@ impl<'a> Team<'a> {
         if self.call.is_left_out_of_profile {
             engine.tally(to.peer, -1, -(buffer.len() as i64));
         }
-        if request == Ok(None) {
-            engine.poll_if_due();
+        match request {
+            Ok(Some(request)) => self.call.review(&mut engine, request),
+            _ => engine.poll_if_due(),
         }
         Transfer { request: request.unwrap_or_default(), ..Transfer::OVER }
     }
 
     pub(crate) fn irecv<'b>(self, from: usize, buffer: &Buffer<'b>) -> Transfer<'b> {
+        if self.call.is_broken() {
+            return Transfer::OVER;
+        }
         let mut engine = self.runtime().lock();
         let Ok(request) = engine.create_request().map_err(|error| self.call.fail(error)) else { return Transfer::OVER };
         if self.call.has_given_up() {
@@ -385,17 +446,29 @@ impl<'a> Team<'a> {
         }
         // SAFETY: the transfer keeps the borrow, and is finished (rule 3 of buffers).
         engine.receive(request, self.pattern(from), unsafe { buffer.assume_static() });
+        self.call.review(&mut engine, request);
         Transfer { request: Some(request), room: Some(buffer.len()), ..Transfer::OVER }
     }
 
     /// Gives the bytes received.
     pub(crate) async fn finish(self, transfer: Transfer<'_>) -> usize {
         let Some(request) = transfer.request else { return 0 };
+        if self.call.is_broken() {
+            self.abort(request);
+        }
         let Completion { status, error, .. } = self.runtime().completion(request).await;
-        if let Some(error) = error {
-            self.call.disagree(error.class(), "a message did not fit");
+        match error {
+            Some(error) if error.is_interruption() => self.call.break_off(error),
+            Some(error) => self.call.disagree(error.class(), "a message did not fit"),
+            None => {}
         }
         self.call.measure(status.bytes, transfer.room.unwrap_or(status.bytes))
+    }
+
+    #[cold]
+    fn abort(self, request: Request) {
+        let error = self.outcome().expect_err("the call is broken");
+        self.runtime().lock().abort(request, error, self.call.roster.context());
     }
 
     pub(super) async fn finish_all(self, Transfers(transfers): Transfers<'_>) {
@@ -411,9 +484,9 @@ impl<'a> Team<'a> {
     /// A whole receive, if the call may block and a short message comes in a moment.
     #[inline(always)]
     fn try_recv(self, from: usize, buffer: &Buffer<'_>) -> Option<usize> {
+        (self.call.is_blocking && !self.call.has_given_up() && !self.call.is_broken()).then_some(())?;
         // SAFETY: the receive is over when this returns (rule 3 of buffers).
-        let room =
-            unsafe { buffer.assume_static() }.span().filter(|_| self.call.is_blocking && !self.call.has_given_up())?;
+        let room = unsafe { buffer.assume_static() }.span()?;
         let status = self.runtime().receive_directly(self.peer(from), self.pattern(from), room)?;
         Some(self.call.measure(status.bytes, room.len()))
     }
@@ -438,7 +511,9 @@ impl<'a> Team<'a> {
         if sending.request.is_some() || self.try_recv(from, recv).is_none() {
             self.finish(self.irecv(from, recv)).await;
             match sending.request {
-                Some(request) if self.call.has_given_up() => Box::pin(self.retract(to, request)).await,
+                Some(request) if self.call.has_given_up() && !self.call.is_broken() => {
+                    Box::pin(self.retract(to, request)).await;
+                }
                 _ => _ = self.finish(sending).await,
             }
         }

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::Call;
 use crate::buffer::Buffer;
 use crate::op::{Kernel, Op};
 
@@ -73,18 +74,20 @@ impl Order {
 
 /// An operation, ready for one datatype.
 pub(super) struct Combiner<'a> {
+    call: &'a Call<'a>,
     op: &'a Op,
     kernel: Option<Kernel>,
 }
 
 impl<'a> Combiner<'a> {
-    pub(super) fn new(op: &'a Op, like: &Buffer<'_>) -> Self {
-        Self { op, kernel: op.kernel(like.datatype()) }
+    pub(super) fn new(call: &'a Call<'a>, op: &'a Op, like: &Buffer<'_>) -> Self {
+        Self { call, op, kernel: op.kernel(like.datatype()) }
     }
 
     /// `out = low op high`, where `out` may be either. If it is `low`, `high` may be overwritten.
     pub(super) fn combine(&self, low: &Buffer<'_>, high: &Buffer<'_>, out: &Buffer<'_>) {
-        if out.is_empty() {
+        // The program's operation must never see an operand that has not come.
+        if out.is_empty() || self.call.is_broken() {
             return;
         }
         if let Some(kernel) = self.kernel {

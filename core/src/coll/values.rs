@@ -92,6 +92,7 @@ impl Team<'_> {
             [&mut ours, &mut theirs].map(|lens| Blocks::Regular { all: Buffer::of_words(lens), count: 8 });
         self.alltoall(Some(&send), &recv).await?;
         drop((send, recv));
+        self.call.outcome()?;
         let mut received: Vec<_> = theirs.iter().map(|&len| vec![0u8; len as usize]).collect();
         let [send, recv] = [&mut lists, &mut received]
             .map(|all| Blocks::Irregular(all.iter_mut().map(|list| Buffer::of_words(list)).collect()));
@@ -110,9 +111,10 @@ impl Team<'_> {
         self.bcast(&Buffer::of_words(&mut head), root).await?;
         bytes.resize(head[1], 0);
         self.bcast(&Buffer::of_words(&mut bytes), root).await?;
+        self.call.outcome()?;
         match Class::ALL.get(head[0]) {
             Some(&class) => Err(Error::new(class, String::from_utf8_lossy(&bytes))),
-            None => self.call.outcome().map(|()| bytes),
+            None => Ok(bytes),
         }
     }
 

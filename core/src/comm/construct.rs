@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Comm, Topology};
 use crate::coll::{Call, Team};
 use crate::engine::{Attendance, Request};
-use crate::envelope::{Context, Lane, Rank, Tag};
+use crate::envelope::{Context, Rank, Tag};
 use crate::error::Result;
 use crate::group::Group;
 use crate::runtime::{ContextTable, OwnContext, Participants, Runtime};
@@ -163,9 +163,10 @@ impl Comm {
     /// Like [`Comm::create`], but only the members of `group` take part.
     pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
         ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
-        let (ranks, tag) = (self.ranks_of(group)?, Tag(tag.checked()?.0 | NAMED));
+        let (ranks, tag) = (self.ranks_of(group)?, tag.checked()?);
         let Some(rank) = group.rank() else { return Ok(None) };
-        let call = self.call(tag)?;
+        // A call that has failed may leave messages behind, which one among other ranks must not take for its own.
+        let call = Call::among(self.participants(), group, Tag(hashed_tag((tag, &ranks)).0 >> 1 | NAMED))?;
         Self::from_team(self.runtime(), call.local().subset(&ranks, rank.index()), group, self.0.session.clone())
             .map(Some)
     }
@@ -180,9 +181,8 @@ impl Comm {
             let mut engine = runtime.lock();
             group.peers().map(|peer| engine.peers().process(peer)).collect()
         };
-        let contexts = ContextTable::Uniform(Context::RESERVED);
-        let call =
-            Call::among(runtime, group, &contexts, Context::RESERVED.lane(Lane::Local), hashed_tag((tag, processes)));
+        let participants = Participants::without_communicator(runtime, group);
+        let call = Call::among(&participants, group, hashed_tag((tag, processes)))?;
         Self::from_team(runtime, call.local(), group, session)
     }
 

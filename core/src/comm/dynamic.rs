@@ -12,7 +12,7 @@ use ferrule_transports::{Peer, ProcessId};
 
 use super::Comm;
 use super::inter::{Bridge, MEMBER, describe, recognise};
-use crate::engine::{Address, SendMode};
+use crate::engine::{Address, Engine, SendMode};
 use crate::envelope::{Context, Envelope, Lane, Rank};
 use crate::error::Result;
 use crate::info::Info;
@@ -103,18 +103,19 @@ impl Runtime {
         self.process().job().unpublish(service).map_err(|cause| error!(Service, "{cause}"))
     }
 
-    /// Waits for a caller at a port. It tells of its own listener, whose tag names the rest of the conversation.
-    fn answer(&self, port: Listener) -> Result<Bridge> {
-        let greeting = self.block_on(self.receive_bytes(port.envelope(true)))?;
+    /// Waits for a caller at a port, until a `check` fails. The caller tells of its own listener, whose tag names the
+    /// rest of the conversation.
+    fn answer(&self, port: Listener, check: impl Fn(&Engine) -> Result<()>) -> Result<Bridge> {
+        let greeting = self.block_on(self.receive_bytes(port.envelope(true), check))?;
         let caller =
             self.find_listener(&greeting).ok_or_else(|| error!(Port, "the caller does not speak this protocol"))?;
         let (own, description) = self.listen()?;
         self.ports().close(own.tag);
         self.wait(self.send_bytes(caller.address(true), &description, SendMode::Standard)?)?.into_result()?;
-        Ok(Bridge { to: caller.address(false), from: own.envelope(false) })
+        Ok(Bridge { to: caller.address(false), from: own.envelope(false), via: None })
     }
 
-    fn call(&self, port: Listener, patience: Duration) -> Result<Bridge> {
+    fn call(&self, port: Listener, patience: Duration, local: &Comm) -> Result<Bridge> {
         let (own, greeting) = self.listen()?;
         self.ports().close(own.tag);
         {
@@ -131,6 +132,9 @@ impl Runtime {
                 engine.peers().set_doubted(port.peer, false);
                 return Some(lost);
             }
+            if let Err(error) = local.participants().check_whole(&engine) {
+                engine.abort(request, error, local.context());
+            }
             if start.elapsed() > patience && !std::mem::replace(&mut cancelled, true) {
                 engine.cancel(request);
             }
@@ -140,15 +144,15 @@ impl Runtime {
             return Err(error!(Port, "the port's process cannot be reached: {why}"));
         }
         ensure!(
-            !self.wait(request)?.status.cancelled,
+            !self.wait(request)?.into_result()?.cancelled,
             Port,
             "nobody accepted at the port within {} s",
             patience.as_secs()
         );
-        let answer = self.block_on(self.receive_bytes(own.envelope(true)))?;
+        let answer = self.block_on(self.receive_bytes(own.envelope(true), |engine| engine.check_alive(port.peer)))?;
         let theirs =
             self.find_listener(&answer).ok_or_else(|| error!(Port, "the port does not speak this protocol"))?;
-        Ok(Bridge { to: theirs.address(false), from: own.envelope(false) })
+        Ok(Bridge { to: theirs.address(false), from: own.envelope(false), via: None })
     }
 }
 
@@ -156,18 +160,22 @@ impl Comm {
     fn join_at(&self, root: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
         ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
         ensure!(root.index() < self.size(), Root, "there is no root {} among {} ranks", root.0 as i32, self.size());
-        self.join(root, bridge)
+        self.join(root, || {
+            self.participants().check_whole(&self.runtime().lock())?;
+            bridge()
+        })
     }
 
     /// `MPI_Comm_accept`. Only the root's `port` counts.
     pub fn accept(&self, port: &str, root: Rank) -> Result<Self> {
-        self.join_at(root, || self.runtime().answer(self.runtime().own_port(port)?))
+        let check = |engine: &Engine| self.participants().check_whole(engine);
+        self.join_at(root, || self.runtime().answer(self.runtime().own_port(port)?, check))
     }
 
     /// `MPI_Comm_connect`. Only the root's `port` and `hints` count.
     pub fn connect(&self, port: &str, hints: &Info, root: Rank) -> Result<Self> {
         let seconds = hints.get("timeout").and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
-        self.join_at(root, || self.runtime().call(self.runtime().port(port)?, seconds.unwrap_or(CONNECT_TIMEOUT)))
+        self.join_at(root, || self.runtime().call(self.runtime().port(port)?, seconds.unwrap_or(CONNECT_TIMEOUT), self))
     }
 
     /// `MPI_Comm_spawn_multiple`. Only the root's `commands` count, and an error in them is everyone's.
@@ -176,7 +184,11 @@ impl Comm {
         self.join_at(root, || {
             let (commands, name) = (commands?, runtime.open_port()?);
             let spawned = runtime.process().job().spawn(&commands, &name).map_err(|cause| error!(Spawn, "{cause}"));
-            let bridge = spawned.and_then(|()| runtime.answer(runtime.own_port(&name)?));
+            let bridge = spawned.and_then(|job| {
+                // A child that cannot connect ends, so the first one's fate stands for that of all.
+                let first = job.map(|job| runtime.lock().peers().identify(ProcessId { job, rank: 0 }));
+                runtime.answer(runtime.own_port(&name)?, |engine| first.map_or(Ok(()), |it| engine.check_alive(it)))
+            });
             runtime.close_port(&name).and(bridge)
         })
     }
@@ -184,7 +196,15 @@ impl Comm {
     /// For the world of a job that was spawned, connects to its parents, who wait for that. Call it once, on all ranks.
     pub fn connect_to_parent(&self) -> Result<Option<Self>> {
         let port = self.runtime().process().origin().parent_port.as_ref();
-        port.inspect(|_| self.runtime().await_job()).map(|port| self.connect(port, &Info::new(), Rank(0))).transpose()
+        let parents =
+            port.inspect(|_| self.runtime().await_job()).map(|port| self.connect(port, &Info::new(), Rank(0)));
+        parents.transpose().inspect_err(|error| {
+            if self.runtime().outlives_ranks() {
+                self.runtime()
+                    .say(format_args!("this spawned process ends, since it cannot join its parents: {error}"));
+                self.runtime().exit(1);
+            }
+        })
     }
 
     /// `MPI_Comm_join` on `MPI_COMM_SELF`, for two processes that can `swap` a fixed number of bytes.

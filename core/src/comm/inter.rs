@@ -5,7 +5,7 @@ use ferrule_transports::ProcessId;
 use super::Comm;
 use super::construct::hashed_tag;
 use crate::coll::{join_lists, split_lists};
-use crate::engine::{Address, SendMode};
+use crate::engine::{Address, Engine, SendMode};
 use crate::envelope::{Context, Envelope, Lane, Rank, Tag};
 use crate::error::Result;
 use crate::group::Group;
@@ -14,17 +14,30 @@ use crate::session::Session;
 use crate::{ensure, error};
 
 /// How the leader of one group talks to that of the other.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Bridge {
     pub(crate) to: Address,
     pub(crate) from: Envelope,
+    /// The communicator that it goes through, if it does.
+    pub(crate) via: Option<Comm>,
 }
 
 impl Bridge {
-    fn swap(self, runtime: &Runtime, ours: &[u8]) -> Result<Vec<u8>> {
+    /// Trades bytes for the `local` group. A group that has failed sends none, so that the other fails too.
+    fn swap(&self, local: &Participants, ours: &[u8]) -> Result<Vec<u8>> {
+        let runtime = local.runtime();
+        let check = |engine: &Engine| {
+            self.via.iter().map(Comm::participants).chain([local]).try_for_each(|it| it.check_revocation(Tag(0)))?;
+            engine.check_alive(self.to.peer)
+        };
         let sending = runtime.send_bytes(self.to, ours, SendMode::Standard)?;
-        let theirs = runtime.block_on(runtime.receive_bytes(self.from));
-        runtime.wait(sending).and(theirs)
+        let theirs = runtime.block_on(runtime.receive_bytes(self.from, check));
+        if let Err(error) = &theirs {
+            runtime.lock().abort(sending, error.clone(), local.context());
+        }
+        let theirs = runtime.wait(sending).and(theirs)?;
+        ensure!(!theirs.is_empty(), ProcFailed, "a process of the other group has failed");
+        Ok(theirs)
     }
 }
 
@@ -50,7 +63,8 @@ impl Comm {
             let to =
                 comm.participants().address(comm.targets().check(rank)?, Lane::Collective, Tag(tag.0 | 3 << 30))?;
             ensure!(to.peer != self.runtime().process().me(), Rank, "the remote leader is the local leader itself");
-            Ok(Bridge { to, from: Envelope::of(comm.context().lane(Lane::Collective), rank.0, to.envelope.raw_tag()) })
+            let from = Envelope::of(comm.context().lane(Lane::Collective), rank.0, to.envelope.raw_tag());
+            Ok(Bridge { to, from, via: Some(comm.clone()) })
         };
         self.join(self.group().check(leader)?, bridge)
     }
@@ -64,12 +78,21 @@ impl Comm {
         session: Option<std::sync::Arc<Session>>,
     ) -> Result<Self> {
         runtime.await_job();
-        Self::from_group(runtime, local, tag, session)?.join(local.check(leader)?, || {
+        let leader = local.check(leader)?;
+        let bridge = || {
             let peer = remote.peer(remote.check(remote_leader)?);
             let (us, them) = (runtime.process().id(), runtime.lock().peers().process(peer));
             let envelope = |sender| Envelope::of(Context::RESERVED, 0, hashed_tag((tag, sender)).0);
-            Ok(Bridge { to: Address { peer, envelope: envelope(us) }, from: envelope(them) })
-        })
+            Ok(Bridge { to: Address { peer, envelope: envelope(us) }, from: envelope(them), via: None })
+        };
+        let comm = Self::from_group(runtime, local, tag, session).inspect_err(|error| {
+            // The other group's leader must hear of the failure.
+            if error.is_interruption() && local.rank() == Some(leader) {
+                let _ = bridge()
+                    .and_then(|bridge: Bridge| bridge.swap(&Participants::without_communicator(runtime, local), &[]));
+            }
+        })?;
+        comm.join(leader, bridge)
     }
 
     /// Joins this communicator's group to another. The `leader` makes the bridge; if it cannot, all fail.
@@ -78,12 +101,15 @@ impl Comm {
         let call = self.call(self.next_tag())?;
         let team = call.local();
         let bridge = (self.rank() == leader).then(bridge);
+        // The leader goes on after a failure in its own group, for as long as the other leader expects to hear from it.
         let swap = |ours: &[u8]| {
-            let theirs = bridge.clone().map(|bridge| bridge?.swap(runtime, ours));
-            runtime.block_on(team.bcast_outcome(theirs, leader.index()))
+            let ours = if call.outcome().is_ok() { ours } else { &[] };
+            let theirs = bridge.clone().map(|bridge| bridge?.swap(self.participants(), ours));
+            let told = runtime.block_on(team.bcast_outcome(theirs.clone(), leader.index()));
+            theirs.filter(|_| !ours.is_empty()).unwrap_or(told)
         };
 
-        let contexts = runtime.block_on(team.allgather_words([own.get().0]))?;
+        let contexts = runtime.block_on(team.allgather_words([own.get().0])).unwrap_or_default();
         let ours: Vec<_> = {
             let mut engine = runtime.lock();
             self.group().peers().map(|peer| engine.peers().process(peer)).collect()
@@ -100,11 +126,12 @@ impl Comm {
 
         // No launcher knows the addresses of both jobs, so the processes trade them.
         if ours.iter().chain(&theirs).any(|process| process.job != ours[0].job) {
-            let ours = runtime.block_on(team.allgather_lists(runtime.address_for_other_jobs()?.as_bytes()))?;
-            let theirs = split_lists(&swap(&join_lists(&ours))?);
+            let ours = runtime.block_on(team.allgather_lists(runtime.address_for_other_jobs()?.as_bytes()));
+            let theirs = split_lists(&swap(&join_lists(&ours.unwrap_or_default()))?);
             let mut engine = runtime.lock();
             remote.peers().zip(theirs).for_each(|(peer, address)| engine.peers().set_address(peer, address.into()));
         }
+        call.outcome()?;
         let local_contexts = contexts.iter().map(|&[context]| Context(context)).collect();
         let comm = Self::new(Participants::new(own, remote, Some(self.group().clone())), None, self.0.session.clone());
         Ok(comm.with_contexts(ContextTable::from_iter(remote_contexts), Some(local_contexts)))

@@ -6,6 +6,7 @@ mod construct;
 mod dynamic;
 mod hardware;
 mod inter;
+mod recovery;
 mod topology;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -36,12 +37,6 @@ struct Shared {
     hints: Mutex<Info>,
 }
 
-impl AsRef<Participants> for Shared {
-    fn as_ref(&self) -> &Participants {
-        &self.participants
-    }
-}
-
 /// The assertions change nothing here, since matching takes constant time with or without them.
 const HINTS: &[(&str, &str)] = &[
     ("mpi_assert_no_any_tag", "false"),
@@ -54,7 +49,7 @@ const HINTS: &[(&str, &str)] = &[
 impl Comm {
     /// A new communicator, which can be used once it [knows its contexts](Comm::with_contexts).
     fn new(participants: Participants, topology: Option<Arc<Topology>>, session: Option<Arc<Session>>) -> Self {
-        let shared = Arc::new(Shared {
+        Self(Arc::new(Shared {
             collectives: Collectives::new(topology.as_ref().map(|topology| topology.neighbors(participants.rank()))),
             participants,
             topology,
@@ -62,12 +57,7 @@ impl Comm {
             attachment: Attachment::default(),
             session,
             hints: Mutex::default(),
-        });
-        shared
-            .participants
-            .runtime()
-            .list_communicator(shared.participants.context(), Arc::<Shared>::downgrade(&shared));
-        Self(shared)
+        }))
     }
 
     /// Notes the contexts of the targets, and of the local group if that is another.

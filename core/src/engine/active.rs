@@ -18,7 +18,7 @@ use super::{Engine, Protocol};
 use crate::buffer::{Buffer, Scratch};
 use crate::codec::{Encoded, Field};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Serves active messages. It runs under the engine's lock, on any thread, and must not block.
 ///
@@ -33,6 +33,9 @@ pub(crate) trait Handler: std::marker::Send {
 
     /// Looks again at what it has put off, after it has [asked to](Protocol::retry_later). True if some is still left.
     fn retry(&mut self, protocol: &mut Protocol) -> bool;
+
+    /// Hears that a peer is gone, and again whenever something more is sent to it.
+    fn lose(&mut self, protocol: &mut Protocol, peer: Peer);
 }
 
 /// A process's number for one of its handlers. Senders learn it from the process.
@@ -130,12 +133,13 @@ impl Engine {
     /// `len` bytes.
     pub(crate) fn expect_answer(
         &mut self,
+        from: Peer,
         into: &Buffer<'static>,
         len: usize,
         counted: Counted,
         is_kept: bool,
     ) -> Result<Request> {
-        self.start_tracked(Operation::Receive(Receive::new(None, into.into(), len)), counted, is_kept)
+        self.start_tracked(Operation::Receive(Receive::new(from, None, into.into(), len)), counted, is_kept)
     }
 
     /// Sends an active message that is only a header.
@@ -195,6 +199,22 @@ impl Protocol {
     pub(crate) fn confirm_to(&mut self, to: Peer, counter: Counter) {
         self.handlers.is_in_demand = true;
         self.reply(to, Reply::Confirm(counter));
+    }
+
+    /// For a handler: ends it as having failed.
+    pub(crate) fn refuse_to(&mut self, to: Peer, counter: Counter) {
+        self.reply(to, Reply::Refuse(counter));
+    }
+
+    /// For a handler: ends all that is outstanding at a target that is gone.
+    pub(crate) fn write_off(&mut self, counter: Counter) {
+        self.counters.write_off(counter);
+    }
+
+    pub(super) fn tell_handlers_of_loss(&mut self, peer: Peer) {
+        for id in self.handlers.entries.iter().map(|(id, _)| HandlerId(id as u32)).collect::<Vec<_>>() {
+            self.with_handler(id, |handler, protocol| handler.lose(protocol, peer));
+        }
     }
 
     /// For a handler: sends data to this `offset` of the request of a peer that [expects it](Engine::expect_answer).
@@ -260,9 +280,10 @@ impl Protocol {
         let bytes = Scratch::bytes(len).unwrap_or_else(|error| self.process.fatal(error));
         // SAFETY: the callback keeps the scratch until the receive has completed (rule 3 of buffers).
         let payload = unsafe { bytes.buffer().assume_static() }.into();
-        let callback = move |protocol: &mut Self| {
-            let buffer = bytes.buffer();
-            read(protocol, Body::as_bytes(&buffer).expect("bytes are contiguous"));
+        let callback = move |protocol: &mut Self, error: Option<Error>| {
+            if error.is_none() {
+                read(protocol, Body::as_bytes(&bytes.buffer()).expect("bytes are contiguous"));
+            }
         };
         self.receive_body(from, (payload, len), first, Some(Box::new(callback)))
     }

@@ -31,6 +31,7 @@ pub(crate) struct Signals {
     duty: AtomicU8,
     has_polled: AtomicBool,
     has_ready_tasks: AtomicBool,
+    has_news: AtomicBool,
     /// The thread can run without taking a CPU from a rank.
     has_own_cpu: AtomicBool,
 }
@@ -68,6 +69,16 @@ impl Signals {
 
     pub(crate) fn set_has_own_cpu(&self, has_own_cpu: bool) {
         self.has_own_cpu.store(has_own_cpu, Relaxed);
+    }
+
+    /// Whether the runtime's recovery has something to act on.
+    #[inline(always)]
+    pub(crate) fn has_news(&self) -> bool {
+        self.has_news.load(Relaxed)
+    }
+
+    pub(crate) fn set_has_news(&self, has_any: bool) {
+        self.has_news.store(has_any, Relaxed);
     }
 
     /// Whether some task may be able to go on.

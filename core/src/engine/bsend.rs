@@ -229,13 +229,13 @@ impl Engine {
 }
 
 impl Protocol {
-    /// If `send` is the copy of a buffered send, tells the program's request for that which message it has become.
-    pub(super) fn note_departure(&mut self, send: Request, to: Address, sequence: u32) {
+    /// If `send` is the copy of a buffered send, tells the program's request for that what has become of it.
+    pub(super) fn settle_original(&mut self, send: Request, outcome: Operation) {
         let original = self.requests[send].extra.as_ref().and_then(|extra| extra.block.as_ref()?.original);
         if let Some(slot) = original.and_then(|original| self.requests.get(original))
             && matches!(slot.operation, Operation::Buffered { copy } if copy == send)
         {
-            slot.operation.overwrite(Operation::Sent { to, sequence });
+            slot.operation.overwrite(outcome);
         }
     }
 }

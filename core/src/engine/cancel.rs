@@ -39,7 +39,7 @@ impl Protocol {
                 self.enqueue(peer, Header::Withdraw { sequence, send: request });
             }
             // The send is under way again, until the receiver has answered.
-            Operation::Sent { to, sequence } => {
+            Operation::Sent { to, sequence } if !self.peers[to.peer].fate.is_gone() => {
                 let stage = Stage::Announced { envelope: to.envelope, sequence };
                 operation.overwrite(Operation::Send(Send::new(to.peer, stage, Payload::EMPTY)));
                 self.enqueue(to.peer, Header::Withdraw { sequence, send: request });
@@ -57,7 +57,11 @@ impl Protocol {
     }
 
     pub(super) fn on_withdrawn(&mut self, send: Request, cancelled: bool) {
-        self.requests[send].operation.as_send().is_cancelled |= cancelled;
+        let slot = &mut self.requests[send];
+        match slot.extra.as_mut().and_then(|extra| extra.if_withdrawn.take()) {
+            Some(error) if cancelled => (slot.extra().error, self.mishaps) = (Some(error), self.mishaps + 1),
+            _ => slot.operation.as_send().is_cancelled |= cancelled,
+        }
         self.count_event(send);
     }
 }

@@ -57,6 +57,7 @@ impl Engine {
         slot.operation = Operation::Inactive;
         if error.is_some() {
             slot.extra().error = error;
+            self.protocol.mishaps += 1;
         }
         self.protocol.finish(request, Operation::Done { status, context });
     }
@@ -265,8 +266,9 @@ impl Protocol {
         }
         if let Some(extra) = &mut slot.extra {
             let (block, callback, counted) = (extra.block.take(), extra.callback.take(), extra.counted.take());
+            let callback = callback.map(|callback| (callback, extra.error.clone()));
             block.into_iter().for_each(|block| self.pools.give_back(block));
-            callback.into_iter().for_each(|callback| callback(self));
+            callback.into_iter().for_each(|(callback, error)| callback(self, error));
             counted.into_iter().for_each(|counted| self.counters.end(counted));
         }
         if is_detached {

@@ -15,6 +15,7 @@ use crate::codec::Encoded;
 pub(super) enum Reply {
     Ack(Request),
     Confirm(Counter),
+    Refuse(Counter),
 }
 
 impl Protocol {
@@ -60,6 +61,7 @@ impl Engine {
             let head = match reply {
                 Reply::Ack(request) => Encoded::of(Header::Ack { request }),
                 Reply::Confirm(counter) => Encoded::of(Header::Confirm { counter }),
+                Reply::Refuse(counter) => Encoded::of(Header::Refuse { counter }),
             };
             self.send_control(to, head);
         }

@@ -1,6 +1,10 @@
 //! Completion counters: how many operations are outstanding, where nobody waits for them one by one.
 
+use std::collections::BTreeSet;
+
 use slab::Slab;
+
+use crate::envelope::Context;
 
 /// Names a set of counters, which has one for each of some targets and their total.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,15 +53,43 @@ struct Set {
     targets: Box<[Outstanding]>,
     total: Outstanding,
     bytes: usize,
+    /// Where its operations' errors are raised.
+    context: Context,
+    /// The targets at which an operation has failed, until that has been [reported](Counters::take_failure).
+    failed: BTreeSet<u32>,
 }
 
 #[derive(Default)]
 pub(crate) struct Counters(Slab<Set>);
 
 impl Counters {
-    pub(crate) fn open(&mut self, targets: usize) -> CounterSet {
-        let targets = vec![Outstanding::default(); targets].into();
-        CounterSet(self.0.insert(Set { targets, total: Outstanding::default(), bytes: 0 }) as u32)
+    pub(crate) fn open(&mut self, targets: usize, context: Context) -> CounterSet {
+        let (targets, total) = (vec![Outstanding::default(); targets].into(), Outstanding::default());
+        CounterSet(self.0.insert(Set { targets, total, bytes: 0, context, failed: BTreeSet::new() }) as u32)
+    }
+
+    /// Notes that an operation has failed, and gives the context to raise that on.
+    pub(crate) fn note_failure(&mut self, Counter { set, target }: Counter) -> Context {
+        let set = &mut self.0[set.0 as usize];
+        set.failed.insert(target);
+        set.context
+    }
+
+    /// Ends what is outstanding at a target that is gone, as having failed. None of it has a request any more.
+    pub(super) fn write_off(&mut self, Counter { set, target }: Counter) {
+        let set = &mut self.0[set.0 as usize];
+        let Outstanding { all, copied } = std::mem::take(&mut set.targets[target as usize]);
+        (set.total.all, set.total.copied) = (set.total.all - all, set.total.copied - copied);
+        set.failed.extend((all > 0).then_some(target));
+    }
+
+    /// A target at which an operation has failed since the last call: this one, or any.
+    pub(crate) fn take_failure(&mut self, set: CounterSet, target: Option<u32>) -> Option<u32> {
+        let failed = &mut self.0[set.0 as usize].failed;
+        match target {
+            Some(target) => failed.take(&target),
+            None => std::mem::take(failed).pop_first(),
+        }
     }
 
     /// Frees a set in which nothing is outstanding.

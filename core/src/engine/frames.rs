@@ -4,6 +4,7 @@ use ferrule_transports::{Detour, Flow, Peer, ProcessId, Sink, Span, Token};
 
 use super::Protocol;
 use super::active::HandlerId;
+use super::loss::Tiding;
 use super::one_sided;
 use super::operation::Operation;
 use super::peers::ShortPath;
@@ -88,6 +89,17 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
             protocol.counters.end(counter.confirmation());
             protocol.epoch += 1;
             return protocol.flow();
+        }
+        Header::Refuse { counter } => {
+            protocol.counters.note_failure(counter);
+            protocol.counters.end(counter.confirmation());
+            protocol.epoch += 1;
+        }
+        Header::Notice { len } => {
+            let note = move |protocol: &mut Protocol, notice: &[u8]| {
+                protocol.tell_runtime(Tiding::Notice(from, notice.into()));
+            };
+            return protocol.collect_body(from, len, frame, note);
         }
         Header::Lead { len } => return protocol.on_lead(from, len, frame),
         Header::Verdict { is_sound } => protocol.on_verdict(from, is_sound),

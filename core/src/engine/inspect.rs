@@ -20,11 +20,7 @@ impl Pending {
     fn of(operation: &Operation) -> Option<Self> {
         match *operation {
             Operation::Posted { pattern, .. } => Some(Self::Receive(pattern)),
-            Operation::Send(Send {
-                peer,
-                stage: Stage::Queued { envelope, .. } | Stage::Announced { envelope, .. },
-                ..
-            }) => Some(Self::Send(peer, envelope)),
+            Operation::Send(Send { peer, stage, .. }) => Some(Self::Send(peer, stage.envelope()?)),
             Operation::Counted { context, .. } if !context.is_point_to_point() => Some(Self::Collective(context)),
             _ => None,
         }
@@ -74,6 +70,17 @@ impl Engine {
         pending.filter(|pending| wanted(pending.context())).take(limit).collect()
     }
 
+    /// What a request waits for a peer to do.
+    pub(crate) fn pending_of(&mut self, request: Request) -> Option<Pending> {
+        Pending::of(&self.protocol.requests.get(request)?.operation)
+    }
+
+    /// The requests that wait for a peer.
+    pub(crate) fn all_pending(&self) -> Vec<Request> {
+        let slots = self.protocol.requests.slots().iter();
+        slots.filter(|slot| Pending::of(&slot.operation).is_some()).map(Slot::id).collect()
+    }
+
     /// Some of the messages that no receive has taken, with their senders.
     pub(crate) fn unmatched(&self, limit: usize) -> Vec<(Peer, Envelope)> {
         self.protocol.unexpected.iter().map(|message| (message.from, message.envelope)).take(limit).collect()
@@ -96,12 +103,19 @@ impl Engine {
         backlog.iter().copied().chain(awaited).any(|peer| peers.is_dynamic(peer) && peers.loss(peer).is_none())
     }
 
+    /// Whether anything that is no message, such as a notice, has yet to leave.
+    pub(crate) fn owes_answers(&self) -> bool {
+        let is_answer = |slot: &Slot| matches!(slot.operation, Operation::Send(Send { stage: Stage::Internal, .. }));
+        self.protocol.requests.slots().iter().any(is_answer)
+    }
+
     pub(crate) fn transit(&self) -> Transit {
         let Protocol { peers, requests, unexpected, backlog, next_look, epoch, .. } = &self.protocol;
         let operations = || requests.slots().iter().map(|slot| &slot.operation);
         let awaits_answer = |operation: &&Operation| matches!(operation, Operation::Send(Send { peer, stage: Stage::Announced { .. }, .. }) if !peers.is_dynamic(*peer));
-        let held = unexpected.iter().filter(|message| message.send.is_some() && !peers.is_dynamic(message.from));
-        let in_job = peers.iter().filter(|&(peer, _)| !peers.is_dynamic(peer));
+        let counts = |peer| !peers.is_dynamic(peer) && !peers[peer].fate.is_gone();
+        let held = unexpected.iter().filter(|message| message.send.is_some() && counts(message.from));
+        let in_job = peers.iter().filter(|&(peer, _)| counts(peer));
         Transit {
             is_moving: !backlog.is_empty()
                 || next_look.is_some()

@@ -20,6 +20,7 @@ mod counters;
 mod direct;
 mod frames;
 mod inspect;
+mod loss;
 mod matching;
 mod one_sided;
 mod operation;
@@ -55,6 +56,7 @@ use self::counters::Counters;
 pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
 pub(crate) use self::inspect::Pending;
 pub use self::inspect::Traffic;
+pub(crate) use self::loss::{Fate, Tiding};
 use self::matching::Posted;
 pub(crate) use self::one_sided::{Direction, RemoteKey};
 pub(crate) use self::payload::Payload;
@@ -116,6 +118,9 @@ pub(crate) struct Protocol {
     backlog: Vec<Peer>,
     replies: VecDeque<(Peer, Reply)>,
     deferred: VecDeque<Deferred>,
+    tidings: VecDeque<Tiding>,
+    mishaps: u64,
+    signals: Arc<Signals>,
     /// There may be work for [`Engine::flush`].
     needs_flush: bool,
     /// `--check` is on.
@@ -147,6 +152,9 @@ impl Engine {
             backlog: Vec::new(),
             replies: VecDeque::new(),
             deferred: VecDeque::new(),
+            tidings: VecDeque::new(),
+            mishaps: 0,
+            signals: Arc::clone(&background.signals),
             needs_flush: false,
             is_checking: settings.check,
             next_look: None,
@@ -173,6 +181,11 @@ impl Engine {
 
     pub(crate) fn peers(&mut self) -> &mut Peers {
         &mut self.protocol.peers
+    }
+
+    #[inline(always)]
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.background.signals
     }
 
     #[inline]
@@ -329,11 +342,15 @@ impl Protocol {
         self.process.describe(self.peers.process(peer))
     }
 
-    /// Survives the loss of a peer that was only being tried, and nothing else. Something has then happened.
+    /// Survives the loss of a peer that was only being tried, or of any if the job does. Something has then happened.
     #[cold]
     fn excuse(&mut self, error: &transports::Error) -> bool {
         match error {
             transports::Error::Lost { peer, why } if self.peers.note_loss(*peer, why) => true,
+            transports::Error::Lost { peer, why } if self.process.is_tolerant() => {
+                self.suspect(*peer, why);
+                true
+            }
             _ => self.fail(error),
         }
     }

@@ -82,6 +82,11 @@ impl Engine {
         self.protocol.registry.deregister_retired(&mut self.transports);
     }
 
+    /// Keeps a pin for the peers alone, since its addresses may come to hold other memory.
+    pub(crate) fn hide_pin(&mut self, pin: &Lease) {
+        self.protocol.registry.hide(pin);
+    }
+
     /// Deregisters what is only cached.
     pub(crate) fn empty_registration_cache(&mut self) {
         self.protocol.registry.evict_idle();
@@ -101,6 +106,7 @@ impl Engine {
     /// The first byte of what a peer has exposed, if the adapter reaches it.
     #[inline(always)]
     pub(crate) fn reach(&mut self, peer: Peer, key: &RemoteKey) -> Option<Remote> {
+        (!self.fate(peer).is_gone()).then_some(())?;
         let route = self.route(peer);
         let reaches =
             self.transports.kind(route) as u8 == key.kind && self.transports.remote_memory(route)?.reaches(peer);
@@ -143,7 +149,8 @@ impl Engine {
         (local, may_recur): (Span, bool),
         (counted, is_kept): (Counted, bool),
     ) -> Result<Request> {
-        let request = self.start_tracked(Operation::Transfer { runs, loans: Loans::new() }, counted, is_kept)?;
+        let operation = Operation::Transfer { peer: remote.peer, runs, loans: Loans::new() };
+        let request = self.start_tracked(operation, counted, is_kept)?;
         let access = if direction == Direction::Put { Access::Source } else { Access::Destination };
         let need = Need { route: remote.route, peer: Some(remote.peer), span: local, access };
         let region = self.borrow_local(need, may_recur).map(|loan| self.protocol.hold(request, WHOLE, loan));

@@ -42,6 +42,7 @@ pub(super) enum Operation {
     Receive(Receive),
     /// A put or a get that the adapter carries out, in so many more runs.
     Transfer {
+        peer: Peer,
         runs: u32,
         loans: Loans,
     },
@@ -76,6 +77,12 @@ impl Operation {
     pub(super) const DONE: Self = Self::Done { status: Status::EMPTY, context: Context::SELF };
     pub(super) const CANCELLED: Self =
         Self::Done { status: Status { cancelled: true, ..Status::EMPTY }, context: Context::SELF };
+
+    /// The end of a receive that no message has matched.
+    pub(super) fn failed_receive(pattern: Envelope) -> Self {
+        let status = Status { source: pattern.source(), tag: pattern.tag(), ..Status::EMPTY };
+        Self::Done { status, context: pattern.context }
+    }
 
     #[inline(always)]
     pub(super) fn is_under_way(&self) -> bool {
@@ -154,8 +161,18 @@ pub(super) enum Stage {
     Internal,
 }
 
+impl Stage {
+    pub(super) fn envelope(self) -> Option<Envelope> {
+        match self {
+            Self::Queued { envelope, .. } | Self::Announced { envelope, .. } => Some(envelope),
+            Self::Internal => None,
+        }
+    }
+}
+
 /// Data that is arriving.
 pub(super) struct Receive {
+    pub(super) from: Peer,
     /// The envelope of the message that it has matched, unless the bytes are no message.
     pub(super) envelope: Option<Envelope>,
     pub(super) payload: Payload,
@@ -169,8 +186,8 @@ pub(super) struct Receive {
 
 impl Receive {
     /// A receive of `len` bytes.
-    pub(super) fn new(envelope: Option<Envelope>, payload: Payload, len: usize) -> Self {
-        Self { envelope, len: len.min(payload.len()), payload, missing: len, read: None }
+    pub(super) fn new(from: Peer, envelope: Option<Envelope>, payload: Payload, len: usize) -> Self {
+        Self { from, envelope, len: len.min(payload.len()), payload, missing: len, read: None }
     }
 
     pub(super) fn as_read(&mut self) -> &mut Read {

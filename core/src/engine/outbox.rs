@@ -14,6 +14,7 @@ use super::requests::Request;
 use super::wire::Header;
 use super::{Address, Engine, Protocol};
 use crate::codec::Encoded;
+use crate::envelope::Context;
 use crate::log;
 
 /// The data that a receiver has asked for is cut into bodies of this size, so that other frames can pass between them.
@@ -114,6 +115,10 @@ impl Protocol {
 impl Engine {
     /// Sends from the front of a peer's outbox until it is empty or the transport is full. True if anything left.
     pub(super) fn drain_outbox(&mut self, peer: Peer) -> bool {
+        if self.fate(peer).is_gone() {
+            self.protocol.fail_all_with(peer, |_| Context::SELF);
+            return true;
+        }
         let (route, mut moved) = (self.route(peer), false);
         while let Some(mut item) = self.protocol.peers[peer].outbox.pop_front() {
             let mut is_full = false;
@@ -174,7 +179,7 @@ impl Engine {
         let signature = self.protocol.is_checking.then(|| Signature::of_message(envelope, &send.payload)).flatten();
 
         self.count_towards_poll(len);
-        self.protocol.note_departure(request, Address { peer, envelope }, sequence);
+        self.protocol.settle_original(request, Operation::Sent { to: Address { peer, envelope }, sequence });
         if is_eager {
             tracing::debug!(target: log::PROTOCOL, "{len} bytes to {}: eager", self.protocol.describe(peer));
             let head = Encoded::of(Header::Eager { envelope, len, send: is_synchronous.then_some(request) });

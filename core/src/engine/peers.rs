@@ -7,6 +7,7 @@ use ferrule_transports::{EndpointAddress, Peer, ProcessId, Route, Table};
 use rustc_hash::FxHashMap;
 
 use super::check::Signature;
+use super::loss::Fate;
 use super::outbox::Outgoing;
 use super::receive::Inflow;
 use crate::process::Process;
@@ -55,6 +56,7 @@ pub(crate) struct PeerState {
     /// With `--check`, the types of the peer's next message.
     pub(super) signature: Option<Box<Signature>>,
     standing: Standing,
+    pub(super) fate: Fate,
     /// Chosen at the first send.
     pub(super) route: Option<Route>,
     /// The peer wants every message to go by rendezvous.

@@ -31,6 +31,8 @@ pub(super) enum Target {
     Receive(Request),
     /// It is unexpected, and has this number.
     Arrival(u32),
+    /// Its sender has been cut off, and so is all that still comes.
+    Nowhere,
 }
 
 impl Engine {
@@ -164,8 +166,12 @@ impl Protocol {
         } else if let Some(mismatch) = signature.and_then(|sent| sent.mismatch(envelope, len, &payload)) {
             slot.extra().error = Some(mismatch);
         }
-        slot.operation.overwrite(Operation::Receive(Receive::new(Some(envelope), payload, len)));
+        slot.operation.overwrite(Operation::Receive(Receive::new(from, Some(envelope), payload, len)));
         match content {
+            _ if !content.is_whole(len) && self.peers[from].fate.is_gone() => {
+                self.fail_request(request, self.loss_of(from), envelope.context);
+                Flow::Continue
+            }
             Content::Eager(data) => {
                 if let Some(send) = send {
                     self.acknowledge(from, send);
@@ -245,6 +251,7 @@ impl Protocol {
                 }
             }
             Target::Arrival(number) => self.unexpected.extend(number, data),
+            Target::Nowhere => return Flow::Continue,
         }
         self.count_body(from, inflow, data.len())
     }
@@ -271,7 +278,7 @@ impl Protocol {
         first: &[u8],
         callback: Option<super::requests::Callback>,
     ) -> Flow {
-        let receive = self.start_internal(Operation::Receive(Receive::new(None, payload, len)));
+        let receive = self.start_internal(Operation::Receive(Receive::new(from, None, payload, len)));
         if callback.is_some() {
             self.requests[receive].extra().callback = callback;
         }

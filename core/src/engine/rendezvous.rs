@@ -96,6 +96,15 @@ pub(super) enum Deferred {
     Fetch { receive: Request, part: Range<usize>, remote: RemoteAddress },
 }
 
+impl Deferred {
+    /// This process's request that it is for.
+    pub(super) fn request(&self) -> Request {
+        match *self {
+            Self::Expose { send: own, .. } | Self::BeginRead { receive: own } | Self::Fetch { receive: own, .. } => own,
+        }
+    }
+}
+
 /// What the long messages of a process have in common.
 #[derive(Default)]
 pub(super) struct Rendezvous {
@@ -118,6 +127,10 @@ impl Rendezvous {
 
     pub(super) fn end_send(&mut self, request: Request) {
         self.confirmed_send.take_if(|&mut (send, _)| send == request);
+    }
+
+    pub(super) fn forget(&mut self, peer: Peer) {
+        self.awaiting_verdict.remove(&peer);
     }
 
     /// Notes where the lead and the verdict belong, if they are still to follow an RTS.
@@ -389,7 +402,7 @@ impl Protocol {
                 }
             }
             Some(Target::Arrival(number)) => self.unexpected.exposed(number).iter_mut().for_each(|it| it.lead = 0),
-            None => {}
+            Some(Target::Nowhere) | None => {}
         }
         self.receive_body(from, (Payload::EMPTY, len), first, None)
     }
@@ -406,7 +419,7 @@ impl Protocol {
                 *exposed = exposed.filter(|_| is_sound).map(|exposed| Exposed { has_verdict: false, ..exposed });
             }
             // The receive has answered with a CTS.
-            None => {}
+            Some(Target::Nowhere) | None => {}
         }
     }
 

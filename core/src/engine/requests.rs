@@ -76,13 +76,17 @@ pub trait Generalized: Send + Sync {
     fn cancel(&self, complete: bool) -> Result<()>;
 }
 
-/// Runs under the engine's lock when a request completes, on any thread.
-pub(crate) type Callback = Box<dyn FnOnce(&mut Protocol) + Send>;
+/// Runs under the engine's lock when a request completes, on any thread. It is given the request's error.
+pub(crate) type Callback = Box<dyn FnOnce(&mut Protocol, Option<Error>) + Send>;
 
 /// What few requests need, kept out of line.
 #[derive(Default)]
 pub(super) struct Extra {
     pub(super) error: Option<Error>,
+    /// The context that the error is raised on, unless the operation has it.
+    pub(super) raised_on: Option<Context>,
+    /// The error of a send that has been aborted, unless its receiver has matched it by now.
+    pub(super) if_withdrawn: Option<Error>,
     pub(super) generalized: Option<Arc<dyn Generalized>>,
     pub(super) callback: Option<Callback>,
     pub(super) counted: Option<Counted>,
@@ -140,6 +144,7 @@ impl Slot {
         };
         let error =
             self.extra.as_ref().and_then(|extra| extra.error.clone().or_else(|| extra.digest.as_ref()?.error()));
+        let context = self.extra.as_ref().and_then(|extra| extra.raised_on).unwrap_or(context);
         Completion {
             status: self.operation.status().unwrap_or(Status::EMPTY),
             error,

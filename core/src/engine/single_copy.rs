@@ -33,6 +33,12 @@ pub(super) struct Pull {
     done: usize,
 }
 
+impl Pull {
+    pub(super) fn receive(&self) -> Request {
+        self.receive
+    }
+}
+
 impl Engine {
     /// Starts on a receive whose data is at this `address` of a neighbour.
     pub(super) fn begin_pull(&mut self, receive: Request, sender: Option<Neighbour>, address: usize) {

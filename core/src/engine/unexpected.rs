@@ -35,6 +35,13 @@ pub(super) enum Content<'a> {
     Rendezvous(&'a Option<Exposed>),
 }
 
+impl Content<'_> {
+    /// Whether it is all of a message of `len` bytes.
+    pub(super) fn is_whole(self, len: usize) -> bool {
+        matches!(self, Self::Eager(data) if data.len() == len)
+    }
+}
+
 enum Stored {
     Inline([u8; INLINE]),
     /// Shorter than the message while the rest is on its way.
@@ -54,6 +61,10 @@ pub(super) struct Arrival {
 impl Arrival {
     fn cost(&self) -> usize {
         ARRIVAL_COST + if matches!(self.stored, Stored::Heap(_)) { self.message.len } else { 0 }
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.content().is_whole(self.message.len)
     }
 
     #[inline(always)]
@@ -157,6 +168,16 @@ impl Unexpected {
         let arrival = Some(&arrivals[number as usize]).filter(|arrival| !arrival.is_probed)?;
         waiting.remove(arrival.message.envelope, number);
         Some(number)
+    }
+
+    /// Takes all that are `wanted`, of those that have not been taken.
+    pub(super) fn take_if(&mut self, wanted: impl Fn(&Arrival) -> bool) -> Vec<u32> {
+        let arrivals = self.arrivals.iter().filter(|(_, arrival)| !arrival.is_probed && wanted(arrival));
+        let take = |(number, arrival): (usize, &Arrival)| {
+            self.waiting.remove(arrival.message.envelope, number as u32);
+            number as u32
+        };
+        arrivals.map(take).collect()
     }
 
     /// Removes a message that has been taken.

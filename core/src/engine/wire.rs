@@ -96,6 +96,10 @@ headers! {
     16 Verdict { is_sound: bool }
     /// The peer has done something that this counter counts.
     17 Confirm { counter: Counter }
+    /// The peer will never do it.
+    18 Refuse { counter: Counter }
+    /// The body is for the runtime's recovery from lost ranks.
+    19 Notice { len: usize }
 }
 
 /// For `cargo fuzz`: reads a frame's header.

@@ -20,7 +20,7 @@ pub(super) async fn sum_before(team: Team<'_>, number: u64) -> Result<u64> {
     let mut sum = [number];
     let recv = Buffer::of_numbers(&mut sum);
     team.scan(&Reduction { send: None, recv, op: Op::predefined(Builtin::Sum) }, true).await?;
-    Ok(sum[0].wrapping_sub(number))
+    team.outcome().map(|()| sum[0].wrapping_sub(number))
 }
 
 /// An associative function of `N` words. Making one costs more than using it.
@@ -45,6 +45,7 @@ impl<const N: usize> Fold<N> {
     pub(super) async fn apply(&self, team: Team<'_>, mut words: [u64; N]) -> Result<[u64; N]> {
         // SAFETY: the words are one element, and are not touched until the reduction is over (rules 1 and 2 of buffers).
         let recv = unsafe { Buffer::new(words.as_mut_ptr().cast(), 1, &self.datatype) }?;
-        team.allreduce(&Reduction { send: None, recv, op: self.op.clone() }).await.map(|()| words)
+        team.allreduce(&Reduction { send: None, recv, op: self.op.clone() }).await?;
+        team.outcome().map(|()| words)
     }
 }

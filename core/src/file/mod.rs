@@ -127,6 +127,7 @@ impl File {
     fn once(&self, action: impl FnOnce() -> Result<u64>) -> Result<u64> {
         self.comm.together(async |team| {
             team.barrier().await;
+            team.outcome()?;
             let outcome = (team.rank() == 0).then(|| action().map(|word| word.to_le_bytes().into()));
             Ok(u64::from_le_bytes(team.bcast_outcome(outcome, 0).await?.try_into().unwrap_or_default()))
         })

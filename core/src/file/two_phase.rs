@@ -18,7 +18,7 @@ use super::domains::Domains;
 use super::requests::Requests;
 use super::storage::Storage;
 use crate::coll::Team;
-use crate::{Buffer, Comm, Rank, Request, Result, Source, Status, Tag};
+use crate::{Buffer, Comm, Error, Rank, Request, Result, Source, Status, Tag};
 
 /// The bytes that a rank brings to a round, unless an aggregator's buffer is longer.
 const BATCH: usize = 8 << 20;
@@ -86,6 +86,7 @@ struct Batches {
 struct Rounds<'a, 'b> {
     access: &'a mut Access<'b>,
     domains: &'a Domains,
+    comm: &'a Comm,
     /// Carries the allreduces and the aggregators' answers.
     team: Team<'a>,
     /// Carries the requests, which an aggregator takes from any rank. No rank can send those of the next round before
@@ -127,6 +128,7 @@ impl Access<'_> {
         let rounds = Rounds {
             access: self,
             domains,
+            comm,
             team,
             inbound: inbound.local(),
             place: domains.aggregators.iter().position(|&rank| rank == comm.rank()),
@@ -216,6 +218,8 @@ impl Rounds<'_, '_> {
         }
         for (send, receive) in transfers {
             inbound.finish(send).await;
+            // An aggregator that has not got the request sends no answer.
+            inbound.outcome().err().filter(Error::is_interruption).into_iter().for_each(|error| team.break_off(error));
             if let Some(receive) = receive {
                 lengths.push(team.finish(receive).await);
             }
@@ -236,8 +240,13 @@ impl Rounds<'_, '_> {
         let (runtime, pattern) = (self.team.runtime(), self.inbound.any_source());
         let mut arrivals = Vec::new();
         for _ in 0..clients {
-            match runtime.until(|engine| engine.matched_probe(pattern)).await {
+            match runtime.probe_while(pattern, |engine| self.comm.participants().check_whole(engine)).await {
                 Ok(arrival) => arrivals.push(arrival),
+                // The clients that have come are still served, since their sends can no longer be withdrawn.
+                Err(error) if error.is_interruption() => {
+                    [self.team, self.inbound].iter().for_each(|team| team.break_off(error.clone()));
+                    break;
+                }
                 Err(error) => self.note(Err(error)),
             }
         }

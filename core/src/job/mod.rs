@@ -8,8 +8,13 @@ use std::io::Write;
 pub use self::profile::Profile;
 use crate::comm::Comm;
 use crate::engine::Traffic;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::{Runtime, Surroundings};
+
+/// A report that needs all ranks is left out once the world is revoked or has lost one, and finalizing goes on.
+fn unless_interruption(error: Error) -> Result<()> {
+    if error.is_interruption() { Ok(()) } else { Err(error) }
+}
 
 impl Runtime {
     /// Joins the job that the process was started in. Every rank must call it or [`Runtime::start_alone`], once.
@@ -38,11 +43,11 @@ impl Runtime {
             self.print_traffic();
         }
         if self.settings().check {
-            world.report_leftovers()?;
+            world.report_leftovers().or_else(unless_interruption)?;
         }
         self.wait_for(|| (!self.lock().owes_other_jobs()).then_some(()));
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
-        world.last_barrier()?;
+        if self.outlives_ranks() { self.agree_to_finalize() } else { world.last_barrier() }?;
         self.leave_job()
     }
 

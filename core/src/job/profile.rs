@@ -48,7 +48,10 @@ impl Profile {
         let mut letters = vec![Vec::new(); world.size()];
         letters[0] =
             calls.chain(flows).flat_map(|(name, [a, b, c])| format!("{name} {a} {b} {c}\n").into_bytes()).collect();
-        let letters = world.together(async |team| team.alltoall_lists(letters).await)?;
+        let letters = match world.together(async |team| team.alltoall_lists(letters).await) {
+            Ok(letters) => letters,
+            Err(error) => return super::unless_interruption(error),
+        };
         if world.rank() == Rank(0) {
             let rows = |letter: &Vec<u8>| {
                 String::from_utf8_lossy(letter).lines().filter_map(parse).partition(|(name, _)| name.starts_with("MPI"))

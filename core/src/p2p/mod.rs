@@ -7,13 +7,15 @@ mod bsend;
 mod partitioned;
 mod shortcuts;
 
+use std::sync::Arc;
+
 pub use self::bsend::BsendBuffer;
 use crate::buffer::{Buffer, Scratch};
 use crate::comm::Comm;
 use crate::engine::{Address, Attendance, Engine, Persistent, Request, SendMode, Steps};
 use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
-use crate::error::Result;
-use crate::runtime::{Awaited, Runtime};
+use crate::error::{Error, Result};
+use crate::runtime::{Awaited, Roster, Runtime};
 use crate::status::{Completion, Status};
 
 /// When a send may complete. A ready send is a standard one.
@@ -58,30 +60,38 @@ impl Persistent for PersistentSend {
 }
 
 struct PersistentReceive {
+    roster: Arc<Roster>,
     pattern: Envelope,
     buffer: Buffer<'static>,
 }
 
 impl Persistent for PersistentReceive {
     fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
-        start_receive(engine, request, self.pattern, &self.buffer);
+        start_receive(engine, &self.roster, request, self.pattern, &self.buffer);
         Ok(None)
     }
 }
 
 /// Completes a send to `MPI_PROC_NULL`, or a receive from it.
 #[cold]
-fn complete_null(engine: &mut Engine, request: Request, context: Context) {
-    engine.complete_with(request, Completion { context, ..Completion::of(Status::NULL) });
+fn complete_null(engine: &mut Engine, request: Request, context: Context, error: Option<Error>) {
+    engine.complete_with(request, Completion { context, error, ..Completion::of(Status::NULL) });
 }
 
 #[inline(always)]
-fn start_receive(engine: &mut Engine, request: Request, pattern: Envelope, buffer: &Buffer<'static>) {
+fn start_receive(engine: &mut Engine, roster: &Roster, request: Request, pattern: Envelope, buffer: &Buffer<'static>) {
     if pattern.source() == Source::Null {
-        complete_null(engine, request, pattern.context);
+        complete_null(engine, request, pattern.context, roster.check_revocation(Tag(0)).err());
+    } else if roster.is_disturbed() {
+        roster.receive_with_care(engine, request, pattern, buffer);
     } else {
         engine.receive(request, pattern, buffer);
     }
+}
+
+/// The outcome of a send-receive. One half goes on when the other fails, so that its partner is not disturbed.
+fn both(sent: Completion, received: Completion) -> Completion {
+    if sent.error.is_some() { Completion { status: received.status, ..sent } } else { received }
 }
 
 impl Comm {
@@ -98,6 +108,13 @@ impl Comm {
             self.targets().check(rank)?;
         }
         Ok(Envelope::new(self.context(), source, tag.map(Tag::checked).transpose()?))
+    }
+
+    /// Fails if the communicator is revoked, or the destination is gone.
+    #[inline(always)]
+    fn check_destination(&self, engine: &Engine, to: Option<Address>) -> Result<()> {
+        let roster = self.participants();
+        if roster.is_disturbed() { roster.check_messages(engine, to.map(|to| to.peer)) } else { Ok(()) }
     }
 
     /// The caller holds the engine's lock, under which the attached buffer stays.
@@ -119,9 +136,10 @@ impl Comm {
         buffer: &Buffer<'static>,
         mode: Mode,
     ) -> Result<()> {
-        match to {
-            Some(to) => _ = engine.send(Some(request), to, buffer, self.send_mode(mode)?)?,
-            None => complete_null(engine, request, self.context()),
+        match (to, self.check_destination(engine, to)) {
+            (Some(to), Ok(())) => _ = engine.send(Some(request), to, buffer, self.send_mode(mode)?)?,
+            (Some(_), Err(error)) => engine.abort(request, error, self.context()),
+            (None, outcome) => complete_null(engine, request, self.context(), outcome.err()),
         }
         Ok(())
     }
@@ -129,21 +147,22 @@ impl Comm {
     /// Sends, and returns when `buffer` can be reused.
     #[inline(always)]
     pub fn send(&self, buffer: &Buffer<'_>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<()> {
-        let Some(to) = self.destination(to, tag)? else { return Ok(()) };
-        let mut engine = self.runtime().lock();
+        let (to, mut engine) = (self.destination(to, tag)?, self.runtime().lock_with_news());
+        self.check_destination(&engine, to)?;
+        let Some(to) = to else { return Ok(()) };
         // SAFETY: the request, if there is one, is waited for below (rule 3 of buffers).
         let request = engine.send(None, to, unsafe { buffer.assume_static() }, self.send_mode(mode)?)?;
         engine.poll_if_due();
         drop(engine);
         let Some(request) = request else { return Ok(()) };
-        self.runtime().wait(request).map(drop)
+        self.runtime().wait(request)?.into_result().map(drop)
     }
 
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&self, buffer: &Buffer<'static>, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<Request> {
         let to = self.destination(to, tag)?;
-        let mut engine = self.runtime().lock();
+        let mut engine = self.runtime().lock_with_news();
         let request = engine.create_request()?;
         self.start_send(&mut engine, request, to, buffer, mode).inspect_err(|_| engine.free(request))?;
         engine.poll_if_due();
@@ -161,10 +180,10 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer<'_>, source: Source, tag: Option<Tag>) -> Result<Completion> {
         let pattern = self.pattern(source, tag)?;
-        let mut engine = self.runtime().lock();
+        let mut engine = self.runtime().lock_with_news();
         let request = engine.create_request()?;
         // SAFETY: the request is waited for at once (rule 3 of buffers).
-        start_receive(&mut engine, request, pattern, unsafe { buffer.assume_static() });
+        start_receive(&mut engine, self.participants(), request, pattern, unsafe { buffer.assume_static() });
         drop(engine);
         self.runtime().wait(request)
     }
@@ -173,16 +192,17 @@ impl Comm {
     #[inline(always)]
     pub fn irecv(&self, buffer: &Buffer<'static>, source: Source, tag: Option<Tag>) -> Result<Request> {
         let pattern = self.pattern(source, tag)?;
-        let mut engine = self.runtime().lock();
+        let mut engine = self.runtime().lock_with_news();
         let request = engine.create_request()?;
-        start_receive(&mut engine, request, pattern, buffer);
+        start_receive(&mut engine, self.participants(), request, pattern, buffer);
         self.runtime().leave(engine, request);
         Ok(request)
     }
 
     /// Makes a persistent receive.
     pub fn recv_init(&self, buffer: &Buffer<'static>, source: Source, tag: Option<Tag>) -> Result<Request> {
-        let receive = PersistentReceive { pattern: self.pattern(source, tag)?, buffer: buffer.clone() };
+        let (roster, pattern) = (Arc::clone(self.participants()), self.pattern(source, tag)?);
+        let receive = PersistentReceive { roster, pattern, buffer: buffer.clone() };
         self.runtime().lock().create_persistent(Box::new(receive))
     }
 
@@ -205,11 +225,11 @@ impl Comm {
                 unsafe { copy.assume_static() }
             }
         };
-        let mut engine = self.runtime().lock();
+        let mut engine = self.runtime().lock_with_news();
         let receiving = engine.create_request()?;
         let sending = engine.create_request().inspect_err(|_| engine.free(receiving))?;
         self.start_send(&mut engine, sending, to, outbound, Mode::Standard).expect("only a buffered send can fail");
-        start_receive(&mut engine, receiving, pattern, buffer);
+        start_receive(&mut engine, self.participants(), receiving, pattern, buffer);
         // Any earlier, it would find the other side's message unexpected.
         engine.poll_if_due();
         Ok((sending, receiving, copy))
@@ -227,7 +247,8 @@ impl Comm {
         let (outbound, buffer) = unsafe { (send.buffer.map(|it| it.assume_static()), buffer.assume_static()) };
         let send = Outbound { buffer: outbound, to: send.to, tag: send.tag };
         let (sending, receiving, _copy) = self.exchange(send, buffer, source, tag)?;
-        self.runtime().wait(sending).and(self.runtime().wait(receiving))
+        let (sent, received) = (self.runtime().wait(sending), self.runtime().wait(receiving));
+        Ok(both(sent?, received?))
     }
 
     /// Starts a send-receive.
@@ -244,9 +265,13 @@ impl Comm {
         let (sending, receiving, copy) = started.inspect_err(|_| runtime.lock().free(request))?;
         runtime.lock().start_counted(request, self.context(), 1);
         let steps = async move {
-            let _ = runtime.completion(sending).await;
+            let sent = runtime.completion(sending).await;
             drop(copy);
-            runtime.completion(receiving).await
+            // A request of the library's own cannot stay pending, so a failure that interrupts it ends it.
+            if source == Source::Any && runtime.outlives_ranks() {
+                runtime.until_settled(receiving).await;
+            }
+            both(sent, runtime.completion(receiving).await)
         };
         let is_long =
             send.buffer.unwrap_or(buffer).len().max(buffer.len()) >= self.runtime().settings().background_from;
@@ -255,14 +280,21 @@ impl Comm {
         Ok(request)
     }
 
-    /// Calls `look` until it finds something, or if not `blocking` until progress has been made once.
+    /// Tries to `find` something until that works or never can, or if not `blocking` until progress has been made once.
     fn search<T>(
         &self,
         pattern: Envelope,
         blocking: bool,
-        mut look: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Option<T> {
-        let runtime = self.runtime();
+        mut find: impl FnMut(&mut Engine) -> Option<Result<T>>,
+    ) -> Option<Result<T>> {
+        let (runtime, roster) = (self.runtime(), self.participants());
+        let mut look = |engine: &mut Engine| match roster.is_disturbed() {
+            false => find(engine),
+            true => {
+                let found = roster.check_revocation(Tag(0)).map_or_else(|error| Some(Err(error)), |()| find(engine));
+                found.or_else(|| roster.check_probe(engine, pattern).err().map(Err))
+            }
+        };
         if blocking && let Some(mut engine) = runtime.lock_as_owner() {
             let mut found = None;
             runtime.spin_until(&mut engine, |engine| {
@@ -284,11 +316,12 @@ impl Comm {
     pub fn probe(&self, source: Source, tag: Option<Tag>, blocking: bool) -> Result<Option<Status>> {
         let pattern = self.pattern(source, tag)?;
         if source == Source::Null {
-            return Ok(Some(Status::NULL));
+            return self.participants().check_revocation(Tag(0)).map(|()| Some(Status::NULL));
         }
         let looks = self.runtime().direct_looks().min(if blocking { u32::MAX } else { 1 });
-        let found = self.runtime().lock_as_owner().and_then(|mut engine| engine.probe_directly(pattern, looks));
-        Ok(found.or_else(|| self.search(pattern, blocking, |engine| engine.probe(pattern))))
+        let engine = self.runtime().lock_as_owner().filter(|_| !self.participants().is_disturbed());
+        let found = engine.and_then(|mut engine| engine.probe_directly(pattern, looks)).map(Ok);
+        found.or_else(|| self.search(pattern, blocking, |engine| engine.probe(pattern).map(Ok))).transpose()
     }
 
     /// Like [`Comm::probe`], and takes the message. That is `None` for `MPI_MESSAGE_NO_PROC`.
@@ -300,7 +333,7 @@ impl Comm {
     ) -> Result<Option<(Option<Message>, Status)>> {
         let pattern = self.pattern(source, tag)?;
         if source == Source::Null {
-            return Ok(Some((None, Status::NULL)));
+            return self.participants().check_revocation(Tag(0)).map(|()| Some((None, Status::NULL)));
         }
         let found = self.search(pattern, blocking, |engine| engine.matched_probe(pattern)).transpose()?;
         Ok(found.map(|(request, status)| (Some(Message(request)), status)))
@@ -312,7 +345,9 @@ impl Runtime {
     pub fn receive_message(&self, message: Option<Message>, buffer: &Buffer<'static>) -> Result<Request> {
         let mut engine = self.lock();
         let Some(Message(request)) = message else {
-            return engine.create_request().inspect(|&request| complete_null(&mut engine, request, Context::SELF));
+            return engine
+                .create_request()
+                .inspect(|&request| complete_null(&mut engine, request, Context::SELF, None));
         };
         engine.receive_probed(request, buffer)?;
         self.leave(engine, request);

@@ -6,13 +6,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::start_receive;
 use crate::buffer::{Buffer, Scratch};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
-use crate::engine::{Address, Attendance, Engine, Persistent, Request, SendMode, State, Steps};
+use crate::engine::{Address, Attendance, Engine, Persistent, Protocol, Request, SendMode, State, Steps};
 use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
-use crate::error::Result;
-use crate::runtime::Runtime;
+use crate::error::{Error, Result};
+use crate::runtime::{Roster, Runtime};
 use crate::status::{Completion, Status};
 use crate::{ensure, error};
 
@@ -23,6 +24,7 @@ const PARTITION: u32 = 1 << 30;
 type Greeting = [usize; 3];
 
 struct PartitionedSend {
+    roster: Arc<Roster>,
     to: Option<Address>,
     buffer: Buffer<'static>,
     /// The elements of each partition.
@@ -66,7 +68,8 @@ impl Comm {
             runtime.free_request(runtime.send_bytes(*to, greeting.as_flattened(), SendMode::Standard)?)?;
             to.envelope = to.envelope.with_tag(first_tag);
         }
-        let send = PartitionedSend { to, buffer: buffer.clone(), count, ready: vec![false; partitions] };
+        let roster = Arc::clone(self.participants());
+        let send = PartitionedSend { roster, to, buffer: buffer.clone(), count, ready: vec![false; partitions] };
         runtime.lock().create_persistent(Box::new(send))
     }
 
@@ -86,7 +89,8 @@ impl Comm {
             let room = Buffer::of_words(&mut words[..]);
             // SAFETY: the words are read after the receive is awaited, and are leaked if it never is (rule 3 of
             // buffers).
-            engine.receive(request, Envelope::new(lane, status.source, tag), unsafe { room.assume_static() });
+            let into = unsafe { room.assume_static() };
+            start_receive(&mut engine, self.participants(), request, Envelope::new(lane, status.source, tag), into);
             drop(room);
             greeting = Some((request, words));
         }
@@ -137,7 +141,12 @@ impl PartitionedReceive {
             runtime.completion(request).await.into_result()?;
             self.sender.get_or_init(|| (*words, (0..words[1]).map(|_| false.into()).collect()));
         }
-        let Some(&([first_tag, partitions, len], ref arrived)) = self.sender.get() else { return Ok(self.status) };
+        let Some(&([first_tag, partitions, len], ref arrived)) = self.sender.get() else {
+            // There is no sender, or an earlier round has failed to hear from it.
+            let sender =
+                if let Source::Rank(rank) = self.status.source { Some(self.comm.targets().peer(rank)) } else { None };
+            return self.comm.participants().check_messages(&runtime.lock(), sender).map(|()| self.status);
+        };
         let (total, room, size) = (partitions * len, self.buffer.len(), self.buffer.datatype().size());
 
         // The sender's partitions may end inside one of our elements. Then they are collected, and unpacked at the end.
@@ -154,16 +163,21 @@ impl PartitionedReceive {
             let request = engine.create_request().unwrap_or_else(|error| runtime.process().fatal(error));
             if staged.is_none() {
                 let arrived = Arc::<[AtomicBool]>::clone(arrived);
-                engine.on_completion(request, Box::new(move |_| arrived[partition].store(true, Ordering::Release)));
+                let note =
+                    move |_: &mut _, error: Option<Error>| arrived[partition].store(error.is_none(), Ordering::Release);
+                engine.on_completion(request, Box::new(note));
             }
             let tag = Some(Tag(partition_tag(first_tag as u32, partition)));
             let pattern = Envelope::new(self.comm.context().lane(Lane::Partitioned), self.status.source, tag);
-            engine.receive(request, pattern, &into.elements(partition * count..(partition + 1) * count));
+            let room = into.elements(partition * count..(partition + 1) * count);
+            start_receive(&mut engine, self.comm.participants(), request, pattern, &room);
             requests.push(request);
         }
+        let mut outcome = Ok(Status::EMPTY);
         for request in requests {
-            let _ = runtime.completion(request).await;
+            outcome = outcome.and(runtime.completion(request).await.into_result());
         }
+        outcome?;
         staged.inspect(|staged| staged.buffer().copy_to(&self.buffer));
         ensure!(total <= room, Truncate, "the partitions sent have {total} bytes, but the receive buffer holds {room}");
         Ok(Status { bytes: total, ..self.status })
@@ -199,10 +213,18 @@ impl Runtime {
             return Ok(());
         };
         to.envelope = to.envelope.with_tag(partition_tag(to.envelope.raw_tag(), partition));
-        let part = engine.create_request()?;
+        let (roster, part) = (Arc::clone(&send.roster), engine.create_request()?);
+        let context = roster.context();
+        let count = move |protocol: &mut Protocol, error: Option<Error>| {
+            error.into_iter().for_each(|error| protocol.set_error(request, error, context));
+            protocol.count_event(request);
+        };
         engine.detach(part);
-        engine.on_completion(part, Box::new(move |protocol| protocol.count_event(request)));
-        engine.send(Some(part), to, &buffer, SendMode::Standard)?;
+        engine.on_completion(part, Box::new(count));
+        match roster.is_disturbed().then(|| roster.check_messages(&engine, Some(to.peer))) {
+            Some(Err(error)) => engine.abort(part, error, context),
+            _ => _ = engine.send(Some(part), to, &buffer, SendMode::Standard)?,
+        }
         engine.poll_if_due();
         self.leave(engine, part);
         Ok(())

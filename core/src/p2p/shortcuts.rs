@@ -15,7 +15,7 @@ use crate::status::Status;
 impl Comm {
     #[inline(always)]
     fn accepts(&self, rank: Rank, tag: Tag) -> bool {
-        rank.index() < self.targets().size() && tag <= Tag::MAX
+        rank.index() < self.participants().open_ranks() && tag <= Tag::MAX
     }
 
     #[inline(always)]
@@ -69,8 +69,9 @@ impl Comm {
     /// The first step of [`Comm::irecv`].
     #[inline(always)]
     pub fn try_irecv(&self, data: Span, from: Rank, tag: Tag) -> Option<Request> {
-        let pattern = self.try_pattern(from, tag)?;
-        self.runtime().lock_as_owner()?.receive_into_span(pattern, data)
+        // Under the lock, no loss can come between the look at the communicator and the posting.
+        let mut engine = self.runtime().lock_as_owner()?;
+        engine.receive_into_span(self.try_pattern(from, tag)?, data)
     }
 
     /// The first step of [`Comm::recv`], for a short message that is there or comes in a moment.

@@ -117,7 +117,9 @@ impl Window {
         let offset = displacement.wrapping_mul(target.part.unit as isize);
         let (place, len) = (Place { offset, count, datatype }, datatype.len_of(count)?);
         let access = operation.resolve(len, datatype)?;
-        self.enter_epoch(target)?;
+        if let Err(error) = self.check_alive(target).and_then(|()| self.enter_epoch(target)) {
+            return if error.is_interruption() { self.put_off(target, error, wants_request) } else { Err(error) };
+        }
         if len == 0 {
             return Ok(None);
         }
@@ -135,9 +137,18 @@ impl Window {
         match access {
             RemoteAccess::Put(origin) => origin.copy_to(&buffer),
             RemoteAccess::Get(origin) => buffer.copy_to(origin),
-            RemoteAccess::Update(update, old) => control.update(&buffer, update, old),
+            RemoteAccess::Update(update, old) => _ = control.take_turn(&self.updater).update(&buffer, update, old),
         }
         Ok(None)
+    }
+
+    /// Has the access's request report a loss, or else the synchronisation that would have completed it.
+    #[cold]
+    fn put_off(&self, target: &Target, loss: Error, wants_request: bool) -> Result<Option<Request>> {
+        let mut engine = self.comm.runtime().lock();
+        target.remote.note_failure(&mut engine);
+        let request = wants_request.then(|| engine.create_request()).transpose()?;
+        Ok(request.inspect(|&request| engine.abort(request, loss, self.comm.context())))
     }
 
     #[inline(never)]
@@ -151,7 +162,7 @@ impl Window {
         let runtime = self.comm.runtime();
         let mut rest = 0..place.count * place.datatype.size();
         if let Some((near, control)) = self.to_copy(target, rest.len()).zip(target.control())
-            && near.access((control, runtime.settings()), access, place).is_some()
+            && near.access((control, &self.updater, runtime.settings()), access, place).is_some()
         {
             return Ok(None);
         }

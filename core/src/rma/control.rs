@@ -4,7 +4,10 @@
 //! owner's engine uses the same words for ranks further away, so locks and accumulates hold among both kinds.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use ferrule_transports::NodeMemory;
 
 use super::lock::FairLock;
 use crate::buffer::Buffer;
@@ -25,21 +28,38 @@ pub(super) enum Update<'a, 'b> {
 #[repr(C, align(128))]
 pub(super) struct Control {
     pub(super) lock: FairLock,
-    /// Held for the length of one accumulate, which costs one atomic instruction and leaves the kernel vectorised.
-    updating: AtomicBool,
+    /// Held for the length of one accumulate, which costs one atomic instruction and leaves the kernel vectorised. It
+    /// has the holder's [number](Updater), or zero.
+    updating: AtomicU32,
+    /// A rank of another node has died while it held the lock.
+    pub(super) is_lock_lost: AtomicBool,
+    /// In a job that outlives its ranks, the locks of this node's parts that this part's owner holds or waits for.
+    pub(super) locks_in_use: AtomicU32,
+}
+
+/// This process, as the holder of turns.
+pub(super) struct Updater {
+    /// Its member number on the node plus one.
+    number: u32,
+    node: Option<Arc<NodeMemory>>,
+}
+
+impl Updater {
+    pub(super) fn on(node: Option<&Arc<NodeMemory>>) -> Self {
+        Self { number: node.map_or(0, |node| node.me() as u32) + 1, node: node.cloned() }
+    }
+
+    fn has_outlived(&self, number: u32) -> bool {
+        self.node.as_ref().is_some_and(|node| node.is_lost(number as usize - 1))
+    }
 }
 
 impl Control {
-    /// Copies `target` to `old` and updates it, as one step.
-    #[inline(always)]
-    pub(super) fn update(&self, target: &Buffer<'_>, update: Update<'_, '_>, old: Option<&Buffer<'_>>) {
-        self.take_turn().update(target, update, old);
-    }
-
-    /// Like [`Control::update`], for a `piece` of the target's packed bytes that may start and end inside its datatype.
+    /// Like [`Turn::update`], for a `piece` of the target's packed bytes that may start and end inside its datatype.
     /// `old` is as long as the piece. It and the `operand` are contiguous, and both are overwritten.
     pub(super) fn update_piece(
         &self,
+        updater: &Updater,
         target: &Buffer<'_>,
         piece: Range<usize>,
         op: Builtin,
@@ -49,7 +69,7 @@ impl Control {
         assert!(operand.len() <= piece.len() && old.len() == piece.len());
         let [new, old] = [operand, old].map(|bytes| bytes.run().expect("bytes are contiguous"));
         let kernel = kernel(op, target.datatype());
-        let _turn = self.take_turn();
+        let _turn = self.take_turn(updater);
         // SAFETY: both copies have the lengths asserted, and are apart from each other and from the target.
         unsafe {
             target.transfer::<true>(piece.start, old, piece.len());
@@ -59,21 +79,31 @@ impl Control {
     }
 
     #[inline(always)]
-    pub(super) fn take_turn(&self) -> Turn<'_> {
-        self.try_turn().unwrap_or_else(|| self.wait_for_turn())
+    pub(super) fn take_turn(&self, updater: &Updater) -> Turn<'_> {
+        self.try_turn(updater).unwrap_or_else(|| self.wait_for_turn(updater))
     }
 
     #[inline(always)]
-    pub(super) fn try_turn(&self) -> Option<Turn<'_>> {
-        if self.updating.swap(true, Ordering::Acquire) { None } else { Some(Turn(self)) }
+    pub(super) fn try_turn(&self, updater: &Updater) -> Option<Turn<'_>> {
+        self.take_turn_from(0, updater)
     }
 
+    #[inline(always)]
+    fn take_turn_from(&self, holder: u32, updater: &Updater) -> Option<Turn<'_>> {
+        self.updating
+            .compare_exchange(holder, updater.number, Ordering::Acquire, Ordering::Relaxed)
+            .ok()
+            .map(|_| Turn(self))
+    }
+
+    /// A holder that has died may have updated only some elements, as if its accumulate had been shorter.
     #[cold]
-    fn wait_for_turn(&self) -> Turn<'_> {
+    fn wait_for_turn(&self, updater: &Updater) -> Turn<'_> {
         let mut spins = 0..256;
         loop {
-            if !self.updating.load(Ordering::Relaxed)
-                && let Some(turn) = self.try_turn()
+            let holder = self.updating.load(Ordering::Relaxed);
+            if (holder == 0 || spins.is_empty() && updater.has_outlived(holder))
+                && let Some(turn) = self.take_turn_from(holder, updater)
             {
                 return turn;
             }
@@ -119,7 +149,7 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.updating.store(false, Ordering::Release);
+        self.0.updating.store(0, Ordering::Release);
     }
 }
 

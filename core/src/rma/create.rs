@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use ferrule_transports::{NodeMemory, Span};
 
-use super::control::Control;
+use super::control::{Control, Updater};
+use super::holdings::{Holdings, Memory};
 use super::memory::{SharedParts, alignment, improvise_node};
 use super::near::{NearPart, Succession};
 use super::origin::RemotePart;
-use super::target::{Exposure, Server};
-use super::{Allocation, Flavor, HINTS, Memory, Part, Target, Window};
+use super::target::{Exposure, Server, Sharer};
+use super::{Allocation, Flavor, HINTS, Part, Target, Window};
 use crate::coll::{Collective, Team};
 use crate::comm::Comm;
 use crate::engine::{Counter, HandlerId, RemoteKey};
@@ -47,6 +48,7 @@ impl Backing {
                 Ok(parts) => {
                     return Ok(Self { shared: Some(parts), sharers: neighbours, is_direct: true, ..backing });
                 }
+                Err(error) if error.is_interruption() => return Err(error),
                 Err(error) => shortage = Some(error),
             }
         }
@@ -54,7 +56,7 @@ impl Backing {
             let apart =
                 neighbours.len() < comm.size() && comm.group().peers().all(|peer| runtime.process().is_in_job(peer));
             ensure!(!apart, RmaShared, "the ranks are not all on one node");
-            let node = improvise_node(all).await?;
+            let node = improvise_node(comm, all).await?;
             backing.shared = Some(SharedParts::allocate(all, &node, len, alignment(hints), packed).await?);
             backing.sharers = (0..comm.size()).map(Rank::at).collect();
         } else if !flavor.is_lent() {
@@ -90,6 +92,7 @@ impl Window {
         ensure!(!comm.is_inter(), Comm, "a window needs an intracommunicator");
         ensure!(own.unit > 0, Disp, "the displacement unit is not positive");
         let comm = comm.dup_with(None)?;
+        comm.participants().make_private();
         let runtime = comm.runtime().clone();
         runtime.block_on(Self::assemble(comm, flavor, own, hints))
     }
@@ -111,27 +114,35 @@ impl Window {
         let has_remote = !(0..comm.size()).map(Rank::at).all(is_mapped);
         // SAFETY: the memory lasts until the window is freed (rule 1), and epochs order the accesses (rule 3).
         let memory = (flavor != Flavor::Dynamic).then(|| unsafe { Span::new(own.base, own.len) });
-        let members = |node: &Arc<NodeMemory>| {
-            (Arc::clone(node), sharers.iter().filter_map(|&rank| node.member(comm.group().peer(rank))).collect())
+        let members = |(node, shared): (&Arc<NodeMemory>, &SharedParts)| {
+            let sharer = |(place, &rank)| {
+                Some(Sharer { member: node.member(comm.group().peer(rank))?, control: shared.control(place) })
+            };
+            (Arc::clone(node), sharers.iter().enumerate().filter_map(sharer).collect())
         };
-        let to_wake = runtime.process().node_memory().filter(|_| is_direct).map(members);
+        let to_wake = runtime.process().node_memory().filter(|_| is_direct).zip(shared.as_ref()).map(members);
         let exposure = Arc::new(Exposure { memory, attached: Mutex::default(), control, neighbours: to_wake });
         let (handler, counters, (pin, key)) = {
             let (mut engine, spans_nodes) = (runtime.lock(), neighbours.len() < comm.size());
             let exposed = memory.filter(|memory| spans_nodes && !memory.is_empty()).and_then(|it| engine.expose(it));
-            let handler = engine.add_handler(has_remote, |id| Box::new(Server::new(id, Arc::clone(&exposure))));
-            (handler, engine.counters().open(comm.size()), exposed.unzip())
+            let counters = engine.counters().open(comm.size(), comm.context());
+            let server = |id| Box::new(Server::new(id, Arc::clone(&exposure), &comm, counters)) as _;
+            (engine.add_handler(has_remote, server), counters, exposed.unzip())
         };
+        let memory = ManuallyDrop::new(Memory { shared, _private: private, _control: own_control });
+        let holdings = Holdings { handler, counters, pin, memory };
+        let shared = holdings.memory.shared.as_ref();
+        let parts = shared.filter(|_| !flavor.is_lent());
         let [a, b, c, d, e, f, g] = RemoteKey::to_words(key);
         let address = own.base.expose_provenance() as u64;
         let row = [address, own.len as u64, own.unit as u64, handler.0.into(), a, b, c, d, e, f, g];
-        let rows = all.allgather_words(row).await?;
+        let rows = all.allgather_words(row).await.inspect_err(|_| holdings.retire(runtime))?;
 
         let target = |(rank, &[address, len, unit, handler, key @ ..]): (Rank, &[u64; 11])| {
             let place = sharers.binary_search(&rank).ok();
             let base =
                 parts.zip(place).map_or(if rank == me { own.base } else { ptr::null_mut() }, |(it, at)| it.start(at));
-            let control = shared.as_ref().zip(place).map_or(control, |(shared, at)| shared.control(at));
+            let control = shared.zip(place).map_or(control, |(shared, at)| shared.control(at));
             // Only the owner of a dynamic window knows what may be accessed.
             let node = runtime
                 .process()
@@ -158,9 +169,8 @@ impl Window {
         Ok(Self {
             comm: comm.clone(),
             exposure,
-            handler,
+            updater: Updater::on(runtime.process().node_memory()),
             counters,
-            pin,
             flavor,
             targets,
             has_remote,
@@ -170,7 +180,7 @@ impl Window {
             succession: Succession::new(),
             epochs: Mutex::default(),
             hints: Mutex::new(in_force),
-            memory: ManuallyDrop::new(Memory { _shared: shared, _private: private, _control: own_control }),
+            holdings,
         })
     }
 
@@ -179,18 +189,11 @@ impl Window {
         self.open_epoch().map_or(Ok(()), |epoch| Err(error!(RmaSync, "the window is still {epoch}")))
     }
 
-    /// Frees the window, together with its other ranks.
-    pub fn free(mut self) -> Result<()> {
+    /// Frees the window, together with its other ranks. After a loss it fails, but the window is gone all the same.
+    pub fn free(self) -> Result<()> {
         self.check_closed()?;
-        self.flush_targets(None, true);
-        self.comm.run(&Collective::Barrier)?;
-        let mut engine = self.comm.runtime().lock();
-        engine.remove_handler(self.handler);
-        engine.counters().close(self.counters);
-        self.pin.take().into_iter().for_each(|pin| engine.unpin(pin));
-        drop(engine);
-        // SAFETY: nobody uses the memory after the barrier (rule 1), and `self` ends here.
-        unsafe { ManuallyDrop::drop(&mut self.memory) };
-        Ok(())
+        let (flushed, met) = (self.flush_targets(None, true), self.comm.run(&Collective::Barrier));
+        // SAFETY: every rank flushes before the barrier, and `self` ends here.
+        unsafe { self.holdings.free(&self.comm, met.is_ok()) }.and(met).and(flushed)
     }
 }

@@ -106,13 +106,18 @@ impl FairLock {
             }
         }
         if self.take(ticket.lock) {
-            let _ = self.claim.compare_exchange(rank, 0, Ordering::Relaxed, Ordering::Relaxed);
+            self.withdraw(ticket);
             return Ok(());
         }
         if claim < rank {
             self.claim.fetch_max(rank, Ordering::Relaxed);
         }
         Err(Refusal::Busy)
+    }
+
+    /// Gives up a request that has been waiting. A younger one posts its claim when it next looks.
+    pub(super) fn withdraw(&self, ticket: Ticket) {
+        let _ = self.claim.compare_exchange(ticket.rank(), 0, Ordering::Relaxed, Ordering::Relaxed);
     }
 
     fn take(&self, lock: Lock) -> bool {

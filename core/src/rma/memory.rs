@@ -8,7 +8,7 @@ use ferrule_transports::{NodeHost, NodeMemory, Peer, SharedRegion, Span};
 
 use super::control::Control;
 use crate::coll::Team;
-use crate::comm::hashed_tag;
+use crate::comm::{Comm, hashed_tag};
 use crate::engine::Lease;
 use crate::error::Result;
 use crate::info::Info;
@@ -97,9 +97,17 @@ impl SharedParts {
         let offset = allocated
             .as_ref()
             .map(|it| it.as_ref().map(|region| region.offset().to_le_bytes().into()).map_err(Clone::clone));
-        let offset = u64::from_le_bytes(team.bcast_outcome(offset, 0).await?.try_into().unwrap_or_default());
-        let region = allocated.unwrap_or_else(|| node.map(offset, end, strictest).map_err(no_memory));
-        Ok(Self { region: team.agree(region).await?, offsets })
+        let offset =
+            team.bcast_outcome(offset, 0).await.map(|it| u64::from_le_bytes(it.try_into().unwrap_or_default()));
+        let region = allocated.unwrap_or_else(|| node.map(offset?, end, strictest).map_err(no_memory));
+        match team.agree(region.as_ref().map(drop).map_err(Clone::clone)).await {
+            // A rank that has been told of the region may still be about to map it.
+            Err(error) if error.is_interruption() && team.rank() == 0 => {
+                std::mem::forget(region);
+                Err(error)
+            }
+            agreed => agreed.and(region).map(|region| Self { region, offsets }),
+        }
     }
 
     pub(super) fn start(&self, member: usize) -> *mut u8 {
@@ -113,7 +121,7 @@ impl SharedParts {
 
 /// Shared memory for processes of one host that have none to use: those of several jobs, with its transport not
 /// allowed, or whose job's is full.
-pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<NodeMemory>> {
+pub(super) async fn improvise_node(comm: &Comm, team: Team<'_>) -> Result<Arc<NodeMemory>> {
     let runtime = team.runtime();
     let places = team.allgather_words([hashed_tag(host_name()).0]).await?;
     ensure!(places.iter().all(|place| *place == places[0]), RmaShared, "the ranks are not all on one node");
@@ -124,9 +132,15 @@ pub(super) async fn improvise_node(team: Team<'_>) -> Result<Arc<NodeMemory>> {
     let handle = team.bcast_outcome(handle, 0).await?;
     // What follows blocks without making progress.
     runtime.until(|engine| (!engine.transports().holds_back()).then_some(())).await;
+    let check = || comm.participants().check_whole(&runtime.lock_with_news());
     let memory = match host {
-        Some(host) => host?.share(),
-        None => NodeMemory::join(&handle, &members, team.rank()),
+        Some(host) => host?.share(|| check().is_ok()),
+        None => NodeMemory::join(&handle, &members, team.rank(), || check().is_ok()),
     };
-    Ok(memory.unwrap_or_else(|error| runtime.process().fatal(error)).into())
+    // The first rank may have died a moment before the launcher tells of it.
+    let give_up = |error| match runtime.outlives_ranks() {
+        true => check().err().unwrap_or_else(|| error!(ProcFailed, "{error}")),
+        false => runtime.process().fatal(error),
+    };
+    memory.map(Arc::new).map_err(give_up).inspect_err(|error| team.break_off(error.clone()))
 }

@@ -7,7 +7,8 @@
 //! # Rules
 //!
 //! 1. A window's memory and control words last until [`Window::free`]. That first waits for all ranks to stop using
-//!    them, and removes the window's handler. A window that is dropped leaks them.
+//!    them, and removes the window's handler. A window that is dropped leaks them, and so does one whose making fails
+//!    once another rank may have ended its own.
 //! 2. Every access is checked to lie inside its target's part, or in memory that the target has attached.
 //! 3. The program's epochs keep conflicting accesses apart, as MPI asks. Accumulates may conflict, and take turns.
 
@@ -15,6 +16,7 @@ mod access;
 mod attached;
 mod control;
 mod create;
+mod holdings;
 mod lock;
 mod memory;
 mod near;
@@ -30,10 +32,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrule_transports::Span;
 
 pub use self::access::{Operation, TargetBuffer};
-use self::control::Control;
+use self::control::{Control, Updater};
+use self::holdings::Holdings;
 pub use self::lock::Lock;
 pub use self::memory::Allocation;
-use self::memory::SharedParts;
 use self::near::{NearPart, Succession};
 use self::origin::RemotePart;
 use self::sync::Epochs;
@@ -41,7 +43,7 @@ use self::target::Exposure;
 #[cfg(fuzzing)]
 pub use self::wire::fuzz_window_header;
 use crate::comm::Comm;
-use crate::engine::{CounterSet, Engine, HandlerId, Lease, Outstanding};
+use crate::engine::{CounterSet, Engine, Outstanding};
 use crate::ensure;
 use crate::envelope::Rank;
 use crate::error::Result;
@@ -110,11 +112,9 @@ impl Target {
 pub struct Window {
     comm: Comm,
     exposure: Arc<Exposure>,
-    handler: HandlerId,
+    updater: Updater,
     /// Counts what is outstanding at each target.
     counters: CounterSet,
-    /// Keeps the rank's own part registered for RDMA.
-    pin: Option<Lease>,
     flavor: Flavor,
     targets: Box<[Target]>,
     /// Whether any target is reached through the engine.
@@ -127,21 +127,13 @@ pub struct Window {
     succession: Succession,
     epochs: Mutex<Epochs>,
     hints: Mutex<Info>,
-    memory: std::mem::ManuallyDrop<Memory>,
+    holdings: Holdings,
 }
 
 // SAFETY: its pointers lead to memory that lasts (rule 1), and rule 3 orders the accesses of all threads.
 unsafe impl Send for Window {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Window {}
-
-/// What the window's pointers lead into.
-struct Memory {
-    _shared: Option<SharedParts>,
-    _private: Option<Allocation>,
-    /// The rank's own control words, unless they are in `shared`.
-    _control: Box<Control>,
-}
 
 const HINTS: &[(&str, &str)] = &[
     ("no_locks", "false"),
@@ -217,6 +209,17 @@ impl Window {
     #[inline]
     fn outstanding(&self, engine: &mut Engine, rank: Option<Rank>) -> Outstanding {
         engine.counters().outstanding(self.counters, rank.map(|rank| rank.0))
+    }
+
+    #[inline(always)]
+    fn has_lost_ranks(&self) -> bool {
+        self.comm.participants().is_disturbed()
+    }
+
+    /// Fails if a target is gone.
+    #[inline(always)]
+    fn check_alive(&self, target: &Target) -> Result<()> {
+        if self.has_lost_ranks() { self.comm.runtime().lock().check_alive(target.remote.peer()) } else { Ok(()) }
     }
 
     #[inline(always)]

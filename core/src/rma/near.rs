@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use ferrule_transports::{Neighbour, Span, Waits};
 
-use super::control::{Control, Update};
+use super::control::{Control, Update, Updater};
 use super::origin::{Place, RemoteAccess, count_runs};
 use crate::buffer::{Buffer, Scratch};
 use crate::engine::Direction;
@@ -114,7 +114,7 @@ impl NearPart {
     /// Does the whole of an access to a place inside the part, if that suits it and the kernel allows it.
     pub(super) fn access(
         &self,
-        (control, settings): (&Control, &Settings),
+        (control, updater, settings): (&Control, &Updater, &Settings),
         access: RemoteAccess<'_>,
         place: Place<'_>,
     ) -> Option<()> {
@@ -122,7 +122,7 @@ impl NearPart {
         let (direction, origin, len) = match access {
             RemoteAccess::Put(origin) => (Direction::Put, origin, origin.len()),
             RemoteAccess::Get(origin) => (Direction::Get, origin, place.count * place.datatype.size()),
-            RemoteAccess::Update(update, old) => return self.update(control, update, old, place),
+            RemoteAccess::Update(update, old) => return self.update((control, updater), update, old, place),
         };
         let mut runs = Vec::with_capacity(count_runs(origin, place.datatype, len, settings)? as usize);
         place.datatype.for_each_run(0..len, |at, len| {
@@ -147,7 +147,7 @@ impl NearPart {
     /// Reads contiguous elements, updates them and writes them back, all in one turn.
     fn update(
         &self,
-        control: &Control,
+        (control, updater): (&Control, &Updater),
         update: Update<'_, '_>,
         old: Option<&Buffer<'_>>,
         place: Place<'_>,
@@ -157,7 +157,7 @@ impl NearPart {
         let (mirror, offset) = (Scratch::uninitialised(count, datatype).ok()?, (offset + datatype.true_lb()) as usize);
         // SAFETY: the copies are over before the scratch is (rule 3 of buffers).
         let bytes = unsafe { mirror.buffer().assume_static() }.span()?;
-        let turn = control.take_turn();
+        let turn = control.take_turn(updater);
         self.copy(Direction::Get, bytes, offset)?;
         // Memory that can be read but not written would end the target just as well.
         if turn.update(mirror.buffer(), update, old) { self.copy(Direction::Put, bytes, offset) } else { Some(()) }

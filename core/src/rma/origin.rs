@@ -16,7 +16,7 @@ use crate::buffer::{Buffer, Scratch};
 use crate::datatype::{Datatype, Predefined};
 use crate::engine::{Counter, Direction, Engine, HandlerId, Payload, RemoteKey, Request};
 use crate::envelope::Rank;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::Builtin;
 use crate::settings::Settings;
 
@@ -95,6 +95,15 @@ impl RemotePart {
     #[inline]
     pub(super) fn rank(&self) -> Rank {
         Rank(self.counter.target)
+    }
+
+    pub(super) fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// Has the next synchronisation with it fail.
+    pub(super) fn note_failure(&self, engine: &mut Engine) {
+        engine.counters().note_failure(self.counter);
     }
 
     /// Sends a header whose confirmation is outstanding until it comes.
@@ -180,9 +189,11 @@ impl RemotePart {
         let (to, len) = ((self.peer, self.handler), part.len());
         // The request of an access that fetches is its receive, which cannot complete before the operand has been read.
         let reply = match access {
-            RemoteAccess::Get(into) => Some(engine.expect_answer(into, len, self.counter.holding(0), is_kept)?),
+            RemoteAccess::Get(into) => {
+                Some(engine.expect_answer(self.peer, into, len, self.counter.holding(0), is_kept)?)
+            }
             RemoteAccess::Update(_, Some(old)) => {
-                Some(engine.expect_answer(old, len, self.counter.holding(len), is_kept)?)
+                Some(engine.expect_answer(self.peer, old, len, self.counter.holding(len), is_kept)?)
             }
             _ => None,
         };
@@ -291,8 +302,8 @@ impl RemotePart {
             // SAFETY: the callback keeps the scratch until the transfer has completed (rule 3 of buffers).
             let local = unsafe { packed.buffer().assume_static() }.span().expect("bytes are contiguous");
             let (request, origin) = (engine.transfer(direction, target, (local, false), tracking)?, origin.clone());
-            let unpack = move |_: &mut _| {
-                if direction == Direction::Get {
+            let unpack = move |_: &mut _, error: Option<Error>| {
+                if direction == Direction::Get && error.is_none() {
                     packed.buffer().copy_to(&origin);
                 }
             };

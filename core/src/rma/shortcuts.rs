@@ -8,7 +8,7 @@ use std::ops::Add;
 use ferrule_transports::Span;
 
 use super::access::MAX_PENDING;
-use super::control::Control;
+use super::control::{Control, Turn};
 use super::{Flavor, Target, Window};
 use crate::datatype::Predefined;
 use crate::engine::{Direction, Engine};
@@ -89,8 +89,8 @@ impl Window {
         // SAFETY: all three have one element of this size.
         unsafe {
             match len {
-                8 => update::<u64>(control, op, origin, target, result),
-                _ => update::<u32>(control, op, origin, target, result),
+                8 => update::<u64>(control.try_turn(&self.updater)?, op, origin, target, result),
+                _ => update::<u32>(control.try_turn(&self.updater)?, op, origin, target, result),
             }
         }
     }
@@ -98,7 +98,7 @@ impl Window {
     /// The first step of [`Window::flush`] at the target.
     #[inline(always)]
     pub fn try_flush(&self, rank: Rank) -> Option<()> {
-        let target = self.targets.get(rank.index()).filter(|target| target.is_locked())?;
+        let target = self.targets.get(rank.index()).filter(|target| target.is_locked() && !self.has_lost_ranks())?;
         if self.has_remote {
             return self.try_flush_remote(target);
         }
@@ -113,7 +113,7 @@ impl Window {
         let mut engine = runtime.lock_as_owner()?;
         remote.flush(&mut engine, None);
         let is_done = |engine: &mut Engine| self.outstanding(engine, Some(remote.rank())).all == 0;
-        (!is_done(&mut engine) && runtime.spin_until(&mut engine, is_done)).then_some(())
+        (!is_done(&mut engine) && runtime.spin_until(&mut engine, is_done) && !self.has_lost_ranks()).then_some(())
     }
 }
 
@@ -122,7 +122,7 @@ impl Window {
 /// A `T` can be read at `origin`, and read and written at the others.
 #[inline(always)]
 unsafe fn update<T: Copy>(
-    control: &Control,
+    _turn: Turn<'_>,
     op: Builtin,
     origin: *const u8,
     target: *mut u8,
@@ -132,7 +132,6 @@ where
     Wrapping<T>: Add<Output = Wrapping<T>>,
 {
     let (origin, target) = (origin.cast::<Wrapping<T>>(), target.cast::<Wrapping<T>>());
-    let _turn = control.try_turn()?;
     // SAFETY: the caller vouches for the pointers, and the turn keeps other updates out (rule 3).
     unsafe {
         let old = target.read_unaligned();

@@ -1,15 +1,20 @@
 //! Epochs: fences, post-start-complete-wait, and locks.
+//!
+//! A call that ends an epoch does so even if it reports a lost rank. Locks and flushes fail only for a target that is
+//! gone, or whose lock a dead rank may have. The active forms fail once the window has lost any rank, since the others
+//! may then have left it.
 
 use std::sync::atomic::{self, Ordering::Relaxed};
 use std::sync::{MutexGuard, PoisonError};
 
+use super::control::Control;
 use super::lock::{Refusal, Ticket};
 use super::{Lock, Target, Window};
 use crate::buffer::Buffer;
 use crate::coll::Collective;
 use crate::engine::{Engine, Outstanding, Request};
 use crate::envelope::{Rank, Source, Tag};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::p2p::Mode;
 use crate::{ensure, error};
@@ -20,7 +25,7 @@ const COMPLETE: Tag = Tag(1);
 const SYNCS_FOR_A_POLL: u32 = 64;
 
 /// Why this process may access one target, apart from a fence. The order matters.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Access {
     Closed,
     Started,
@@ -83,6 +88,11 @@ impl Epochs {
     }
 }
 
+#[cold]
+fn lost_lock(rank: Rank) -> Error {
+    error!(ProcFailed, "a process has failed while it may have held the lock of rank {rank}")
+}
+
 impl Window {
     fn epochs(&self) -> MutexGuard<'_, Epochs> {
         self.epochs.lock().unwrap_or_else(PoisonError::into_inner)
@@ -132,37 +142,94 @@ impl Window {
                     target.remote.rank()
                 ));
             }
-            Access::Deferred | Access::Locking => self.lock_deferred(target),
+            Access::Deferred | Access::Locking => self.lock_deferred(target)?,
             _ => {}
         }
         Ok(())
     }
 
     #[cold]
-    fn lock_deferred(&self, target: &Target) {
-        if target.access.compare_exchange(Access::Deferred as u8, Access::Locking as u8, Relaxed, Relaxed).is_ok() {
-            self.acquire(target, Lock::Shared);
+    fn lock_deferred(&self, target: &Target) -> Result<()> {
+        while target.access() >= Access::Deferred {
+            if target.access.compare_exchange(Access::Deferred as u8, Access::Locking as u8, Relaxed, Relaxed).is_ok() {
+                return self.acquire(target, Lock::Shared).inspect_err(|_| target.set_access(Access::Deferred));
+            }
+            self.comm.runtime().wait_for(|| (target.access() != Access::Locking).then_some(()));
         }
-        self.comm.runtime().wait_for(|| (target.access() != Access::Locking).then_some(()));
+        Ok(())
     }
 
-    fn acquire(&self, target: &Target, lock: Lock) {
-        let runtime = self.comm.runtime();
+    fn acquire(&self, target: &Target, lock: Lock) -> Result<()> {
+        self.check_alive(target)?;
         if let Some(control) = target.control() {
+            self.count_locks(1);
             if !control.lock.try_lock(lock) {
-                let ticket = Ticket::new(lock);
-                let note = |&refusal: &Refusal| {
-                    if let Refusal::HeldBack(delay) = refusal {
-                        runtime.lock().look_again_within(delay);
-                    }
-                };
-                runtime.block_on(runtime.watch(true, || control.lock.try_ticket(ticket).inspect_err(note).is_ok()));
+                self.wait_for_lock(target, control, Ticket::new(lock)).inspect_err(|_| self.count_locks(-1))?;
             }
         } else {
-            target.remote.lock(&mut runtime.lock(), lock);
+            target.remote.lock(&mut self.comm.runtime().lock(), lock);
             self.await_pending(Some(target.remote.rank()));
+            let outcome = self.report_failure(&mut self.comm.runtime().lock(), Some(target.remote.rank()));
+            // The target may have heard of the loss first, and the program is to find it among the failures.
+            outcome.inspect_err(|_| self.comm.runtime().wait_for(|| self.has_lost_ranks().then_some(())))?;
         }
         target.set_access(if lock == Lock::Shared { Access::Shared } else { Access::Exclusive });
+        Ok(())
+    }
+
+    /// Shows the node's other ranks whether this one's death would leave a lock behind.
+    #[inline]
+    fn count_locks(&self, change: i32) {
+        if self.comm.runtime().outlives_ranks() {
+            self.exposure.control().locks_in_use.fetch_add(change as u32, atomic::Ordering::SeqCst);
+        }
+    }
+
+    fn wait_for_lock(&self, target: &Target, control: &Control, ticket: Ticket) -> Result<()> {
+        let (runtime, mut outcome) = (self.comm.runtime(), Ok(()));
+        runtime.block_on(runtime.watch(true, || {
+            let Err(refusal) = control.lock.try_ticket(ticket) else { return true };
+            if let Refusal::HeldBack(delay) = refusal {
+                runtime.lock().look_again_within(delay);
+            }
+            if self.has_lost_ranks() {
+                let is_lost = self.exposure.is_lock_lost(control);
+                outcome = if is_lost { Err(lost_lock(target.remote.rank())) } else { self.check_alive(target) };
+            }
+            outcome.is_err()
+        }));
+        outcome.inspect_err(|_| {
+            control.lock.withdraw(ticket);
+            self.announce_unlock();
+        })
+    }
+
+    /// Has all that wait for a lock on this node look again.
+    fn announce_unlock(&self) {
+        let mut engine = self.comm.runtime().lock();
+        self.exposure.wake_neighbours();
+        engine.note_change();
+        engine.flush();
+    }
+
+    /// Fails if an operation has, at one target or at any, since that was last reported.
+    fn report_failure(&self, engine: &mut Engine, rank: Option<Rank>) -> Result<()> {
+        let Some(failed) = engine.counters().take_failure(self.counters, rank.map(|rank| rank.0)) else {
+            return Ok(());
+        };
+        engine.check_alive(self.targets[failed as usize].remote.peer()).and(Err(lost_lock(Rank(failed))))
+    }
+
+    /// What a synchronisation with one target, or with all, reports. Only the first kind fails for a dead target that it
+    /// had nothing to complete at.
+    #[inline(always)]
+    fn outcome(&self, rank: Option<Rank>) -> Result<()> {
+        #[cold]
+        fn after_loss(window: &Window, rank: Option<Rank>) -> Result<()> {
+            window.report_failure(&mut window.comm.runtime().lock(), rank)?;
+            rank.map_or(Ok(()), |rank| window.check_alive(&window.targets[rank.index()]))
+        }
+        if self.has_lost_ranks() { after_loss(self, rank) } else { Ok(()) }
     }
 
     /// Completes the accesses to one target or to all here. A target whose lock this process will give up itself has to
@@ -187,12 +254,14 @@ impl Window {
         match (target.control(), lock) {
             (Some(control), Some(lock)) => {
                 control.lock.unlock(lock);
-                let mut engine = self.comm.runtime().lock();
-                self.exposure.wake_neighbours();
-                engine.note_change();
-                engine.flush();
+                self.count_locks(-1);
+                self.announce_unlock();
             }
             (Some(_), None) => atomic::fence(atomic::Ordering::SeqCst),
+            // A lock at a dead target needs no giving up, and a flush there would count as a failed access.
+            (None, _) if self.check_alive(target).is_err() => {
+                target.remote.flush(&mut self.comm.runtime().lock(), None)
+            }
             (None, _) => target.remote.flush(&mut self.comm.runtime().lock(), lock),
         }
     }
@@ -207,11 +276,16 @@ impl Window {
 
     /// Completes the accesses to one target or to all: here, and if asked `at_target` too.
     #[inline(always)]
-    pub(super) fn flush_targets(&self, rank: Option<Rank>, at_target: bool) {
+    pub(super) fn flush_targets(&self, rank: Option<Rank>, at_target: bool) -> Result<()> {
         if self.has_remote {
             self.flush_remote(rank, at_target);
         }
-        if at_target { self.sync() } else { self.catch_up() }
+        if at_target {
+            self.sync()
+        } else {
+            self.catch_up()
+        }
+        self.outcome(rank)
     }
 
     #[inline(never)]
@@ -253,10 +327,10 @@ impl Window {
         if self.has_remote {
             self.flush_remote(None, true);
         }
-        self.comm.run(&Collective::Barrier)?;
+        let outcome = self.comm.run(&Collective::Barrier).and_then(|()| self.outcome(None));
         self.fenced.store(opens, Relaxed);
         self.fence_used.store(false, Relaxed);
-        Ok(())
+        outcome
     }
 
     /// `MPI_Win_post`.
@@ -279,10 +353,10 @@ impl Window {
     pub fn start(&self, targets: &Group) -> Result<()> {
         let ranks = self.comm.ranks_of(targets)?;
         self.begin_access(false)?.started = Some(ranks.clone());
-        for rank in ranks {
-            self.comm.recv(&Buffer::empty(), Source::Rank(rank), Some(POST))?.into_result()?;
-            self.targets[rank.index()].set_access(Access::Started);
-        }
+        let hear =
+            |&rank: &Rank| self.comm.recv(&Buffer::empty(), Source::Rank(rank), Some(POST))?.into_result().map(drop);
+        ranks.iter().try_for_each(hear).inspect_err(|_| self.epochs().started = None)?;
+        ranks.iter().for_each(|rank| self.targets[rank.index()].set_access(Access::Started));
         Ok(())
     }
 
@@ -292,11 +366,11 @@ impl Window {
         // Each signal arrives after the messages that carry accesses, so those need no answer.
         self.await_pending(None);
         self.catch_up();
-        for rank in ranks {
+        let signal = |rank: Rank| {
             self.targets[rank.index()].set_access(Access::Closed);
-            self.comm.send(&Buffer::empty(), Some(rank), COMPLETE, Mode::Standard)?;
-        }
-        Ok(())
+            self.comm.send(&Buffer::empty(), Some(rank), COMPLETE, Mode::Standard)
+        };
+        ranks.into_iter().map(signal).fold(self.outcome(None), Result::and)
     }
 
     /// `MPI_Win_wait` if `blocking`, or else `MPI_Win_test`. True if the exposure is over.
@@ -306,9 +380,12 @@ impl Window {
         if !blocking && !runtime.all_complete(requests.iter().copied())? {
             return Ok(false);
         }
-        requests.into_iter().try_for_each(|request| runtime.wait(request).map(drop))?;
+        let outcome = requests
+            .into_iter()
+            .map(|request| runtime.wait(request)?.into_result())
+            .fold(Ok(true), |all, one| one.and(all));
         self.epochs().posted = None;
-        Ok(true)
+        outcome
     }
 
     /// `MPI_Win_lock`. It is `unchecked` if the program asserts `MPI_MODE_NOCHECK`.
@@ -318,7 +395,7 @@ impl Window {
         self.begin_access(true)?.locks += 1;
         match target {
             Some(target) if unchecked => target.set_access(Access::Unchecked),
-            Some(target) => self.acquire(target, lock),
+            Some(target) => self.acquire(target, lock).inspect_err(|_| self.epochs().locks -= 1)?,
             None => {}
         }
         Ok(())
@@ -341,21 +418,22 @@ impl Window {
             self.release(target);
             self.await_pending(rank);
             self.sync();
+            self.outcome(rank)?;
         }
         Ok(())
     }
 
     /// `MPI_Win_lock_all`. A target far away is locked when it is first accessed, so that a large job need not connect
-    /// every pair.
+    /// every pair. So is one whose lock is lost, and only accesses to that one then fail.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         self.begin_access(false)?.all_locked = true;
         for target in &self.targets {
             if unchecked {
                 target.set_access(Access::Unchecked);
-            } else if target.control.is_null() && target.part.base.is_null() {
+            } else if target.control.is_null() && target.part.base.is_null()
+                || self.acquire(target, Lock::Shared).is_err()
+            {
                 target.set_access(Access::Deferred);
-            } else {
-                self.acquire(target, Lock::Shared);
             }
         }
         Ok(())
@@ -368,7 +446,7 @@ impl Window {
         self.targets.iter().for_each(|target| self.release(target));
         self.await_pending(None);
         self.sync();
-        Ok(())
+        self.outcome(None)
     }
 
     /// `MPI_Win_flush`, or if not `at_target` then `MPI_Win_flush_local`.
@@ -376,7 +454,7 @@ impl Window {
     pub fn flush(&self, rank: Option<Rank>, at_target: bool) -> Result<()> {
         if let Some(rank) = rank {
             ensure!(self.target(rank)?.is_locked(), RmaSync, "rank {} is not locked", { rank });
-            self.flush_targets(Some(rank), at_target);
+            self.flush_targets(Some(rank), at_target)?;
         }
         Ok(())
     }
@@ -384,7 +462,6 @@ impl Window {
     /// Like [`Window::flush`], for every target.
     pub fn flush_all(&self, at_target: bool) -> Result<()> {
         ensure!(self.epochs().is_locked(), RmaSync, "the window is not locked");
-        self.flush_targets(None, at_target);
-        Ok(())
+        self.flush_targets(None, at_target)
     }
 }

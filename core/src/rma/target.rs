@@ -3,22 +3,31 @@
 //! The unsafe code relies on the [rules of windows](super).
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrule_transports::{NodeMemory, Peer, Span};
 use rustc_hash::FxHashMap;
 
 use super::attached::Attached;
-use super::control::{Control, Update};
+use super::control::{Control, Update, Updater};
 use super::lock::{Refusal, Ticket};
 use super::wire::{Header, Piece, Spot};
 use crate::buffer::{Buffer, Scratch};
 use crate::codec::Field;
+use crate::comm::Comm;
 use crate::datatype::{Datatype, Predefined};
-use crate::engine::{Counter, Handler, HandlerId, Protocol};
+use crate::engine::{Counter, CounterSet, Handler, HandlerId, Protocol};
 use crate::error::Result;
+use crate::group::Group;
 use crate::op::Builtin;
 use crate::{ensure, error};
+
+/// A rank of this node that takes the window's locks in shared memory itself.
+pub(super) struct Sharer {
+    pub(super) member: usize,
+    pub(super) control: *const Control,
+}
 
 /// What this process lets others access. The window and its handler share it.
 pub(super) struct Exposure {
@@ -26,8 +35,7 @@ pub(super) struct Exposure {
     pub(super) memory: Option<Span>,
     pub(super) attached: Mutex<Attached>,
     pub(super) control: *const Control,
-    /// The node's other ranks that take this window's locks in shared memory themselves, by member number.
-    pub(super) neighbours: Option<(Arc<NodeMemory>, Vec<usize>)>,
+    pub(super) neighbours: Option<(Arc<NodeMemory>, Vec<Sharer>)>,
 }
 
 // SAFETY: the control words are atomics, and last as long as anything uses the exposure (rule 1).
@@ -36,7 +44,7 @@ unsafe impl Send for Exposure {}
 unsafe impl Sync for Exposure {}
 
 impl Exposure {
-    fn control(&self) -> &Control {
+    pub(super) fn control(&self) -> &Control {
         // SAFETY: the handler is removed before the window's memory is freed (rule 1).
         unsafe { &*self.control }
     }
@@ -47,9 +55,20 @@ impl Exposure {
 
     /// Wakes the ranks of this node that may be waiting for a lock of the window.
     pub(super) fn wake_neighbours(&self) {
-        if let Some((node, members)) = &self.neighbours {
-            members.iter().for_each(|&member| node.wake_if_asleep(member));
+        if let Some((node, sharers)) = &self.neighbours {
+            sharers.iter().for_each(|sharer| node.wake_if_asleep(sharer.member));
         }
+    }
+
+    /// Whether the lock of a part on this node, which is busy, may be so for ever. The words do not say who has a lock,
+    /// so that is taken to hold once a rank of the node has died with any lock of the window.
+    pub(super) fn is_lock_lost(&self, part: &Control) -> bool {
+        // SAFETY: the control words of all parts last as long as this one's (rule 1).
+        let had_locks = |sharer: &Sharer| unsafe { &*sharer.control }.locks_in_use.load(Acquire) > 0;
+        let has_lost_holder = |(node, sharers): &(Arc<NodeMemory>, Vec<Sharer>)| {
+            sharers.iter().any(|sharer| node.is_lost(sharer.member) && had_locks(sharer))
+        };
+        part.is_lock_lost.load(Acquire) || self.neighbours.as_ref().is_some_and(has_lost_holder)
     }
 }
 
@@ -60,11 +79,19 @@ pub(super) struct Server {
     layouts: FxHashMap<Peer, Datatype>,
     /// Origins waiting for the lock, oldest first.
     waiting: VecDeque<(Peer, Ticket, Counter)>,
+    /// Origins that have it.
+    holders: Vec<Peer>,
+    /// The window's ranks, and this process's counters for them.
+    group: Group,
+    counters: CounterSet,
+    updater: Updater,
 }
 
 impl Server {
-    pub(super) fn new(id: HandlerId, exposure: Arc<Exposure>) -> Self {
-        Self { id, exposure, layouts: FxHashMap::default(), waiting: VecDeque::new() }
+    pub(super) fn new(id: HandlerId, exposure: Arc<Exposure>, comm: &Comm, counters: CounterSet) -> Self {
+        let (group, updater) = (comm.group().clone(), Updater::on(comm.runtime().process().node_memory()));
+        let (layouts, waiting, holders) = Default::default();
+        Self { id, exposure, layouts, waiting, holders, group, counters, updater }
     }
 
     /// The memory that an origin means, if it is all inside the window.
@@ -101,12 +128,16 @@ impl Server {
         if start.is_multiple_of(size) && len.is_multiple_of(size) {
             let old = fetches.then(|| Scratch::bytes(len)).transpose()?;
             let elements = target.elements(start / size..(start + len) / size);
-            control.update(&elements, Update::Combine(op, operand), old.as_ref().map(Scratch::buffer));
+            control.take_turn(&self.updater).update(
+                &elements,
+                Update::Combine(op, operand),
+                old.as_ref().map(Scratch::buffer),
+            );
             return Ok(old);
         }
         let (new, old) = (Scratch::bytes(operand.len())?, Scratch::bytes(len)?);
         operand.copy_to(new.buffer());
-        control.update_piece(target, start..start + len, op, new.buffer(), old.buffer());
+        control.update_piece(&self.updater, target, start..start + len, op, new.buffer(), old.buffer());
         Ok(Some(old).filter(|_| fetches))
     }
 }
@@ -144,7 +175,11 @@ impl Handler for Server {
             Header::CompareAndSwap { spot, reply } => {
                 let (target, len) = (self.resolve(from, spot)?, body.len() / 2);
                 let (new, expected, old) = (&body.elements(0..len), &body.elements(len..2 * len), Scratch::bytes(len)?);
-                self.exposure.control().update(&target, Update::Swap { new, expected }, Some(old.buffer()));
+                self.exposure.control().take_turn(&self.updater).update(
+                    &target,
+                    Update::Swap { new, expected },
+                    Some(old.buffer()),
+                );
                 protocol.answer(from, reply, 0, old.into());
             }
             Header::Lock { lock, counter } => {
@@ -153,6 +188,7 @@ impl Handler for Server {
             }
             Header::Flush { unlock, counter } => {
                 if let Some(lock) = unlock {
+                    self.holders.retain(|&holder| holder != from);
                     self.exposure.control().lock.unlock(lock);
                     self.exposure.wake_neighbours();
                     protocol.note_change();
@@ -170,15 +206,37 @@ impl Handler for Server {
 
     /// Grants the locks whose turn has come.
     fn retry(&mut self, protocol: &mut Protocol) -> bool {
+        let control = self.exposure.control();
         self.waiting.retain(|&(origin, ticket, counter)| {
-            let outcome = self.exposure.control().lock.try_ticket(ticket);
-            match outcome {
-                Ok(()) => protocol.confirm_to(origin, counter),
-                Err(Refusal::HeldBack(delay)) => protocol.look_again_within(delay),
-                Err(Refusal::Busy) => {}
+            match control.lock.try_ticket(ticket) {
+                Ok(()) => {
+                    self.holders.push(origin);
+                    protocol.confirm_to(origin, counter);
+                }
+                Err(_) if self.exposure.is_lock_lost(control) => {
+                    control.lock.withdraw(ticket);
+                    protocol.refuse_to(origin, counter);
+                }
+                Err(Refusal::HeldBack(delay)) => {
+                    protocol.look_again_within(delay);
+                    return true;
+                }
+                Err(Refusal::Busy) => return true,
             }
-            outcome.is_err()
+            false
         });
         !self.waiting.is_empty()
+    }
+
+    fn lose(&mut self, protocol: &mut Protocol, peer: Peer) {
+        let Some(rank) = self.group.rank_of(peer) else { return };
+        let control = self.exposure.control();
+        protocol.write_off(Counter { set: self.counters, target: rank.0 });
+        self.waiting.iter().filter(|it| it.0 == peer).for_each(|&(_, ticket, _)| control.lock.withdraw(ticket));
+        self.waiting.retain(|it| it.0 != peer);
+        if self.holders.contains(&peer) {
+            control.is_lock_lost.store(true, Release);
+        }
+        self.exposure.wake_neighbours();
     }
 }

@@ -1,21 +1,26 @@
 //! Context ids. Each process picks its own for a new communicator and tells the others, so creation takes a bounded
 //! number of rounds, and cannot interfere with another creation, in any thread.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use super::Runtime;
-use super::participants::Participants;
-use crate::envelope::{Context, Rank};
+use super::roster::Roster;
+use crate::envelope::{Context, Lane, Rank};
 
-/// A communicator, as far as the runtime knows it.
-type Communicator = dyn AsRef<Participants> + Send + Sync;
+/// How many freed communicators a job that outlives its ranks remembers. Their requests may still be pending, and a
+/// member may still ask what they have last agreed on.
+const RETIRED: usize = 128;
 
 #[derive(Default)]
 struct Table {
     last: u32,
-    live: FxHashMap<Context, Option<Weak<Communicator>>>,
+    /// A context has no roster while its communicator is being made.
+    live: FxHashMap<Context, Option<Arc<Roster>>>,
+    /// Oldest first.
+    retired: VecDeque<Arc<Roster>>,
 }
 
 /// This process's contexts in use. They are handed out in a cycle of 2^30, so a late message to a freed communicator
@@ -28,9 +33,26 @@ impl Contexts {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// All communicators that exist.
-    pub(super) fn communicators(&self) -> Vec<Arc<Communicator>> {
-        self.table().live.values().flatten().filter_map(Weak::upgrade).collect()
+    pub(super) fn list(&self, roster: Arc<Roster>) {
+        self.table().live.insert(roster.context(), Some(roster));
+    }
+
+    /// The communicators that exist or are remembered.
+    pub(super) fn rosters(&self) -> Vec<Arc<Roster>> {
+        let table = self.table();
+        table.live.values().flatten().chain(&table.retired).cloned().collect()
+    }
+
+    /// The one of those that receives on a `context`, in any lane.
+    pub(super) fn roster(&self, context: Context) -> Option<Arc<Roster>> {
+        let (table, context) = (self.table(), context.lane(Lane::PointToPoint));
+        let retired = || table.retired.iter().find(|roster| roster.context() == context).cloned();
+        table.live.get(&context).cloned().unwrap_or_else(retired)
+    }
+
+    /// Whether a `context` is for a communicator that is still being made.
+    pub(super) fn is_unready(&self, context: Context) -> bool {
+        self.table().live.get(&context).is_some_and(|roster| !roster.as_ref().is_some_and(|it| it.is_ready()))
     }
 }
 
@@ -42,7 +64,7 @@ pub(crate) struct OwnContext {
 
 impl OwnContext {
     pub(crate) fn new(runtime: &Runtime) -> Self {
-        let Table { last, live } = &mut *runtime.0.contexts.table();
+        let Table { last, live, .. } = &mut *runtime.0.contexts.table();
         loop {
             *last = last.wrapping_add(Context::LANES);
             if *last > Context::RESERVED.0 && !live.contains_key(&Context(*last)) {
@@ -70,7 +92,10 @@ impl OwnContext {
 
 impl Drop for OwnContext {
     fn drop(&mut self) {
-        self.runtime.0.contexts.table().live.remove(&self.context);
+        let Table { live, retired, .. } = &mut *self.runtime.0.contexts.table();
+        let is_of_use = |roster: &Arc<Roster>| self.runtime.process().is_tolerant() || roster.is_disturbed();
+        retired.extend(live.remove(&self.context).flatten().filter(is_of_use));
+        retired.drain(..retired.len().saturating_sub(RETIRED));
     }
 }
 
@@ -81,11 +106,6 @@ impl Runtime {
         if picked.0.wrapping_sub(*last).cast_signed() > 0 {
             *last = picked.0;
         }
-    }
-
-    /// Lists a new communicator under its context, for deadlock reports to find.
-    pub(crate) fn list_communicator(&self, context: Context, communicator: Weak<Communicator>) {
-        self.0.contexts.table().live.insert(context, Some(communicator));
     }
 }
 

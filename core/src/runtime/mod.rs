@@ -2,6 +2,7 @@
 //!
 //! A blocking call [waits](wait): it spins, yields and then [parks](parker). An operation of many steps is a
 //! [task](tasks). While the program computes, a [progress thread](progress_thread) drives the engine.
+//! When a rank dies, [`recovery`] fails what depended on it.
 
 mod affinity;
 mod blocked;
@@ -14,7 +15,9 @@ mod oversubscription;
 mod parker;
 mod participants;
 mod progress_thread;
+mod recovery;
 mod requests;
+mod roster;
 mod scheduler;
 mod segments;
 mod startup;
@@ -34,7 +37,11 @@ pub(crate) use self::contexts::{ContextTable, OwnContext};
 use self::lock::{BiasedLock, Guard, OwnerGuard};
 pub use self::open::probe_transport;
 pub(crate) use self::participants::Participants;
+#[cfg(fuzzing)]
+pub use self::recovery::fuzz_notice;
+pub(crate) use self::recovery::{Agreed, Enrolment};
 pub use self::requests::{Batch, Found};
+pub(crate) use self::roster::Roster;
 pub use self::scheduler::{Scheduler, Sleeper, Work};
 pub use self::startup::Surroundings;
 use crate::engine::{Attachment, Engine, Signals, Traffic};
@@ -67,7 +74,8 @@ struct Inner {
     /// The thread that waits for the job's other ranks, until someone has waited for it.
     exchange: Mutex<Option<JoinHandle<Option<NodeMemory>>>>,
     process: Arc<Process>,
-    contexts: contexts::Contexts,
+    contexts: Arc<contexts::Contexts>,
+    mailbox: Arc<recovery::Mailbox>,
     segments: segments::Segments,
     ports: dynamic::Ports,
     waiters: blocked::Waiters,
@@ -77,6 +85,7 @@ struct Inner {
 /// What the lock guards.
 pub(crate) struct Locked {
     engine: Engine,
+    recovery: recovery::Recovery,
     /// If a thread sleeps on the transports, the engine's epoch when it parked or was last woken.
     leader: Option<u64>,
     scheduler: Arc<dyn Scheduler>,
@@ -102,6 +111,14 @@ impl Runtime {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, Locked> {
         self.0.locked.lock()
+    }
+
+    /// Locks for a new operation, which is to see the latest news of losses.
+    #[inline(always)]
+    pub(crate) fn lock_with_news(&self) -> Guard<'_, Locked> {
+        let mut engine = self.lock();
+        engine.heed_news();
+        engine
     }
 
     /// Locks if that is free of cost.
@@ -169,5 +186,10 @@ impl Runtime {
     /// Ends the whole job with `status`, keeping what this process has printed.
     pub fn abort(&self, status: i32) -> ! {
         self.process().abort(status)
+    }
+
+    /// Ends this process alone, which a job that [outlives its ranks](Runtime::outlives_ranks) counts as a loss.
+    pub fn exit(&self, status: i32) -> ! {
+        self.process().exit(status)
     }
 }

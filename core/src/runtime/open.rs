@@ -179,10 +179,10 @@ impl Exchange {
     pub(super) fn run(self, process: &Process) -> Result<Option<NodeMemory>> {
         process.job().exchange(self.address.as_bytes()).map_err(failed)?;
         let Some(neighbours) = self.neighbours else { return Ok(None) };
-        let memory = self.host.map(NodeHost::share).unwrap_or_else(|| {
+        let memory = self.host.map(|host| host.share(|| true)).unwrap_or_else(|| {
             let (host, place) =
                 (process.address_of(neighbours[0]), neighbours.partition_point(|&it| it < process.me()));
-            NodeMemory::join(host.of(Kind::Shm).unwrap_or_default(), &neighbours, place)
+            NodeMemory::join(host.of(Kind::Shm).unwrap_or_default(), &neighbours, place, || true)
         });
         memory.map(Some).map_err(failed)
     }

@@ -53,7 +53,7 @@ fn period(duty: Duty) -> Duration {
 }
 
 impl Runtime {
-    /// The engine calls it, under its lock, when it has raised the thread's duty.
+    /// It is called by whoever has raised the thread's duty.
     pub(super) fn wake_progress_thread(&self) -> io::Result<()> {
         let ProgressThread { join, is_stopped } = &self.0.progress_thread;
         let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
@@ -170,10 +170,11 @@ fn serve(runtime: &Runtime) {
             pause(runtime, TICK);
             continue;
         }
-        let is_busy = (0..POLLS).all(|_| engine.progress());
+        let is_busy = (0..POLLS).all(|_| engine.progress() | engine.heed_news());
         let (holds_back, is_wanted) = (engine.transports().holds_back(), engine.take_background_request());
         idle_ticks = if holds_back { 0 } else { idle_ticks + 1 };
-        let (has_work, expects_more) = (engine.has_background_work(), engine.take_recent_leave());
+        let has_work = engine.has_background_work() || engine.recovery.is_vigilant();
+        let expects_more = engine.take_recent_leave();
         let is_idle = !has_work && !is_wanted && !holds_back;
         let next = match signals.duty() {
             _ if holds_back => Duty::Ticking,

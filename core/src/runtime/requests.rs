@@ -1,11 +1,14 @@
 //! What a program does with a [`Request`]: wait, test, start, cancel and free.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
-use super::Runtime;
 use super::blocked::Awaited;
+use super::{Locked, Runtime};
 use crate::engine::{Generalized, Request, State};
-use crate::error::Result;
+use crate::envelope::Context;
+use crate::error::{Class, Error, Result};
 use crate::status::{Completion, Status};
 
 /// What a look at several requests found. Null and inactive ones do not count.
@@ -27,13 +30,58 @@ pub trait Batch {
     fn advance(&mut self, status: Status, persists: bool);
 }
 
+/// What a receive reports that stays pending.
+fn interrupted((error, context): (Error, Context)) -> Completion {
+    Completion {
+        status: Status::EMPTY,
+        error: Some(Error::new(Class::ProcFailedPending, error)),
+        context,
+        persists: true,
+    }
+}
+
+impl Locked {
+    /// Ends a receive that a failure interrupts. True if the request is not active.
+    fn settle(&mut self, request: Request) -> bool {
+        self.interruption(request).into_iter().for_each(|(error, context)| self.abort(request, error, context));
+        !self.is_active(request)
+    }
+
+    fn has_met_loss(&mut self, request: Request) -> bool {
+        let outcome =
+            (self.state(request) == Ok(State::Complete)).then(|| self.conclude(request, false).ok()).flatten();
+        outcome.and_then(|it| it.error).is_some_and(|it| it.is_interruption()) || self.interruption(request).is_some()
+    }
+
+    /// A receive that a failure interrupts counts as complete, since a wait for it returns at once.
+    #[inline]
+    fn state_for_waits(&mut self, request: Request) -> Result<State> {
+        let state = self.state(request)?;
+        Ok(if state == State::Active && self.interruption(request).is_some() { State::Complete } else { state })
+    }
+}
+
 impl Runtime {
     /// Waits for a request, and frees it unless it is persistent. Fails only if there is no such request.
+    ///
+    /// A receive from any source ends with an error if a possible sender has failed, unless that has been acknowledged.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Completion> {
+        self.wait_as(request, false)
+    }
+
+    /// Like [`Runtime::wait`], but such a receive stays pending. Its error is then [`Class::ProcFailedPending`], and it
+    /// [persists](Completion::persists).
+    #[inline(always)]
+    pub fn wait_resumably(&self, request: Request) -> Result<Completion> {
+        self.wait_as(request, true)
+    }
+
+    #[inline(always)]
+    fn wait_as(&self, request: Request, is_resumable: bool) -> Result<Completion> {
         match self.try_wait(request) {
             Some((status, persists)) => Ok(Completion { persists, ..Completion::of(status) }),
-            None => self.wait_long(request),
+            None => self.wait_long(request, is_resumable),
         }
     }
 
@@ -66,9 +114,38 @@ impl Runtime {
     }
 
     #[inline(never)]
-    fn wait_long(&self, request: Request) -> Result<Completion> {
-        self.wait_on(|| Awaited::Requests(vec![request]), || (!self.lock().is_active(request)).then_some(()));
-        self.conclude(request, true)
+    fn wait_long(&self, request: Request, is_resumable: bool) -> Result<Completion> {
+        let look = || {
+            let mut engine = self.lock();
+            let pending = is_resumable.then(|| engine.interruption(request)).flatten().map(interrupted);
+            (pending.is_some() || engine.settle(request)).then_some(pending)
+        };
+        self.wait_on(|| Awaited::Requests(vec![request]), look).map_or_else(|| self.conclude(request, true), Ok)
+    }
+
+    /// Whether a request is a receive that [`Runtime::wait_resumably`] would leave pending.
+    pub fn is_interrupted(&self, request: Request) -> bool {
+        self.lock().interruption(request).is_some()
+    }
+
+    /// Waits until none of the labelled `requests` is active, or one has met with a loss or a revocation. Gives the
+    /// labels of those that are still active.
+    pub fn wait_all_until_loss<L>(&self, requests: impl Iterator<Item = (L, Request)> + Clone) -> Vec<L> {
+        let is_active = |engine: &mut Locked, request| engine.state_for_waits(request) == Ok(State::Active);
+        let (mut rest, mut mishaps_seen) = (requests.clone().map(|(_, request)| request).peekable(), 0);
+        let look = || {
+            let engine = &mut self.lock();
+            while rest.next_if(|&request| !is_active(engine, request)).is_some() {}
+            let is_news = std::mem::replace(&mut mishaps_seen, engine.mishaps()) != mishaps_seen;
+            let has_ended = rest.peek().is_none() || is_news && requests.clone().any(|(_, it)| engine.has_met_loss(it));
+            has_ended.then(|| requests.clone().filter(|&(_, it)| is_active(engine, it)).map(|(it, _)| it).collect())
+        };
+        self.wait_on(|| Awaited::Requests(requests.clone().map(|(_, request)| request).collect()), look)
+    }
+
+    /// Awaits what [`Runtime::wait`] does, but leaves the request to be taken.
+    pub(crate) fn until_settled(&self, request: Request) -> impl Future<Output = ()> {
+        poll_fn(move |_| if self.lock().settle(request) { Poll::Ready(()) } else { Poll::Pending })
     }
 
     /// The outcome of a request that is not active. With `take`, it is then freed or made inactive.
@@ -77,6 +154,9 @@ impl Runtime {
         let plain = |status, persists| Completion { persists, ..Completion::of(status) };
         if take && let Some(completion) = engine.take_plain(request, plain) {
             return Ok(completion);
+        }
+        if let Some(interruption) = engine.interruption(request) {
+            return Ok(interrupted(interruption));
         }
         let generalized = engine.generalized(request);
         let mut completion = engine.conclude(request, take)?;
@@ -105,7 +185,7 @@ impl Runtime {
     pub fn all_complete(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
         let (mut engine, mut may_poll) = (self.lock(), true);
         for request in requests {
-            while engine.state(request)? == State::Active {
+            while engine.state_for_waits(request)? == State::Active {
                 drop(engine);
                 // Another thread's progress is seen by the next call.
                 if !(std::mem::take(&mut may_poll) && self.progress()) {
@@ -164,7 +244,7 @@ impl Runtime {
             let (mut pending, mut complete) = (false, false);
             for (place, request) in requests.clone().enumerate().filter_map(|(place, request)| Some((place, request?)))
             {
-                match engine.state(request) {
+                match engine.state_for_waits(request) {
                     Err(error) => return Some(Err(error)),
                     Ok(State::Complete) if !found(place) => return Some(Ok(true)),
                     Ok(state) => {
@@ -186,7 +266,7 @@ impl Runtime {
     /// Starts an inactive persistent request.
     #[inline]
     pub fn start_request(&self, request: Request) -> Result<()> {
-        let mut engine = self.lock();
+        let mut engine = self.lock_with_news();
         if let Some(steps) = engine.start_persistent(request)? {
             drop(engine);
             self.run_as(request, steps);

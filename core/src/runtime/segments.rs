@@ -57,12 +57,12 @@ impl Segments {
     }
 
     /// Takes a segment that is no longer in use.
-    pub(crate) fn give_back(&self, segment: CollectiveSegment) {
+    pub(crate) fn give_back(&self, segment: CollectiveSegment, is_reusable: bool) {
         let mut state = self.state();
         state.led -= usize::from(segment.rank() == 0);
-        if state.idle.len() == KEPT {
+        state.idle.extend(is_reusable.then_some(segment));
+        if state.idle.len() > KEPT {
             state.idle.remove(0);
         }
-        state.idle.push(segment);
     }
 }

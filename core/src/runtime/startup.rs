@@ -9,6 +9,7 @@ use ferrule_transports::{Network, NodeMemory, TransportSet};
 use super::lock::BiasedLock;
 use super::open::{self, Exchange, failed};
 use super::oversubscription::Oversubscription;
+use super::recovery::Recovery;
 use super::scheduler::{Kernel, Scheduler};
 use super::{Inner, Locked, Runtime};
 use crate::engine::{Background, Engine, Signals};
@@ -42,6 +43,7 @@ impl Runtime {
         let process = Arc::clone(&runtime.0.process);
         if waits || process.job_size() == 1 {
             exchange.run(&process)?.into_iter().for_each(|memory| runtime.use_node_memory(memory));
+            runtime.watch_job()?;
         } else {
             process.learn_hardware();
             let thread = threads::spawn(move || exchange.run(&process).unwrap_or_else(|error| process.fatal(error)));
@@ -82,8 +84,10 @@ impl Runtime {
             let inner = inner.clone();
             let wake = move || inner.upgrade().map_or(Ok(()), |inner| Self(inner).wake_progress_thread());
             let engine = Engine::new(Arc::clone(&process), transports, Background::new(Arc::clone(&signals), wake));
+            let (contexts, mailbox) = (Arc::default(), Arc::default());
+            let recovery = Recovery::new(Arc::clone(&process), Arc::clone(&contexts), Arc::clone(&mailbox));
             Inner {
-                locked: BiasedLock::new(Locked { engine, leader: None, scheduler: Arc::clone(&scheduler) }),
+                locked: BiasedLock::new(Locked { engine, recovery, leader: None, scheduler: Arc::clone(&scheduler) }),
                 signals,
                 spins: process.settings().spins,
                 poll_cost: poll_cost.into(),
@@ -96,7 +100,8 @@ impl Runtime {
                 progress_thread: Default::default(),
                 exchange: Mutex::new(None),
                 process,
-                contexts: Default::default(),
+                contexts,
+                mailbox,
                 segments: Default::default(),
                 ports: Default::default(),
                 waiters: Default::default(),
@@ -108,16 +113,21 @@ impl Runtime {
     /// Waits until all the job's ranks have started.
     pub fn await_job(&self) {
         let mut exchange = self.0.exchange.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(memory) = exchange.take().and_then(|it| it.join().expect("a panic there has ended the process")) {
-            self.use_node_memory(memory);
+        if let Some(thread) = exchange.take() {
+            let memory = thread.join().expect("a panic there has ended the process");
+            memory.into_iter().for_each(|memory| self.use_node_memory(memory));
+            self.watch_job().unwrap_or_else(|error| self.process().fatal(error));
         }
     }
 
     /// Closes the transports and takes leave of the launcher, once no peer needs anything more of this process.
     pub(crate) fn leave_job(&self) -> Result<()> {
         self.stop_progress_thread();
-        self.lock().transports().close();
         let deadline = Instant::now() + LINGER + 2 * self.settings().link_timeout();
+        while self.lock().owes_answers() && Instant::now() < deadline {
+            self.progress();
+        }
+        self.lock().transports().close();
         while self.lock().transports().holds_back() && Instant::now() < deadline {
             self.progress();
         }

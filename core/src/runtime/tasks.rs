@@ -12,7 +12,7 @@ use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::blocked::Awaited;
 use super::lock::Guard;
-use super::{Locked, Runtime};
+use super::{Locked, Roster, Runtime};
 use crate::buffer::{Buffer, Scratch};
 use crate::engine::{Address, Attendance, Engine, Request, SendMode, Steps, Task};
 use crate::envelope::{Context, Envelope};
@@ -55,6 +55,22 @@ impl Runtime {
             Poll::Ready(value) => Some(value),
             Poll::Pending => None,
         })
+    }
+
+    /// Runs `steps` in a communicator's collective segment, or drops them once they wait while it is disturbed.
+    #[inline(always)]
+    pub(crate) fn block_on_while_whole<T>(&self, roster: &Roster, steps: impl Future<Output = T>) -> Result<T> {
+        let (mut steps, mut context) = (pin!(steps), task::Context::from_waker(Waker::noop()));
+        match steps.as_mut().poll(&mut context) {
+            Poll::Ready(value) => Ok(value),
+            Poll::Pending => self.go_on_while_whole(roster, steps),
+        }
+    }
+
+    #[inline(never)]
+    fn go_on_while_whole<T>(&self, roster: &Roster, steps: Pin<&mut impl Future<Output = T>>) -> Result<T> {
+        let steps = pin!(roster.guard(steps, || roster.check_whole(&self.lock())));
+        self.go_on_polling(|| Awaited::Collective(roster.context()), steps)
     }
 
     /// Starts `steps` as a new request. It belongs to this lane of a communicator, on which its errors are raised.
@@ -166,13 +182,26 @@ impl Runtime {
         let request = engine.create_request()?;
         // SAFETY: the callback keeps the copy until the send has completed (rule 3 of buffers).
         let buffer = unsafe { copy.buffer().assume_static() }.clone();
-        engine.on_completion(request, Box::new(move |_| drop(copy)));
+        engine.on_completion(request, Box::new(move |_, _| drop(copy)));
         engine.send(Some(request), to, &buffer, mode).map(|_| request)
     }
 
-    /// Receives a message of any length.
-    pub(crate) async fn receive_bytes(&self, pattern: Envelope) -> Result<Vec<u8>> {
-        let (request, status) = self.until(|engine| engine.matched_probe(pattern)).await?;
+    /// Awaits a message and takes it, unless a `check` fails first.
+    pub(crate) async fn probe_while(
+        &self,
+        pattern: Envelope,
+        check: impl Fn(&Engine) -> Result<()>,
+    ) -> Result<(Request, Status)> {
+        self.until(|engine| engine.matched_probe(pattern).or_else(|| check(engine).err().map(Err))).await
+    }
+
+    /// Receives a message of any length, unless a `check` fails first.
+    pub(crate) async fn receive_bytes(
+        &self,
+        pattern: Envelope,
+        check: impl Fn(&Engine) -> Result<()>,
+    ) -> Result<Vec<u8>> {
+        let (request, status) = self.probe_while(pattern, check).await?;
         let mut bytes = vec![0u8; status.bytes];
         self.receive_probed_bytes(request, &mut bytes).await.map(|()| bytes)
     }

@@ -38,7 +38,7 @@ impl Runtime {
         self.0.signals.note_poll();
         let mut engine = self.lock();
         engine.note_return();
-        engine.progress()
+        engine.progress() | engine.heed_news()
     }
 
     /// Polls once for the sake of the node's other ranks, unless this one has waited since an `earlier` call.

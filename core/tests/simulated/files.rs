@@ -13,10 +13,10 @@ use proptest::test_runner::RngSeed;
 use crate::job::{Setup, WORD, counter, words};
 
 /// A file of the test's own.
-struct Scratch(PathBuf);
+pub(crate) struct Scratch(PathBuf);
 
 impl Scratch {
-    fn holding(name: &str, contents: &[u64]) -> Self {
+    pub(crate) fn holding(name: &str, contents: &[u64]) -> Self {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
         fs::write(&path, contents.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>()).unwrap();
         Self(path)
@@ -28,14 +28,22 @@ impl Scratch {
 
     /// Opens it with a view of the words at these `places`.
     fn open(&self, world: &Comm, hints: &[(&str, &str)], places: &[usize]) -> File {
+        self.try_open(world, hints, places).unwrap()
+    }
+
+    pub(crate) fn try_open(
+        &self,
+        world: &Comm,
+        hints: &[(&str, &str)],
+        places: &[usize],
+    ) -> ferrule_core::Result<File> {
         let (mut info, mode) = (Info::new(), OpenMode { read: true, write: true, ..OpenMode::default() });
         hints.iter().for_each(|(key, value)| info.set(key, value).unwrap());
-        let file = File::open(world, &self.0, mode, &info).unwrap();
+        let file = File::open(world, &self.0, mode, &info)?;
         let displacements = places.iter().map(|&place| place as isize).collect();
         let filetype = Datatype::new(Contents::IndexedBlock { length: 1, displacements, old: WORD }).unwrap();
         filetype.commit();
-        file.set_view(Some(0), View::new(&WORD, &filetype, "native", Representation::Native)).unwrap();
-        file
+        file.set_view(Some(0), View::new(&WORD, &filetype, "native", Representation::Native)).map(|()| file)
     }
 }
 

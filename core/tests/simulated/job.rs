@@ -1,11 +1,12 @@
 //! A job whose ranks are threads of the test.
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 
-use ferrule_bootstrap::{Command, Error, Job, NodeMap, Result};
+use ferrule_bootstrap::{Command, Departure, Error, Job, NodeMap, Result};
 use ferrule_core::{Buffer, Comm, Datatype, Predefined, Runtime, Settings, Surroundings, TransportKind};
-use ferrule_transports::sim::{Config, Sim};
+use ferrule_transports::sim::{Config, Sim, Turns};
 use ferrule_transports::{EndpointAddress, Network, NodeMemory, Peer};
 
 use crate::scheduler::Threads;
@@ -15,6 +16,7 @@ pub(crate) const SEEDS: std::ops::Range<u64> = 0..12;
 pub(crate) struct Member {
     pub(crate) rank: u32,
     pub(crate) nodes: NodeMap,
+    pub(crate) outlives_ranks: bool,
 }
 
 fn no_launcher<T>() -> Result<T> {
@@ -52,7 +54,7 @@ impl Job for Member {
         Ok(address.as_bytes().into())
     }
 
-    fn spawn(&mut self, _: &[Command], _: &str) -> Result<()> {
+    fn spawn(&mut self, _: &[Command], _: &str) -> Result<Option<u64>> {
         no_launcher()
     }
 
@@ -72,11 +74,16 @@ impl Job for Member {
         no_launcher()
     }
 
+    fn outlives_ranks(&self) -> bool {
+        self.outlives_ranks
+    }
+
     fn finalize(&mut self) -> Result<()> {
         Ok(())
     }
 
     fn abort(&mut self, status: i32) {
+        with_turns(Turns::unwind_if_over);
         panic!("aborted with status {status}");
     }
 }
@@ -86,6 +93,7 @@ pub(crate) struct Setup {
     pub(crate) nodes: Vec<u32>,
     /// The ranks of a node reach each other by real shared memory, and not by the network.
     pub(crate) shares_memory: bool,
+    pub(crate) outlives_ranks: bool,
     pub(crate) network: Config,
     pub(crate) settings: Settings,
 }
@@ -107,7 +115,7 @@ impl Setup {
         settings.background_busy_after_us = settings.background_after_us;
         settings.single_copy &= seed % 4 < 3;
         let nodes = (0..ranks).map(node).collect();
-        Self { seed, nodes, shares_memory: false, network: Config::seeded(seed), settings }
+        Self { seed, nodes, shares_memory: false, outlives_ranks: false, network: Config::seeded(seed), settings }
     }
 
     /// The same job with the network alone, and with shared memory within each node.
@@ -139,10 +147,16 @@ impl Setup {
 
     pub(crate) fn run_without_finalize<T: Send>(&self, program: impl Fn(&Comm, usize) -> T + Sync) -> Vec<T> {
         let (node_memories, nodes) = (Mutex::new(self.node_memories()), NodeMap::from_iter(&self.nodes));
-        Sim::run(self.seed, self.nodes.len(), self.network, |endpoint| {
+        Sim::run(self.seed, self.nodes.len(), self.network, |mut endpoint| {
+            let mourner = Arc::new(Mutex::new(None::<Runtime>));
+            let runtime = Arc::downgrade(&mourner);
+            endpoint.watch(move |rank, has_finalized| {
+                let runtime = runtime.upgrade().and_then(|it| it.lock().unwrap().clone());
+                runtime.inspect(|it| it.report_departure(Departure { job: Sim::JOB, rank, has_finalized }));
+            });
             let (rank, threads) = (endpoint.process().rank, Threads::new(endpoint.turns()));
             let surroundings = Surroundings {
-                job: Box::new(Member { rank, nodes: nodes.clone() }),
+                job: Box::new(Member { rank, nodes: nodes.clone(), outlives_ranks: self.outlives_ranks }),
                 settings: self.settings.clone(),
                 network: Network::Simulated(endpoint.into()),
                 node_memory: node_memories.lock().unwrap()[rank as usize].take(),
@@ -150,9 +164,11 @@ impl Setup {
             };
             THREADS.set(Some(threads.clone()));
             let (world, _) = Runtime::start_within(surroundings).unwrap();
-            let result = program(&world, world.rank().index());
+            *mourner.lock().unwrap() = Some(world.runtime().clone());
+            // A rank that has died unwinds when the simulation is over.
+            let result = catch_unwind(AssertUnwindSafe(|| program(&world, world.rank().index())));
             threads.end();
-            result
+            result.unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
 }
@@ -162,6 +178,11 @@ thread_local!(static THREADS: RefCell<Option<Threads>> = const { RefCell::new(No
 /// Stays outside MPI for a moment, in which the rank's progress thread and the other ranks run.
 pub(crate) fn compute() {
     THREADS.with_borrow(|threads| threads.as_ref().unwrap().compute());
+}
+
+/// Gives the calling rank's place in the simulation to `act`.
+pub(crate) fn with_turns<T>(act: impl FnOnce(&Turns) -> T) -> T {
+    THREADS.with_borrow(|threads| act(threads.as_ref().unwrap().turns()))
 }
 
 /// Runs a program under every seed, with shared memory and without.

@@ -8,6 +8,7 @@ mod heap;
 mod job;
 mod large_nodes;
 mod layouts;
+mod losses;
 mod p2p;
 mod progress;
 mod scale;

@@ -48,6 +48,10 @@ impl Threads {
         Self(Arc::new(Shared { turns, state: Mutex::default(), changed: Condvar::new() }))
     }
 
+    pub(crate) fn turns(&self) -> &Turns {
+        &self.0.turns
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock().unwrap()
     }

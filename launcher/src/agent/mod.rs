@@ -34,6 +34,8 @@ use crate::{HANDLED_SIGNALS, hosts, processes};
 
 /// How long a wrapper has to pass on the status of an MPI program that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(200);
+/// The same while other ranks wait to hear of the death.
+const WATCHED_WRAPPER_GRACE: Duration = Duration::from_millis(20);
 const FIRST_RANK: RankId = RankId { job: 0, rank: 0 };
 
 #[derive(Clone, Copy)]
@@ -224,6 +226,8 @@ impl Agent {
             Order::Cancel { job } => {
                 self.ranks.iter().filter(|(id, _)| id.job == job).for_each(|(_, rank)| rank.signal(Signal::SIGKILL));
             }
+            Order::Kill(id) => self.ranks.get(&id).into_iter().for_each(|rank| rank.signal(Signal::SIGKILL)),
+            Order::Announce(departures) => self.service.announce(&departures),
             Order::Store { job, pairs } => self.service.store(job, pairs),
             Order::Release { job } => self.service.release(job),
             Order::Answer { to, answer } => self.service.answer(to, answer),
@@ -313,7 +317,10 @@ impl Agent {
         }
         match (rank.process, self.service.phase(id)) {
             (None, _) => self.exited(id, Exit::Status(0)),
-            (Some(_), Phase::Initialized) => rank.missed = Some(Instant::now() + WRAPPER_GRACE),
+            (Some(_), Phase::Initialized) => {
+                let grace = if self.service.is_watching(id) { WATCHED_WRAPPER_GRACE } else { WRAPPER_GRACE };
+                rank.missed = Some(Instant::now() + grace);
+            }
             _ => {}
         }
     }

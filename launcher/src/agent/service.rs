@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use ferrule_bootstrap::Departure;
 use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, address_key, escape, unescape};
 use ferrule_bootstrap::report::News;
 
@@ -9,7 +10,7 @@ use super::blocked::BlockedRanks;
 use super::hardware::{Affinity, Hardware};
 use crate::Result;
 use crate::channel::Frame;
-use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request};
+use crate::wire::{Command, Event, Fault, Launch, Pairs, Phase, RankId, Request, job_name};
 
 #[derive(Default)]
 pub(crate) struct Service {
@@ -18,11 +19,14 @@ pub(crate) struct Service {
     pub(super) blocked: BlockedRanks,
     pub(crate) replies: Vec<(RankId, Frame)>,
     pub(crate) events: Vec<Event>,
+    /// The messages of all departures so far, for a rank that starts to watch.
+    departures: Vec<u8>,
 }
 
 /// This node's part of a job.
 struct Job {
     name: u64,
+    outlives_ranks: bool,
     size: u32,
     /// -1 if it is not known.
     universe: i64,
@@ -41,6 +45,7 @@ struct Member {
     phase: Phase,
     /// How often it has joined. A wrapper may run several programs in turn, and each is a job with its own name.
     runs: u32,
+    is_watching: bool,
     /// The command of the reply that it waits for.
     awaits: Option<&'static str>,
     spawn: Spawn,
@@ -54,6 +59,7 @@ impl Service {
         let member = |&(rank, program): &(u32, u32)| (rank, Member { program, ..Member::default() });
         let job = Job {
             name: launch.name,
+            outlives_ranks: launch.outlives_ranks,
             size: launch.size,
             universe: launch.universe.map_or(-1, i64::from),
             mapping: launch.mapping.clone(),
@@ -101,17 +107,19 @@ impl Service {
             }
             "init" => {
                 member.phase = Phase::Initialized;
-                member.runs += 1;
+                // The head must know the id of a job whose departures it announces.
+                member.runs = if job.outlives_ranks { 1 } else { member.runs + 1 };
                 let welcome = Message::new("response_to_init")
                     .with("pmi_version", 1)
                     .with("pmi_subversion", 1)
                     .with("rc", 0)
-                    .with("job", format_args!("{:x}-{}", job.name, member.runs))
+                    .with("job", job_name(job.name, member.runs))
                     .with("rank", from.rank)
                     .with("size", job.size)
                     .with("mapping", &job.mapping)
                     .with("appnum", member.program)
                     .with("universe", job.universe);
+                let welcome = if job.outlives_ranks { welcome.with("ft", 1) } else { welcome };
                 if from.job == 0 { welcome } else { welcome.with("spawned", 1) }
             }
             "get_maxes" => {
@@ -119,9 +127,7 @@ impl Service {
             }
             "get_appnum" => Message::new("appnum").with("appnum", member.program),
             "get_universe_size" => Message::new("universe_size").with("size", job.universe),
-            "get_my_kvsname" => {
-                Message::new("my_kvsname").with("kvsname", format_args!("{:x}-{}", job.name, member.runs))
-            }
+            "get_my_kvsname" => Message::new("my_kvsname").with("kvsname", job_name(job.name, member.runs)),
             "get_hardware" => match self.hardware.machine(field("adapters")? == "1") {
                 Ok(machine) => {
                     let reply = Message::new("hardware").with("machine", escape(machine.to_string()));
@@ -169,7 +175,19 @@ impl Service {
                 self.events.extend(self.blocked.hear(from, news));
                 return Ok(());
             }
+            "watch" if job.outlives_ranks => {
+                member.is_watching = true;
+                self.events.push(Event::Watching(from));
+                self.replies.extend((!self.departures.is_empty()).then(|| (from, self.departures.clone().into())));
+                return Ok(());
+            }
+            "accuse" if member.is_watching => {
+                let (job, rank) = request.number("job").zip(request.number("rank")).ok_or("it accuses nobody")?;
+                self.events.push(Event::Accused { by: from, job, rank, why: unescape(field("why")?) });
+                return Ok(());
+            }
             "finalize" => {
+                self.events.extend(std::mem::take(&mut member.is_watching).then_some(Event::Finalized(from)));
                 member.phase = Phase::Finalized;
                 if request.get("ack") == Some("0") {
                     return Ok(());
@@ -195,6 +213,21 @@ impl Service {
         }
     }
 
+    pub(crate) fn is_watching(&self, id: RankId) -> bool {
+        self.jobs[&id.job].members[&id.rank].is_watching
+    }
+
+    /// Tells the ranks that watch of some `departures`.
+    pub(crate) fn announce(&mut self, departures: &[Departure]) {
+        let messages: Vec<_> = departures.iter().flat_map(|departure| departure.to_message().to_bytes()).collect();
+        self.departures.extend(&messages);
+        let frame = Frame::from(messages);
+        for (&job, Job { members, .. }) in &self.jobs {
+            let watching = members.iter().filter(|(_, member)| member.is_watching);
+            self.replies.extend(watching.map(|(&rank, _)| (RankId { job, rank }, frame.clone())));
+        }
+    }
+
     /// Ends a barrier.
     pub(crate) fn release(&mut self, index: u32) {
         let Some(job) = self.jobs.get_mut(&index) else { return };
@@ -217,6 +250,7 @@ impl Service {
         let member = self.jobs.get_mut(&to.job).and_then(|job| job.members.get_mut(&to.rank));
         let Some(command) = member.and_then(|member| member.awaits.take()) else { return };
         let reply = match answer {
+            Ok(Some(job)) if command == "spawn_result" => Message::new(command).with("rc", 0).with("job", job),
             Ok(Some(port)) => Message::new(command).with("rc", 0).with("port", port),
             Ok(None) => Message::new(command).with("rc", 0),
             Err(reason) => refusal(command, &reason),

@@ -3,8 +3,8 @@
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
-use ferrule_bootstrap::Error;
 use ferrule_bootstrap::pmi::mapping;
+use ferrule_bootstrap::{Error, id_from_name};
 
 use super::barrier::Barrier;
 use super::input::Input;
@@ -15,7 +15,8 @@ use super::{Head, Stage};
 use crate::Result;
 use crate::options::Writer;
 use crate::wire::{
-    Audience, Event, Exit, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Readers, Request,
+    Audience, Event, Exit, Fault, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Readers, Request,
+    job_name,
 };
 
 /// How long ranks that handle SIGTERM have after it, unless `--grace` says.
@@ -23,6 +24,8 @@ const GRACE: Duration = Duration::from_secs(30);
 
 /// The job of the command line, or a spawned one.
 pub(super) struct Job {
+    /// What its ranks know it by.
+    pub(super) id: u64,
     /// The rank that spawned it.
     parent: Option<RankId>,
     size: u32,
@@ -30,6 +33,8 @@ pub(super) struct Job {
     pending: Option<Pending>,
     /// How many nodes have not said that they started their ranks.
     starting: usize,
+    /// Whether its parent has been told how the spawn went.
+    is_answered: bool,
     /// Whether it was a spawn that failed, and is of no more concern.
     cancelled: bool,
     /// Whether any rank is in a barrier.
@@ -86,16 +91,19 @@ impl Head {
             readers,
             inherits_input,
             grace,
+            outlives_ranks: self.options.outlives_ranks,
             programs,
             nodes: nodes.clone(),
         };
         self.jobs.push(Job {
+            id: id_from_name(job_name(name, 1).as_bytes()),
             parent,
             size,
             nodes: Audience::of(nodes.clone()),
             starting: nodes.len(),
             barrier: Barrier::new(job, nodes.len()),
             pending: Some(Pending { launch, awaited: nodes, input }),
+            is_answered: false,
             cancelled: false,
             waiting: false,
             gone: None,
@@ -106,7 +114,8 @@ impl Head {
 
     /// Starts each job whose nodes have all joined. They get one order, so its size does not count for each.
     fn start_pending(&mut self) {
-        for job in self.jobs.iter_mut().filter(|_| matches!(self.stage, Stage::Running)) {
+        for index in 0..if matches!(self.stage, Stage::Running) { self.jobs.len() } else { 0 } {
+            let job = &mut self.jobs[index];
             let ready = job.pending.take_if(|Pending { awaited, .. }| {
                 while awaited.pop_if(|node| self.nodes.has_joined(*node)).is_some() {}
                 awaited.is_empty()
@@ -115,7 +124,8 @@ impl Head {
                 if job.parent.is_none() {
                     self.input = input;
                 }
-                self.nodes.tree.order(&job.nodes, &Order::Start(Box::new(launch)));
+                self.inform(&launch.nodes);
+                self.nodes.tree.order(&self.jobs[index].nodes, &Order::Start(Box::new(launch)));
             }
         }
     }
@@ -131,25 +141,31 @@ impl Head {
             // The first job has started, so only spawns can be waiting for this host.
             Some(Loss::Unreachable(reason)) if self.jobs[0].pending.is_none() => {
                 self.nodes.do_without(node);
-                for index in 0..self.jobs.len() {
-                    let job = &mut self.jobs[index];
-                    if job.pending.take_if(|_| job.nodes.includes(node)).is_some() {
-                        self.cancel(index as u32, reason.clone());
-                    }
-                }
+                self.cancel_pending_on(node, &reason);
             }
-            Some(Loss::Unreachable(message) | Loss::Lost(message)) => self.fail(Verdict::outside(1, message)),
+            Some(Loss::Unreachable(message)) => self.fail(Verdict::outside(1, message)),
+            Some(Loss::Lost(message)) => self.lose_host(node, message),
             None => {}
         }
     }
 
-    /// Gives up a spawned job that cannot start whole, and tells its parent why.
-    fn cancel(&mut self, index: u32, reason: String) {
+    /// Gives up the jobs that have not started, and that need a `node`.
+    pub(super) fn cancel_pending_on(&mut self, node: NodeId, reason: &str) {
+        for index in 0..self.jobs.len() {
+            let job = &mut self.jobs[index];
+            if job.pending.take_if(|_| job.nodes.includes(node)).is_some() {
+                self.cancel(index as u32, reason.into());
+            }
+        }
+    }
+
+    /// Gives up a spawned job that cannot start whole, and tells its parent why unless that has had its answer.
+    pub(super) fn cancel(&mut self, index: u32, reason: String) {
         let job = &mut self.jobs[index as usize];
-        job.cancelled = true;
+        (job.cancelled, job.pending) = (true, None);
         self.nodes.tree.order(&job.nodes, &Order::Cancel { job: index });
         self.live.retain(|rank, _| rank.job != index);
-        if let Some(parent) = job.parent {
+        if let Some(parent) = job.parent.filter(|_| !std::mem::replace(&mut job.is_answered, true)) {
             self.answer(parent, Err(reason));
         }
     }
@@ -197,8 +213,12 @@ impl Head {
                     self.answer(from, answer);
                 }
             }
+            Event::Watching(rank) => self.losses.note_start(rank),
+            Event::Finalized(rank) => self.finalized(rank),
+            Event::Accused { by, job, rank, why } => self.accused(by, job, rank, why),
             Event::Failed { rank, fault } if self.live.remove(&rank).is_some() => {
-                self.fail(Verdict::of_fault(rank, self.nodes.name(node), &fault));
+                let verdict = Verdict::of_fault(rank, self.nodes.name(node), &fault);
+                if fault == Fault::Vanished { self.fail_ranks(&[rank], node, verdict) } else { self.fail(verdict) }
             }
             Event::Failed { .. } => {}
             Event::Exited { rank, exit, phase } => self.exited(node, rank, exit, phase),
@@ -212,7 +232,11 @@ impl Head {
         let place = |reason: String| host.unwrap_or_default() + &reason;
         match (outcome.map_err(|failure| (failure.status, place(failure.reason))), job.parent) {
             _ if job.cancelled => {}
-            (Ok(()), Some(parent)) if job.starting == 0 => self.answer(parent, Ok(None)),
+            (Ok(()), Some(parent)) if job.starting == 0 => {
+                let id = job.id.to_string();
+                job.is_answered = true;
+                self.answer(parent, Ok(Some(id)));
+            }
             (Ok(()), _) => {}
             (Err((status, reason)), None) => self.fail(Verdict::outside(status, reason)),
             (Err((_, reason)), Some(_)) => self.cancel(index, reason),
@@ -238,8 +262,9 @@ impl Head {
         }
         let host = self.nodes.name(node);
         if let Some(verdict) = Verdict::of_exit(rank, host, exit, phase) {
-            return self.fail(verdict);
+            return self.fail_ranks(&[rank], node, verdict);
         }
+        self.losses.note_survivor();
         if let (Exit::Status(status), 0) = (exit, self.status) {
             self.status = status;
         }

@@ -5,6 +5,7 @@ mod console;
 mod files;
 mod input;
 mod jobs;
+mod losses;
 mod nodes;
 mod plan;
 mod signals;
@@ -24,6 +25,7 @@ use nix::unistd::getppid;
 
 use self::input::Input;
 use self::jobs::Job;
+use self::losses::Losses;
 use self::nodes::Nodes;
 use self::plan::{Plan, Planner};
 use self::signals::Signals;
@@ -85,6 +87,7 @@ struct Head {
     /// The ranks that have ended in each way, if the user wants to know.
     exits: BTreeMap<Exit, Vec<RankId>>,
     watch: Watch,
+    losses: Losses,
     stage: Stage,
     verdict: Option<Verdict>,
     /// The first status other than 0 of a rank that had finalized.
@@ -113,6 +116,7 @@ pub(crate) fn run(mut options: Options) -> Result<u8> {
         live: BTreeMap::new(),
         names: HashMap::new(),
         watch: Watch::default(),
+        losses: Losses::default(),
         stage: Stage::Running,
         verdict: None,
         status: 0,
@@ -146,7 +150,7 @@ impl Head {
         // While output is stalled nothing more is taken, so the ranks wait instead of filling memory.
         self.nodes.tree.watch(&mut poll, Source::Link, flushed);
         let stage_ends = match self.stage {
-            Stage::Running => earliest([self.deadline, self.watch.deadline()]),
+            Stage::Running => earliest([self.deadline, self.watch.deadline(), self.losses.deadline()]),
             Stage::Failing(until) => Some(until),
             Stage::Ending(heard) => Some(self.farewell(heard)),
         };
@@ -201,6 +205,7 @@ impl Head {
     fn keep_time(&mut self) {
         let now = Instant::now();
         self.settle_inquiry(now);
+        self.announce_finalized();
         match self.stage {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
@@ -216,6 +221,7 @@ impl Head {
                 let suspicion = self.watch.suspect(self.live.len(), self.nodes.count(), now);
                 suspicion.into_iter().for_each(|round| self.nodes.order_all(&Order::Confirm(round)));
             }
+            Stage::Running => self.settle_disputes(now),
             Stage::Failing(until) if until <= now || self.live.is_empty() => {
                 self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);
             }
@@ -277,7 +283,7 @@ impl Head {
             self.drain();
         }
         self.nodes.tree.finish();
-        self.verdict.map_or(self.status, |verdict| verdict.status)
+        self.verdict.map_or(self.losses.status().unwrap_or(self.status), |verdict| verdict.status)
     }
 
     fn drain(&mut self) {

@@ -61,6 +61,8 @@ enum State {
     Awaited,
     Joined,
     Unreachable,
+    /// It has joined, and the job has gone on without it.
+    Lost,
 }
 
 /// What the loss of a link means for the head's jobs.
@@ -95,6 +97,11 @@ impl Nodes {
 
     pub(super) fn is_local(&self, node: NodeId) -> bool {
         self.all[node as usize].is_local
+    }
+
+    /// Whether a name from a list of hosts means this node.
+    pub(super) fn is_host(&self, node: NodeId, name: &str) -> bool {
+        if self.is_local(node) { hosts::is_local(name) } else { self.name(node).eq_ignore_ascii_case(name) }
     }
 
     pub(super) fn has_joined(&self, node: NodeId) -> bool {
@@ -159,7 +166,7 @@ impl Nodes {
         match parent.map(|parent| &mut self.all[parent as usize]) {
             Some(Node { state: State::Awaited, children, .. }) => children.push(node),
             Some(Node { state: State::Joined, .. }) => self.log_in(node, parent),
-            Some(Node { state: State::Unreachable, .. }) | None => self.log_in(node, None),
+            Some(Node { state: State::Unreachable | State::Lost, .. }) | None => self.log_in(node, None),
         }
     }
 
@@ -204,6 +211,7 @@ impl Nodes {
     pub(super) fn lose(&mut self, id: NodeId, reason: &str) -> Option<Loss> {
         let Node { name, state, parent, remarks, .. } = &self.all[id as usize];
         match (state, parent.map(|parent| self.name(parent))) {
+            (State::Lost, _) => None,
             (State::Joined, None) => Some(Loss::Lost(format!("lost {name}: {reason}"))),
             (State::Joined, Some(parent)) => {
                 Some(Loss::Lost(format!("lost {name}: {reason}. It was reached through {parent}.")))
@@ -221,6 +229,22 @@ impl Nodes {
                 Some(Loss::Unreachable(message))
             }
         }
+    }
+
+    /// Goes on without a node that has joined, and gives it with all that had joined through it. The head itself tries
+    /// those that these were still reaching.
+    pub(super) fn give_up(&mut self, node: NodeId) -> Vec<NodeId> {
+        self.all[node as usize].state = State::Lost;
+        self.do_without(node);
+        let mut lost = vec![node];
+        for child in 0..self.all.len() as NodeId {
+            match self.all[child as usize] {
+                Node { parent, state: State::Joined, .. } if parent == Some(node) => lost.extend(self.give_up(child)),
+                Node { parent, state: State::Awaited, .. } if parent == Some(node) => self.log_in(child, None),
+                _ => {}
+            }
+        }
+        lost
     }
 
     /// Goes on without an unreachable node. A later spawn may try its host again.

@@ -28,7 +28,7 @@ pub(super) struct Plan {
 
 pub(super) struct Planner {
     /// The first program's hosts, which also serve programs that name none, and spawned jobs.
-    slots: Slots,
+    pub(super) slots: Slots,
     /// The number of slots, unless the hosts are just this machine by default.
     pub(super) total: Option<u32>,
     directory: PathBuf,

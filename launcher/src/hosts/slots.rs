@@ -50,6 +50,20 @@ impl Slots {
         Ok(&self.hosts[self.current].name)
     }
 
+    /// Frees a slot of the host that a name `is_of`, for a rank that replaces a lost one.
+    pub(crate) fn give_back(&mut self, is_of: impl Fn(&str) -> bool) {
+        if let Some((_, given)) =
+            self.hosts.iter().zip(&mut self.given).find(|(it, given)| **given > 0 && is_of(&it.name))
+        {
+            (*given, self.is_full) = (*given - 1, false);
+        }
+    }
+
+    /// Gives no more ranks to that host.
+    pub(crate) fn remove(&mut self, is_of: impl Fn(&str) -> bool) {
+        self.hosts.iter_mut().filter(|host| is_of(&host.name)).for_each(|host| host.max_slots = Some(0));
+    }
+
     /// Moves to the first entry that may take a rank now and is `wanted`, if there is one.
     fn advance(&mut self, wanted: impl Fn(&Host, u32) -> bool) -> bool {
         let found = (0..=self.hosts.len()).find(|&step| {
@@ -100,6 +114,16 @@ mod tests {
     fn in_turn_fills_every_slot_before_sharing_one() {
         assert_eq!(deal("a,b:3", None, true, 6).unwrap(), "abbbab");
         assert_eq!(deal("a,a,b,b", None, true, 4).unwrap(), "abab");
+    }
+
+    #[test]
+    fn a_replacement_takes_the_lost_ranks_slot_unless_the_host_is_lost() {
+        let mut slots = Slots::new(parse_list("a,b,c").unwrap(), None, false);
+        (0..3).for_each(|_| drop(slots.take()));
+        slots.give_back(|host| host == "b");
+        assert_eq!(slots.take(), Ok("b"));
+        slots.remove(|host| host == "b");
+        assert_eq!([(); 3].map(|()| slots.take().unwrap().to_owned()), ["c", "a", "c"]);
     }
 
     #[test]

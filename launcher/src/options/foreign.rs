@@ -11,12 +11,11 @@ use crate::hosts::Scheduler;
 use crate::tree::Login;
 
 /// They change nothing that a program computes. Each has its number of values, and the reason.
-const IGNORED: [(&[&str], usize, &str); 7] = [
+const IGNORED: [(&[&str], usize, &str); 6] = [
     (&["prefix"], 1, "every host runs this mpiexec, from the path that it has here"),
     (&["arch"], 1, "the hosts alone decide where ranks run"),
     (&["membind"], 1, "memory goes where it is first touched. For another policy, start the program with numactl"),
     (&["get-stack-traces"], 0, "at the time limit, mpiexec shows who waits for whom"),
-    (&["disable-auto-cleanup"], 0, "a rank that fails ends the job"),
     (&["nooversubscribe"], 0, "only max_slots in a hostfile limits a host's ranks"),
     (&["tune", "am"], 1, "Ferrule's own defaults for a site are in etc/ferrule.conf"),
 ];
@@ -50,6 +49,7 @@ pub(super) fn apply(name: &str, words: &mut Words, options: &mut Options) -> Res
         "timestamp-output" => options.output.has_time_stamps = true,
         "merge-stderr-to-stdout" => options.output.is_merged = true,
         "prepend-pattern" => options.output.label = words.read(Pattern::parse)?,
+        "disable-auto-cleanup" | "enable-recovery" => options.outlives_ranks = true,
         "check_mpi" | "check-mpi" => options.set("FERRULE_CHECK", "1"),
         "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" => {
             let (name, value) = (words.text()?, words.text()?);
@@ -81,11 +81,12 @@ fn ignore_or_refuse(name: &str, words: &mut Words, options: &mut Options) -> Res
 }
 
 /// The parameters of Open MPI that mean something here. They may also be variables, after `OMPI_MCA_`.
-const PARAMETERS: [&str; 6] = [
+const PARAMETERS: [&str; 7] = [
     "btl_tcp_if_exclude",
     "btl_tcp_if_include",
     "btl_tcp_port_min_v4",
     "btl_tcp_port_range_v4",
+    "mpi_ft_enable",
     "plm_rsh_agent",
     "plm_ssh_agent",
 ];
@@ -104,6 +105,7 @@ pub(super) fn take_variables(options: &mut Options) -> Result<()> {
 fn take_parameter(name: &str, value: &str, options: &mut Options) -> Result<bool> {
     let number = || value.parse().ok().filter(|&it| it > 0).ok_or_else(|| format!("{name} needs a number of a port"));
     match name {
+        "mpi_ft_enable" => options.outlives_ranks = !["0", "false", "no"].contains(&&*value.to_ascii_lowercase()),
         "btl_tcp_if_include" => options.set("FERRULE_TCP_INTERFACES", value),
         "btl_tcp_if_exclude" => options.set("FERRULE_TCP_INTERFACES", &format!("^{value}")),
         "btl_tcp_port_min_v4" => options.ports.0 = Some(number()?),

@@ -61,6 +61,8 @@ pub(crate) struct Options {
     pub(crate) host_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) on_deadlock: OnDeadlock,
+    /// `--with-ft`: the job goes on when a rank or a host is lost.
+    pub(crate) outlives_ranks: bool,
     pub(crate) grace: Option<Duration>,
     pub(crate) readers: Readers,
     pub(crate) output: Output,
@@ -309,6 +311,7 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
                 other => return Err(format!("{} needs report, abort or ignore, not {other:?}", words.option)),
             }
         }
+        "with-ft" => options.outlives_ranks = words.read(tolerates_faults)?,
         "l" | "prepend-rank" | "tag-output" => options.output.label = Pattern::rank(),
         "output" => words.read(|text| options.output.read_directives(text))?,
         "outfile-pattern" => words.read(|pattern| options.output.name_files(Stream::Out, pattern))?,
@@ -322,6 +325,15 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         _ => return Err(unknown(&words.option, name)),
     }
     Ok(())
+}
+
+/// The value of `--with-ft`.
+fn tolerates_faults(text: &str) -> Result<bool> {
+    match &*text.to_ascii_lowercase() {
+        "mpi" | "ulfm" | "yes" | "true" => Ok(true),
+        "no" | "false" => Ok(false),
+        _ => Err("give mpi, ulfm or no".into()),
+    }
 }
 
 fn unknown(option: &str, name: &str) -> String {

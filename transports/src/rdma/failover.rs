@@ -157,12 +157,12 @@ impl<A: Adapter> Rdma<A> {
         if self.links.entry(peer).state != State::Closed && !self.closing {
             self.lost.push_back(Error::Lost { peer, why });
         }
-        self.abandon(peer);
+        self.end_link(peer);
     }
 
     /// Ends the link of a peer that has left or is lost. What it has sent is still delivered.
     #[cold]
-    pub(super) fn abandon(&mut self, peer: Peer) {
+    pub(super) fn end_link(&mut self, peer: Peer) {
         let link = self.links.entry(peer);
         link.state = State::Closed;
         for path in &mut link.paths {

@@ -394,6 +394,17 @@ impl<A: Adapter> Transport for Rdma<A> {
         ]
     }
 
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        self.hear_last_notes(peer, sink);
+        for rail in 0..self.rails.len() as u8 {
+            while self.poll_rail(rail, sink) {}
+        }
+        self.end_link(peer);
+        self.forfeit_in_flight(peer);
+        self.reap(peer, sink);
+        self.transfers.completed.drain(..).for_each(|token| sink.completed(token));
+    }
+
     fn close(&mut self) {
         (self.closing, self.closing_since) = (true, Instant::now());
         for peer in self.known.clone() {

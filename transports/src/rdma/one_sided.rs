@@ -35,7 +35,7 @@ impl OneSided {
     /// Brings what a read has fetched into its buffer to its destination.
     #[inline(always)]
     pub(super) fn land(&mut self) {
-        if let Some(buffer) = self.buffer.as_mut().filter(|_| !self.is_write) {
+        if let Some(buffer) = self.buffer.as_mut().filter(|_| !self.is_write && !matches!(self.share, Share::Forfeit)) {
             let len = self.local.len();
             // SAFETY: the destination is lent until its share is settled, and is no buffer of ours (rule 2 of RDMA).
             unsafe { self.local.start().copy_from_nonoverlapping(buffer.bytes(len).as_ptr(), len) };

@@ -85,23 +85,35 @@ impl<A: Adapter> Rdma<A> {
         Some(())
     }
 
-    /// Sees to everything that costs a system call to learn of. True if anything moved.
-    #[inline(never)]
-    pub(super) fn attend(&mut self, sink: &mut impl Sink) -> Result<bool> {
-        let mut notes = Notes { notes: Vec::new(), sink };
-        let outcome = self.side.poll_all(&mut notes);
-        for (peer, bytes) in notes.notes {
+    fn hear_all(&mut self, notes: Vec<(Peer, Vec<u8>)>, sink: &mut impl Sink) {
+        for (peer, bytes) in notes {
             if Note::decode(&bytes).and_then(|note| self.hear(peer, note, sink)).is_none() {
                 let why = "it asked for memory that is not open to it, or runs another version of Ferrule";
                 self.lose(peer, why.into());
             }
         }
+    }
+
+    /// Closes the side channel to a peer whose process has ended, after acting on what has come by it.
+    pub(super) fn hear_last_notes(&mut self, peer: Peer, sink: &mut impl Sink) {
+        let mut notes = Notes { notes: Vec::new(), sink };
+        self.side.abandon(peer, &mut notes);
+        self.hear_all(notes.notes, sink);
+        self.links.entry(peer).end = None;
+    }
+
+    /// Sees to everything that costs a system call to learn of. True if anything moved.
+    #[inline(never)]
+    pub(super) fn attend(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        let mut notes = Notes { notes: Vec::new(), sink };
+        let outcome = self.side.poll_all(&mut notes);
+        self.hear_all(notes.notes, sink);
         self.departed.extend(self.side.take_departures());
         for peer in std::mem::take(&mut self.departed) {
             if self.links.entry(peer).awaits_last_packets() && !self.closing {
                 self.departed.push(peer);
             } else {
-                self.abandon(peer);
+                self.end_link(peer);
             }
         }
         let mut moved = outcome?;

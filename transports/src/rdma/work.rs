@@ -19,19 +19,21 @@ pub(super) enum Share {
     Whole(Token),
     /// They are part of the one with this number.
     Part(usize),
+    /// Their transfer has been given up, and its memory is no longer lent.
+    Forfeit,
 }
 
 /// The caller's transfers that have several parts, and those that are complete.
 #[derive(Default)]
 pub(super) struct Transfers {
-    /// Each with its bytes that are not yet in place.
-    open: Slab<(Token, usize)>,
+    /// Each with its bytes that are not yet in place. It has no token once a part has been given up.
+    open: Slab<(Option<Token>, usize)>,
     pub(super) completed: VecDeque<Token>,
 }
 
 impl Transfers {
     pub(super) fn begin(&mut self, token: Token, len: usize) -> Share {
-        Share::Part(self.open.insert((token, len)))
+        Share::Part(self.open.insert((Some(token), len)))
     }
 
     #[inline(always)]
@@ -41,9 +43,19 @@ impl Transfers {
             Share::Part(number) => {
                 self.open[number].1 -= len;
                 if self.open[number].1 == 0 {
-                    self.completed.push_back(self.open.remove(number).0);
+                    self.completed.extend(self.open.remove(number).0);
                 }
             }
+            Share::Forfeit => {}
+        }
+    }
+
+    /// Gives up `len` bytes, so that their transfer never completes.
+    #[cold]
+    fn forfeit(&mut self, share: &mut Share, len: usize) {
+        if let part @ Share::Part(number) = std::mem::replace(share, Share::Forfeit) {
+            self.open[number].0 = None;
+            self.settle(part, len);
         }
     }
 }
@@ -156,11 +168,27 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
-    /// Takes back what a job holds, and counts its bytes as in place.
+    /// Takes back what a job holds that no device will do. A packet counts as sent, but a get or a put is given up.
     pub(super) fn finish(&mut self, job: Job) {
         match job {
             Job::Packet(packet) | Job::Probe(packet) => self.finish_packet(packet),
-            Job::OneSided(transfer) => self.finish_transfer(transfer),
+            Job::OneSided(mut transfer) => {
+                let len = transfer.len();
+                self.transfers.forfeit(&mut transfer.share, len);
+                self.finish_transfer(transfer);
+            }
+        }
+    }
+
+    /// Gives up the caller's transfers in the jobs that a device still has for a `peer`.
+    pub(super) fn forfeit_in_flight(&mut self, peer: Peer) {
+        for work in self.in_flight.slots.iter_mut().flatten().filter(|work| work.peer == peer) {
+            let (len, share) = match &mut work.job {
+                Job::Packet(Packet { body: Some((body, _, share)), .. }) => (body.len(), share),
+                Job::OneSided(transfer) => (transfer.len(), &mut transfer.share),
+                Job::Packet(_) | Job::Probe(_) => continue,
+            };
+            self.transfers.forfeit(share, len);
         }
     }
 

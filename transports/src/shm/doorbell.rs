@@ -6,12 +6,18 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr,
 };
 
 /// What a rank shows to be given the segment.
 pub(super) type Secret = [u8; 16];
+
+/// Says whether a wait for another member is to go on. That member may have died.
+pub(super) type Patience<'a> = &'a dyn Fn() -> bool;
+
+const ASK_EVERY_MS: u8 = 20;
 
 /// The kernel names an unnamed socket with five hexadecimal digits.
 const NAME_LEN: usize = 5;
@@ -67,10 +73,25 @@ impl Doorbell {
         while socket::recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT).is_ok() {}
     }
 
+    /// Waits for a datagram for as long as the caller `is_patient`.
+    fn await_datagram(&self, is_patient: Patience<'_>) -> nix::Result<()> {
+        while uninterrupted(|| poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], ASK_EVERY_MS))? == 0 {
+            is_patient().then_some(()).ok_or(Errno::ECANCELED)?;
+        }
+        Ok(())
+    }
+
     /// Hands `file` to the first `guests` callers that know the `secret`.
-    pub(super) fn serve(&self, file: BorrowedFd<'_>, secret: &Secret, mut guests: usize) -> io::Result<()> {
+    pub(super) fn serve(
+        &self,
+        file: BorrowedFd<'_>,
+        secret: &Secret,
+        mut guests: usize,
+        is_patient: Patience<'_>,
+    ) -> io::Result<()> {
         let (socket, files) = (self.socket.as_raw_fd(), [file.as_raw_fd()]);
         while guests > 0 {
+            self.await_datagram(is_patient)?;
             let mut shown = Secret::default();
             if let (_, Some(guest)) = uninterrupted(|| socket::recvfrom::<UnixAddr>(socket, &mut shown))?
                 && shown == *secret
@@ -84,10 +105,11 @@ impl Doorbell {
     }
 
     /// Gets the file from the doorbell `host`, which is in [`Doorbell::serve`] or soon will be.
-    pub(super) fn fetch(&self, host: u64, secret: &Secret) -> io::Result<OwnedFd> {
+    pub(super) fn fetch(&self, host: u64, secret: &Secret, is_patient: Patience<'_>) -> io::Result<OwnedFd> {
         let socket = self.socket.as_raw_fd();
         uninterrupted(|| socket::sendto(socket, secret, &address(host)?, MsgFlags::empty()))?;
         loop {
+            self.await_datagram(is_patient)?;
             let (mut shown, mut control) = (Secret::default(), nix::cmsg_space!(RawFd));
             let files: Vec<RawFd> = uninterrupted(|| {
                 let mut data = [IoSliceMut::new(&mut shown)];

@@ -501,6 +501,19 @@ impl Transport for Shm {
         self.node.doorbell.silence();
     }
 
+    /// A frame is announced only once it is whole, so a member that dies while it writes leaves nothing to read.
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        let Some(member) = self.member(peer) else { return };
+        while self.drain(member, sink) {}
+        // It may have freed the first chunk without giving its frame back, and another member may have that by now.
+        let mut is_first = true;
+        self.outbound[member].ring.for_each_unreturned(|frame| {
+            if !std::mem::take(&mut is_first) {
+                self.pool.reclaim(Reference::from_bytes(frame));
+            }
+        });
+    }
+
     fn neighbour(&self, peer: Peer) -> Option<Neighbour> {
         self.node.neighbour(self.member(peer)?)
     }

@@ -68,6 +68,16 @@ impl NodeMemory {
         self.segment.affinity(member).load(Ordering::Relaxed)
     }
 
+    /// Shows all members that a member's process has ended, so that they stop waiting for the locks that it held.
+    pub fn mark_lost(&self, member: usize) {
+        self.segment.member(member).is_lost().store(true, Ordering::Release);
+    }
+
+    /// Whether any member has [marked](NodeMemory::mark_lost) this one.
+    pub fn is_lost(&self, member: usize) -> bool {
+        self.segment.member(member).is_lost().load(Ordering::Acquire)
+    }
+
     /// True for the first member to ask about a `cause`, so that the node warns of it once.
     pub fn is_first_to_warn(&self, cause: Detour) -> bool {
         self.segment.warnings().fetch_or(cause.bit(), Ordering::Relaxed) & cause.bit() == 0

@@ -9,7 +9,8 @@
 //!
 //! 1. A chunk starts with its flag, which no frame covers.
 //! 2. The member that raises the flag may write the chunk, until it announces the frame in a ring.
-//! 3. The member that the frame is announced to may then read the chunk, until it lowers the flag.
+//! 3. The member that the frame is announced to may then read the chunk, until it lowers the flag. If that member dies
+//!    before it has come to the frame, the sender lowers the flag.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -222,6 +223,11 @@ impl Pool {
     pub(super) fn prefetch(&self, at: Reference) {
         let frame = self.frame(at);
         (0..frame.len()).step_by(CELL).take(8).for_each(|offset| prefetch(frame.cast::<u8>().wrapping_add(offset)));
+    }
+
+    /// Frees the chunk of a frame that will never be read.
+    pub(super) fn reclaim(&self, at: Reference) {
+        self.is_busy(at.chunk).store(false, Ordering::Release);
     }
 
     /// Frees the chunk of a frame that has been read.

@@ -14,6 +14,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 use super::NodeMemory;
 use super::segment::GRAIN;
+use super::space::Allocator;
 
 const SMALLEST_PAGE: usize = 4 << 10;
 /// So many mappings of freed regions of one grain are kept, with their pages. Making those costs more than all else in
@@ -70,13 +71,17 @@ fn footprint(len: usize) -> io::Result<NonZero<usize>> {
 }
 
 impl NodeMemory {
+    fn space(&self) -> Allocator<'_, impl Fn(usize) -> bool> {
+        self.segment.space().for_member(self.me, |member| self.is_lost(member))
+    }
+
     /// Allocates `len` zeroed bytes, at a multiple of a page and of the `alignment`, which is a power of two. The
     /// caller keeps the region until the others have [mapped](NodeMemory::map) it.
     pub fn allocate(self: &Arc<Self>, len: usize, alignment: usize) -> io::Result<SharedRegion> {
         let (footprint, fixed) = (footprint(len)?.get(), self.segment.len() as u64);
         // A sparse file would promise any amount, and the kernel would kill whoever touches too much of it.
         drop(MmapOptions::new().len(footprint).map_anon()?);
-        let (space, file_len) = (self.segment.space(), self.file.metadata()?.len());
+        let (space, file_len) = (self.space(), self.file.metadata()?.len());
         let start = space.take(footprint as u64, file_len - fixed).ok_or_else(|| {
             let why = format!(
                 "the node's shared memory has no room, in a file that `ulimit -f` allows {} MiB",
@@ -171,7 +176,7 @@ impl Drop for SharedRegion {
         kept.extend(mapping.map(|mapping| (self.offset, mapping)));
         if is_zeroed {
             let start = self.offset - segment.len() as u64;
-            segment.space().give_back(start..start + len);
+            self.node.space().give_back(start..start + len);
         }
     }
 }

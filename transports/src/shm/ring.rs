@@ -141,6 +141,20 @@ impl<C: Cells> Producer<C> {
         true
     }
 
+    /// Lends the indirect frames that have not been given back, oldest first.
+    pub(super) fn for_each_unreturned(&mut self, mut read: impl FnMut(&[u8])) {
+        self.refresh();
+        let mut position = self.consumed;
+        while position < self.position {
+            let frame = Announcement(self.cells.word(position).load(Ordering::Relaxed));
+            if frame.is_indirect() {
+                // SAFETY: the frame is announced, and only this producer could write its cells again (rule 1).
+                unsafe { self.cells.read(position, frame.len(), &mut read) };
+            }
+            position += cells_for(frame.len());
+        }
+    }
+
     /// Clears the first words of some cells. That also takes their lines from the consumer's cache side by side, where
     /// the stores of a stream would wait for one after another.
     #[inline(always)]

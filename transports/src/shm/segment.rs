@@ -21,7 +21,7 @@ use std::slice;
 use crossbeam_utils::CachePadded;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::atomics::{AtomicU32, AtomicU64};
+use super::atomics::{AtomicBool, AtomicU32, AtomicU64};
 use super::attention::Attention;
 use super::neighbour::Presence;
 use super::pool::{CHUNK, Pool};
@@ -53,6 +53,7 @@ struct NodeHeader {
 #[repr(C)]
 struct Header {
     asleep: AtomicU32,
+    is_lost: AtomicBool,
     doorbell: AtomicU64,
     affinity: AtomicU64,
 }
@@ -194,6 +195,10 @@ impl Member {
             slice::from_raw_parts(self.start.add(size_of::<Header>()).cast().as_ptr(), self.watched_words as usize)
         };
         Attention { asleep: &self.header().asleep, watched }
+    }
+
+    pub(super) fn is_lost(&self) -> &AtomicBool {
+        &self.header().is_lost
     }
 
     pub(super) fn doorbell(&self) -> &AtomicU64 {

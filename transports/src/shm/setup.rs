@@ -56,9 +56,9 @@ impl NodeHost {
         [&self.doorbell.name().to_le_bytes()[..], &self.secret].concat()
     }
 
-    /// Hands the memory to every other member, and returns once all have joined.
-    pub fn share(self) -> Result<NodeMemory> {
-        let served = self.doorbell.serve(self.file.as_fd(), &self.secret, self.members.len() - 1);
+    /// Hands the memory to every other member, and returns once all have joined or it no longer `is_patient`.
+    pub fn share(self, is_patient: impl Fn() -> bool) -> Result<NodeMemory> {
+        let served = self.doorbell.serve(self.file.as_fd(), &self.secret, self.members.len() - 1, &is_patient);
         served.map_err(Error::system("hand out shared memory"))?;
         NodeMemory::new(self.file, self.doorbell, &self.members, 0)
     }
@@ -73,7 +73,7 @@ impl NodeMemory {
     }
 
     /// Joins as member number `me`. Each member lists the same `members` in ascending order, the [`NodeHost`] first.
-    pub fn join(handle: &[u8], members: &[Peer], me: usize) -> Result<Self> {
+    pub fn join(handle: &[u8], members: &[Peer], me: usize, is_patient: impl Fn() -> bool) -> Result<Self> {
         let unusable = |why| Error::Unusable {
             why,
             remedy: "The ranks of a node need the same FERRULE_TRANSPORTS and one network namespace; \
@@ -83,7 +83,7 @@ impl NodeMemory {
         let parts = handle.split_first_chunk().and_then(|(host, secret)| Some((*host, secret.try_into().ok()?)));
         let (host, secret) = parts.ok_or_else(|| unusable("this node's first rank offers no shared memory".into()))?;
         let doorbell = doorbell()?;
-        let file = doorbell.fetch(u64::from_le_bytes(host), &secret);
+        let file = doorbell.fetch(u64::from_le_bytes(host), &secret, &is_patient);
         let file =
             file.map_err(|error| unusable(format!("cannot get shared memory from this node's first rank: {error}")))?;
         Self::new(file.into(), doorbell, members, me)

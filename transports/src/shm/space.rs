@@ -2,10 +2,13 @@
 //!
 //! A part comes from the first hole that is long enough, or else from the end of what is in use. Holes that touch are
 //! merged, so a job that frees what it allocates stays within any limit on the file's size.
+//!
+//! A member that dies while it changes the table may leave the holes in any state. The next one forgets them, which
+//! wastes only addresses in a sparse file.
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Every hole is followed by a part in use, so there are never more holes than parts.
 const MAX_PARTS: usize = (1 << 16) - 2;
@@ -20,7 +23,8 @@ struct Hole {
 /// It lives in shared memory, and zeroes are its initial state.
 #[repr(C)]
 pub(super) struct Space {
-    is_locked: AtomicBool,
+    /// The number of the member that has the table plus one, or zero.
+    holder: AtomicUsize,
     table: UnsafeCell<Table>,
 }
 
@@ -34,7 +38,20 @@ struct Table {
     holes: [Hole; MAX_PARTS],
 }
 
+/// One member's way to the [`Space`]. It knows which others have died.
+pub(super) struct Allocator<'a, F> {
+    space: &'a Space,
+    me: usize,
+    is_lost: F,
+}
+
 impl Space {
+    pub(super) fn for_member<F: Fn(usize) -> bool>(&self, me: usize, is_lost: F) -> Allocator<'_, F> {
+        Allocator { space: self, me, is_lost }
+    }
+}
+
+impl<F: Fn(usize) -> bool> Allocator<'_, F> {
     /// The start of `len` free bytes among the first `limit`.
     pub(super) fn take(&self, len: u64, limit: u64) -> Option<u64> {
         self.with_table(|table| table.take(len, limit))
@@ -46,12 +63,18 @@ impl Space {
     }
 
     fn with_table<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
-        while self.is_locked.swap(true, Ordering::Acquire) {
+        let (Space { holder, table }, mut expected) = (self.space, 0);
+        while let Err(other) = holder.compare_exchange(expected, self.me + 1, Ordering::Acquire, Ordering::Relaxed) {
+            expected = if other.checked_sub(1).is_some_and(&self.is_lost) { other } else { 0 };
             std::thread::yield_now();
         }
-        // SAFETY: the flag keeps every other thread and process out.
-        let result = change(unsafe { &mut *self.table.get() });
-        self.is_locked.store(false, Ordering::Release);
+        // SAFETY: being the holder keeps every other thread and process out.
+        let table = unsafe { &mut *table.get() };
+        if expected != 0 {
+            table.hole_count = 0;
+        }
+        let result = change(table);
+        holder.store(0, Ordering::Release);
         result
     }
 }
@@ -110,7 +133,8 @@ mod tests {
     #[test]
     fn a_part_is_the_first_free_stretch_that_is_long_enough() {
         const LIMIT: usize = 200;
-        let (space, mut is_used, mut parts, mut seed) = (space(), [false; LIMIT], Vec::new(), 1u64);
+        let (memory, mut is_used, mut parts, mut seed) = (space(), [false; LIMIT], Vec::new(), 1u64);
+        let space = memory.for_member(0, |_| false);
         let mut below = |bound: usize| {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             (seed >> 33) as usize % bound
@@ -130,8 +154,19 @@ mod tests {
     }
 
     #[test]
+    fn the_table_is_taken_from_a_lost_member_without_its_holes() {
+        let memory = space();
+        let space = memory.for_member(0, |member| member == 3);
+        assert_eq!([space.take(1, 9), space.take(1, 9)], [Some(0), Some(1)]);
+        space.give_back(0..1);
+        memory.holder.store(3 + 1, Ordering::Relaxed);
+        assert_eq!(space.take(1, 9), Some(2));
+    }
+
+    #[test]
     fn a_full_table_refuses_until_a_part_comes_back() {
-        let space = space();
+        let memory = space();
+        let space = memory.for_member(0, |_| false);
         assert_eq!(std::iter::from_fn(|| space.take(1, u64::MAX)).count(), MAX_PARTS);
         (0..MAX_PARTS as u64).step_by(2).for_each(|start| space.give_back(start..start + 1));
         assert_eq!(space.take(1, u64::MAX), Some(0));

@@ -65,6 +65,9 @@ pub(super) fn complete_some(state: &mut State, me: usize, jitter: bool, sink: &m
     state.random.shuffle(&mut transfers);
     let put_off = if jitter { state.random.usize(..=transfers.len()) } else { 0 };
     for Transfer { owner, remote, local, mut copy, is_put, token } in transfers.split_off(put_off) {
+        if state.ranks[owner].is_dead {
+            continue;
+        }
         let &(region, access) =
             state.ranks[owner].regions.get(&(remote.key[0] as u32)).expect("the remote key is live");
         assert!(

@@ -4,6 +4,7 @@
 //! makes every choice: who runs, what is delivered, how short a slot is. So a run can be repeated exactly. A rank must
 //! never wait for another except by polling or through its [`Turns`].
 
+mod death;
 mod memory;
 pub mod timed;
 mod world;
@@ -94,7 +95,7 @@ impl Sim {
     /// The job that the ranks belong to.
     pub const JOB: u64 = 1;
 
-    /// Runs `rank` for each of `ranks` endpoints, and returns the results in order.
+    /// Runs `rank` for each of `ranks` endpoints, and returns the results of those that have not died, in order.
     ///
     /// Panics if a rank does, or if all of them wait for something that will not come.
     pub fn run<T: Send>(seed: u64, ranks: usize, config: Config, rank: impl Fn(Endpoint) -> T + Sync) -> Vec<T> {
@@ -108,6 +109,7 @@ impl Sim {
                     ranks: BTreeMap::new(),
                     peers: BTreeMap::new(),
                     closed: false,
+                    mourner: None,
                 })
             }));
             world.finish(me, outcome.is_err());
@@ -139,6 +141,11 @@ pub struct Turns {
 impl Turns {
     /// Lets other ranks run for a while, as a rank that computes does.
     pub fn pause(&self) {
+        drop(self.world.step(self.world.lock(), self.me));
+        self.idle();
+    }
+
+    fn idle(&self) {
         let mut state = self.world.lock();
         state.idle_polls += 1;
         drop(self.world.take_turns(state, self.me));
@@ -146,12 +153,13 @@ impl Turns {
 
     /// Lets other ranks run until the armed endpoint has news, or something outside the network `is_waking` the rank.
     pub fn sleep(&self, is_waking: impl Fn() -> bool) {
+        drop(self.world.step(self.world.lock(), self.me));
         while !self.world.lock().ranks[self.me].has_news {
             if is_waking() {
                 self.world.lock().idle_polls = 0;
                 return;
             }
-            self.pause();
+            self.idle();
         }
     }
 }
@@ -165,6 +173,7 @@ pub struct Endpoint {
     ranks: BTreeMap<Peer, usize>,
     peers: BTreeMap<usize, Peer>,
     closed: bool,
+    mourner: Option<death::Mourner>,
 }
 
 impl Endpoint {
@@ -190,7 +199,7 @@ impl Endpoint {
     /// Sends a frame of `len` bytes, and then a body if there is one.
     fn send(&self, to: Peer, len: usize, fill: impl FnOnce(&mut [u8]), body: Option<Item>) -> bool {
         let (me, to, config) = (self.me, self.rank_of(to), &self.world.config);
-        let mut state = self.world.lock();
+        let mut state = self.world.step(self.world.lock(), me);
         if state.ranks[to].inbox.get(&me).is_some_and(|queue| queue.len() >= config.window) {
             return false;
         }
@@ -327,10 +336,12 @@ impl Transport for Endpoint {
         if !state.ranks[me].has_work() {
             return Ok(false);
         }
+        state = world.step(state, me);
         state.idle_polls = 0;
         let mut senders: Vec<_> = state.ranks[me].inbox.iter().map(|(&sender, queue)| (sender, queue.len())).collect();
         state.random.shuffle(&mut senders);
         let mut moved = memory::complete_some(&mut state, me, jitter, sink);
+        moved |= !state.ranks[me].departures.is_empty() && self.mourn_some(&mut state);
         for (sender, queued) in senders {
             let process = ProcessId { job: Sim::JOB, rank: sender as u32 };
             let from = *self.peers.entry(sender).or_insert_with(|| sink.identify(process));
@@ -365,6 +376,10 @@ impl Transport for Endpoint {
         vec![("connections", rank.partners.len() as u64), ("frames", rank.frames), ("rounds", rank.rounds)]
     }
 
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        self.deliver_last(peer, sink);
+    }
+
     fn close(&mut self) {
         self.closed = true;
     }
@@ -372,23 +387,6 @@ impl Transport for Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let (mut state, me) = (self.world.lock(), self.me);
-        state.ranks[me].gone = true;
-        state.ranks[me].regions.clear();
-        for (sender, queue) in std::mem::take(&mut state.ranks[me].inbox) {
-            // Posting to a rank that is gone completes the bodies.
-            queue.into_iter().for_each(|item| state.post(sender, me, item));
-            state.rouse(sender);
-        }
-        for partner in state.ranks[me].partners.clone() {
-            let inbox = &mut state.ranks[partner].inbox;
-            if let Some(queue) = inbox.get_mut(&me) {
-                queue.truncate(queue.iter().take_while(|item| !matches!(item, Item::Body(..))).count());
-            }
-            inbox.retain(|_, queue| !queue.is_empty());
-            if !self.closed {
-                state.post(me, partner, Item::Broken("it left without closing"));
-            }
-        }
+        self.world.lock().depart(self.me, self.closed);
     }
 }

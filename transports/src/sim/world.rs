@@ -44,13 +44,21 @@ pub(super) struct Rank {
     pub(super) has_news: bool,
     /// Its endpoint is dropped.
     pub(super) gone: bool,
+    pub(super) steps: u64,
+    /// The step at which it dies.
+    pub(super) last_step: Option<u64>,
+    pub(super) is_dead: bool,
+    /// The others have its end among their `departures`.
+    pub(super) is_announced: bool,
+    /// The ranks whose end it has yet to hear of.
+    pub(super) departures: Vec<usize>,
     finished: bool,
     eager: bool,
 }
 
 impl Rank {
     pub(super) fn has_work(&self) -> bool {
-        !self.inbox.is_empty() || !self.transfers.is_empty() || !self.completed.is_empty()
+        !(self.inbox.is_empty() && self.transfers.is_empty() && self.completed.is_empty() && self.departures.is_empty())
     }
 }
 
@@ -70,7 +78,7 @@ pub(super) struct State {
     running: usize,
     /// The last rank that ran without a reason.
     turn: usize,
-    /// A rank has panicked, so memory that it lent may be gone.
+    /// A rank has panicked, so memory that it lent may be gone. Or only dead ranks are left.
     aborted: bool,
 }
 
@@ -193,11 +201,20 @@ impl World {
         }
     }
 
+    /// Has a rank run no more.
+    pub(super) fn retire(&self, state: &mut State, me: usize) {
+        state.ranks[me].finished = true;
+        self.hand_over(state);
+        if state.ranks.iter().all(|rank| rank.finished) {
+            state.aborted = true;
+            self.turns.iter().for_each(Condvar::notify_one);
+        }
+    }
+
     pub(super) fn finish(&self, me: usize, panicked: bool) {
         let mut state = self.lock();
-        state.ranks[me].finished = true;
         if !panicked {
-            self.hand_over(&mut state);
+            self.retire(&mut state, me);
         } else if !std::mem::replace(&mut state.aborted, true) {
             eprintln!("simulated rank {me} of {} failed with seed {} and {:?}", self.size(), self.seed, self.config);
             self.turns.iter().for_each(Condvar::notify_one);

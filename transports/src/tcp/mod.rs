@@ -582,6 +582,14 @@ impl Transport for Tcp {
         ]
     }
 
+    fn abandon(&mut self, peer: Peer, sink: &mut impl Sink) {
+        self.links.entry(peer);
+        while self.read(peer, sink) {}
+        self.continue_parking(peer, sink);
+        self.enter(peer, State::Closed);
+        self.completed.drain(..).for_each(|token| sink.completed(token));
+    }
+
     fn close(&mut self) {
         self.take_leave();
     }

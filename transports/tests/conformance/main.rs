@@ -42,8 +42,9 @@ fn shared_memory(ranks: usize) -> Vec<Shm> {
     let host = NodeHost::new(members.clone()).unwrap();
     let (handle, members) = (&host.handle(), &members);
     std::thread::scope(|scope| {
-        let guests: Vec<_> = (1..ranks).map(|me| scope.spawn(move || NodeMemory::join(handle, members, me))).collect();
-        let memories = [host.share()].into_iter().chain(guests.into_iter().map(|guest| guest.join().unwrap()));
+        let guests: Vec<_> =
+            (1..ranks).map(|me| scope.spawn(move || NodeMemory::join(handle, members, me, || true))).collect();
+        let memories = [host.share(|| true)].into_iter().chain(guests.into_iter().map(|guest| guest.join().unwrap()));
         memories.map(|memory| Shm::new(memory.unwrap(), Default::default())).collect()
     })
 }

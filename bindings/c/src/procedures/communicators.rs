@@ -7,7 +7,7 @@ use super::groups::Members;
 use super::info::Hints;
 use crate::abi::{Constant, mpi};
 use crate::arguments::{FromInteger, Output, Variable, resolve};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::handle::{Handle, Held, RawHandle, lock, object};
 use crate::handler::Errhandler;
 use crate::life;
@@ -99,7 +99,7 @@ pub(crate) fn comm_dup(comm: Handle<Comm>, new: New) -> Result<()> {
 }
 
 pub(crate) fn comm_dup_with_info(comm: Handle<Comm>, info: Info, new: New) -> Result<()> {
-    new.duplicate(comm.dup()?, &info, comm)
+    new.duplicate(comm.dup().inspect_err(|_| new.set_null())?, &info, comm)
 }
 
 pub(crate) fn comm_idup(comm: Handle<Comm>, new: New, request: Variable<Request>) -> Result<()> {
@@ -247,6 +247,8 @@ pub(crate) fn comm_disconnect(variable: Variable<Comm>) -> Result<()> {
         return Err(error!(Comm, "comm is predefined, and cannot be disconnected").into());
     }
     comm.runtime().detach_buffer(comm.attachment());
-    comm.run(&Collective::Barrier)?;
-    comm_free(variable)
+    // A communicator that has lost a member could never be disconnected otherwise.
+    let (outcome, handler) = (comm.run(&Collective::Barrier), comm.notes().handler.clone());
+    comm_free(variable)?;
+    outcome.map_err(|error| Failure::from(error).on_freed::<Comm>(handler))
 }

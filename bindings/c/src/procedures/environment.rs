@@ -50,9 +50,8 @@ pub(crate) fn is_thread_main(flag: Output) -> Result<()> {
     flag.set_exactly(life::initialization()?.main_thread == std::thread::current().id())
 }
 
-/// The whole job ends, whatever the communicator.
-pub(crate) fn abort(_comm: RawHandle, code: i32) -> Result<()> {
-    life::abort(&format!("the program called MPI_Abort with error code {code}"), code)
+pub(crate) fn abort(comm: RawHandle, code: i32) -> Result<()> {
+    life::abort_within(comm, &format!("the program called MPI_Abort with error code {code}"), code)
 }
 
 pub(crate) fn get_version(version: Output, subversion: Output) -> Result<()> {

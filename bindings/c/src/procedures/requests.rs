@@ -1,15 +1,16 @@
 //! Waiting for, testing, starting, cancelling and freeing requests.
 
-use ferrule_core::{Batch, Comm, Completion, Context, Error, Found, Request, Runtime, Status, error};
+use ferrule_core::{Batch, Class, Comm, Completion, Context, Error, Found, Request, Runtime, Status, error};
 
 use super::files::File;
-use crate::abi::Abi;
+use super::windows::Win;
+use crate::abi::{Abi, mpi};
 use crate::arguments::{Output, Outputs, StatusOutput, Variable, Variables};
 use crate::failure::{Cause, Failure, Result};
-use crate::fortran::{self, Event};
 use crate::handle::{Kind, Object};
 use crate::handler::Site;
 use crate::life;
+use crate::watchers::{self, Event};
 
 type Requests = Variables<Request>;
 
@@ -21,8 +22,9 @@ pub(super) fn report(completion: Completion, status: StatusOutput) -> Result<()>
         let comm = Comm::slab().find(|comm| comm.context() == context);
         // The core also says `MPI_COMM_SELF` for no communicator at all.
         let has_handler = |&comm: &_| Comm::slab().get(comm).is_some_and(|comm| comm.notes().handler.is_some());
-        let file = || File::slab().find(|file| file.comm().context() == context);
-        Failure::from(error).on(comm.filter(has_handler).map(Site::Comm).or_else(|| file().map(Site::File)))
+        let file = || File::slab().find(|file| file.comm().context() == context).map(Site::File);
+        let window = || Win::slab().find(|window| window.comm().context() == context).map(Site::Win);
+        Failure::from(error).on(comm.filter(has_handler).map(Site::Comm).or_else(file).or_else(window))
     }
     status.set(completion.status);
     completion.error.map_or(Ok(()), |error| Err(failure(error, completion.context)))
@@ -47,12 +49,12 @@ fn conclude(runtime: &Runtime, variable: Variable<Request>, status: StatusOutput
     if action == Action::Look {
         return look(runtime, request, status).map(drop);
     }
-    let completion = runtime.wait(request)?;
-    if completion.persists {
-        fortran::notify(request, &[Event::Completed]);
-    } else {
-        fortran::notify(request, &[Event::Completed, Event::Freed]);
+    let completion = runtime.wait_resumably(request)?;
+    if !completion.persists {
+        watchers::notify(request, &[Event::Completed, Event::Freed]);
         variable.set_null();
+    } else if !stays_pending(&completion) {
+        watchers::notify(request, &[Event::Completed]);
     }
     report(completion, status)
 }
@@ -60,8 +62,21 @@ fn conclude(runtime: &Runtime, variable: Variable<Request>, status: StatusOutput
 /// Reports on `request` if it is complete, and says whether it is.
 fn look(runtime: &Runtime, request: Request, status: StatusOutput) -> Result<bool> {
     let Some(completion) = runtime.peek(request)? else { return Ok(false) };
-    fortran::notify(request, &[Event::Completed]);
+    if !stays_pending(&completion) {
+        watchers::notify(request, &[Event::Completed]);
+    }
     report(completion, status).map(|()| true)
+}
+
+/// Whether it is that of a receive from any source which a failure has only interrupted.
+#[inline(always)]
+fn stays_pending(completion: &Completion) -> bool {
+    completion.error.as_ref().is_some_and(|error| error.class() == Class::ProcFailedPending)
+}
+
+/// Clears a test's `flag` if its request has turned out to stay pending.
+fn settle_flag(flag: Option<Output>, failure: &Failure) {
+    flag.filter(|_| failure.has_class(Class::ProcFailedPending)).inspect(|flag| flag.set(false));
 }
 
 /// Concludes requests, each given by the index of its status and its own place. Every status gets an error code.
@@ -103,8 +118,10 @@ fn checked(requests: &Requests) -> Result<impl Iterator<Item = Option<Request>> 
 }
 
 fn all(call: &str, requests: &Requests, flag: Output, statuses: StatusOutput, action: Action) -> Result<()> {
-    let is_complete = life::runtime()?.all_complete(checked(requests)?.flatten())?;
-    flag.set(is_complete);
+    let runtime = life::runtime()?;
+    let is_complete = runtime.all_complete(checked(requests)?.flatten())?;
+    let is_interrupted = |request| runtime.is_interrupted(request);
+    flag.set(is_complete && !(runtime.outlives_ranks() && checked(requests)?.flatten().any(is_interrupted)));
     match action {
         _ if !is_complete => Ok(()),
         Action::Take => take_all(call, requests, statuses),
@@ -119,7 +136,9 @@ fn any(requests: &Requests, index: Output, flag: Option<Output>, status: StatusO
     flag.inspect(|flag| flag.set(found != Found::Pending));
     index.set(if let Found::Complete(place) = found { Some(place) } else { None });
     match found {
-        Found::Complete(place) => return conclude(runtime, requests.at(place), status, action),
+        Found::Complete(place) => {
+            return conclude(runtime, requests.at(place), status, action).inspect_err(|it| settle_flag(flag, it));
+        }
         Found::NoneActive => status.set_empty(),
         Found::Pending => {}
     }
@@ -194,21 +213,34 @@ impl<const ABI: u8> Batch for Remaining<'_, ABI> {
 /// Takes the core's shortcut from the request at `next` on, and gives the place where that ends.
 fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, next: usize) -> usize {
     match Abi::get() {
-        _ if fortran::is_any_watched() => next,
+        _ if watchers::is_any_watched() => next,
         Abi::Mpich => Remaining::<{ Abi::Mpich as u8 }>::skip(runtime, requests, statuses, next),
         Abi::Standard => Remaining::<{ Abi::Standard as u8 }>::skip(runtime, requests, statuses, next),
         Abi::OpenMpi => Remaining::<{ Abi::OpenMpi as u8 }>::skip(runtime, requests, statuses, next),
     }
 }
 
-/// Waits for each request, and concludes it.
+/// Waits for each request, and concludes it. After a loss, those that are still active are left `MPI_ERR_PENDING`: the
+/// program may have to revoke their communicator before they can end.
 #[inline(always)]
 fn take_all(call: &str, requests: &Requests, statuses: StatusOutput) -> Result<()> {
-    let (runtime, mut next) = (life::runtime()?, 0);
+    let (runtime, mut next, mut left_active) = (life::runtime()?, 0, None);
     let others = std::iter::from_fn(|| {
-        let place = skip_plain(runtime, requests, statuses, next);
-        next = place + 1;
-        (place < requests.len()).then_some((place, place))
+        loop {
+            let has_given_up = left_active.as_ref().is_some_and(|it: &Vec<_>| !it.is_empty());
+            let place = if has_given_up { next } else { skip_plain(runtime, requests, statuses, next) };
+            next = place + 1;
+            if place >= requests.len() {
+                return None;
+            }
+            let rest = (place..requests.len()).filter_map(|it| Some((it, requests.at(it).request().ok()??)));
+            if !runtime.outlives_ranks()
+                || left_active.get_or_insert_with(|| runtime.wait_all_until_loss(rest)).binary_search(&place).is_err()
+            {
+                return Some((place, place));
+            }
+            statuses.at(place).set_error(mpi::ERR_PENDING.get());
+        }
     });
     conclude_each(call, requests, others, statuses, Action::Take)
 }
@@ -229,7 +261,8 @@ pub(crate) fn test(request: Variable<Request>, flag: Output, status: StatusOutpu
     let runtime = life::runtime()?;
     let is_complete = runtime.all_complete(request.request()?.into_iter())?;
     flag.set(is_complete);
-    if is_complete { conclude(runtime, request, status, Action::Take) } else { Ok(()) }
+    let outcome = if is_complete { conclude(runtime, request, status, Action::Take) } else { Ok(()) };
+    outcome.inspect_err(|failure| settle_flag(Some(flag), failure))
 }
 
 pub(crate) fn testall(requests: Requests, flag: Output, statuses: StatusOutput) -> Result<()> {
@@ -248,7 +281,9 @@ pub(crate) fn request_get_status(request: Option<Request>, flag: Output, status:
     // A request that has failed is complete too.
     flag.set(true);
     match request {
-        Some(request) => flag.set(look(life::runtime()?, request, status)?),
+        Some(request) => {
+            flag.set(look(life::runtime()?, request, status).inspect_err(|it| settle_flag(Some(flag), it))?)
+        }
         None => status.set_empty(),
     }
     Ok(())
@@ -279,7 +314,7 @@ pub(crate) fn request_get_status_some(
 
 pub(crate) fn start(request: Variable<Request>) -> Result<()> {
     let request = request.required()?;
-    fortran::notify(request, &[Event::Starting]);
+    watchers::notify(request, &[Event::Starting]);
     Ok(life::runtime()?.start_request(request)?)
 }
 
@@ -294,7 +329,7 @@ pub(crate) fn cancel(request: Variable<Request>) -> Result<()> {
 pub(crate) fn request_free(variable: Variable<Request>) -> Result<()> {
     let (runtime, request) = (life::runtime()?, variable.required()?);
     runtime.check_freeable(request)?;
-    fortran::release(runtime, request);
+    watchers::release(runtime, request);
     variable.set_null();
     Ok(runtime.free_request(request)?)
 }

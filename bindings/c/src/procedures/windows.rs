@@ -15,11 +15,11 @@ use super::info::Hints;
 use crate::abi::{Constant, mpi};
 use crate::arguments::{Function, Output, Raw, TextOutput, Variable};
 use crate::attribute::Value;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::handle::{Handle, RawHandle, object};
 use crate::handler::{Errhandler, Site};
 
-/// What an `MPI_Win` names. Dropping it frees the window, together with its other ranks.
+/// What an `MPI_Win` names. [`win_free`] takes the window out of it.
 pub(crate) struct Win {
     window: ManuallyDrop<Window>,
     /// The predefined attributes.
@@ -34,13 +34,6 @@ impl Deref for Win {
     #[inline]
     fn deref(&self) -> &Window {
         &self.window
-    }
-}
-
-impl Drop for Win {
-    fn drop(&mut self) {
-        // SAFETY: this is its last use. `win_free` has checked what could fail.
-        let _ = unsafe { ManuallyDrop::take(&mut self.window) }.free();
     }
 }
 
@@ -117,7 +110,11 @@ pub(crate) fn win_create_dynamic(info: Info, comm: &Comm, win: New) -> Result<()
 
 pub(crate) fn win_free(win: New) -> Result<()> {
     win.get()?.check_closed()?;
-    win.free().map(drop)
+    let entry = win.free()?;
+    // SAFETY: nobody else uses the window meanwhile (rule 4 of the crate), and the entry does not drop it.
+    let (window, handler) = (unsafe { std::ptr::read(&raw const *entry.window) }, entry.notes().handler.clone());
+    drop(entry);
+    window.free().map_err(|error| Failure::from(error).on_freed::<Win>(handler))
 }
 
 pub(crate) fn win_attach(win: &Win, base: Raw<*mut u8>, size: isize) -> Result<()> {

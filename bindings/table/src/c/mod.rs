@@ -15,9 +15,9 @@ use crate::{Abi, File, Table};
 
 /// The headers, and what the linker needs beside the archive.
 pub fn files(table: &Table) -> Vec<File> {
-    let mut files =
-        vec![(Abi::OpenMpi.header("mpi-ext.h"), include_str!("../../inputs/header/open_mpi_ext.h.in").into())];
+    let mut files = Vec::new();
     for abi in Abi::ALL {
+        files.push((abi.header("mpi-ext.h"), include_str!("../../inputs/header/extensions.h.in").into()));
         files.push((abi.header("mpi.h"), header::header(table, abi)));
         files.extend(link::files(table, abi));
     }

@@ -53,7 +53,7 @@ pub(super) fn value(constant: &Constant, abi: Abi) -> Option<i32> {
     // MPICH's predefined keys are one more than in C.
     let is_key = |value: i32| matches!(value >> 16, 0x6440 | 0x6600);
     let value = match constant.value(abi) {
-        _ if ["T_", "X_", "F_"].iter().any(|prefix| constant.name.starts_with(prefix)) => return None,
+        _ if ["T_", "X_C_", "F_"].iter().any(|prefix| constant.name.starts_with(prefix)) => return None,
         Value::Object { fortran, .. } => fortran,
         _ => constant.number(abi)?,
     };

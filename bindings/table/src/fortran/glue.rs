@@ -161,7 +161,7 @@ impl<'a> Entry<'a> {
     fn argument(&mut self, parameter: &Parameter) -> String {
         let Parameter { name, kind, direction, .. } = *parameter;
         let (procedure, written) = (self.procedure, parameter.is_written());
-        let call = &procedure.name["MPI_".len()..];
+        let (_, call) = procedure.name.split_once('_').expect("a name has a prefix");
         match kind {
             Kind::Buffer | Kind::Memory if self.f08 => {
                 let is_address = ["Get_address", "Win_detach", "Fetch_and_op", "Compare_and_swap"].contains(&call);

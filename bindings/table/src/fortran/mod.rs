@@ -8,7 +8,7 @@ mod glue;
 mod interfaces;
 
 pub(crate) use self::interfaces::synopsis;
-use crate::{Abi, Direction, File, Kind, Parameter, Procedure, Table};
+use crate::{Abi, Constant, Direction, File, Kind, Parameter, Procedure, Table};
 
 /// For each ABI that has Fortran: `mpif.h`, and the sources of the modules and of the library. Those that any compiler
 /// can build are installed.
@@ -22,16 +22,26 @@ pub fn files(table: &Table) -> Vec<File> {
             ("profiling_entries.c", glue::entries(table, abi, "P")),
         ];
         let for_gfortran = [
-            ("mpi_ext.F90", for_each_kind(include_str!("../../inputs/fortran/mpi_ext.F90.in"))),
+            ("mpi_ext.F90", extension_modules(table)),
             ("foreign_types.F90", foreign::types(table, abi)),
             ("foreign_constants.c", foreign::constants(table, abi)),
         ];
         let name = abi.name();
         let installed = installed.map(|(file, text)| (format!("share/ferrule/fortran/{name}/{file}"), text));
         let for_gfortran = for_gfortran.map(|(file, text)| (format!("{name}/fortran/{file}"), text));
-        installed.into_iter().chain(for_gfortran).chain([(abi.header("mpif.h"), constants::mpif_h(table, abi))])
+        let extensions = "!     Ferrule's mpif.h declares the extensions that it has.\n".into();
+        let headers = [(abi.header("mpif.h"), constants::mpif_h(table, abi)), (abi.header("mpif-ext.h"), extensions)];
+        installed.into_iter().chain(for_gfortran).chain(headers)
     };
     [Abi::Mpich, Abi::OpenMpi].into_iter().flat_map(of_abi).collect()
+}
+
+/// Open MPI's programs find the `MPIX_` names in these, so they pass on those of `mpi` and `mpi_f08`.
+fn extension_modules(table: &Table) -> String {
+    let procedures = table.procedures.iter().filter(|it| it.is_extension_in_all()).map(|it| it.name.clone());
+    let constants = table.constants.iter().filter(|it| it.kind == "int" && it.name.starts_with("X_"));
+    let names: Vec<_> = procedures.chain(constants.map(Constant::c_name)).collect();
+    for_each_kind(include_str!("../../inputs/fortran/mpi_ext.F90.in")).replace("@NAMES@", &names.join(", &\n    "))
 }
 
 /// A procedure's parameters in Fortran, where `MPI_Init` and its like take no command line.

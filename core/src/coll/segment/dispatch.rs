@@ -1,10 +1,13 @@
 //! Which collectives a segment does when it has all of a communicator's ranks. All three forms of a call come here.
 
+use std::pin::pin;
+
 use super::Segment;
 use crate::coll::Collective;
 use crate::coll::select::Operation;
 use crate::coll::tree::{Order, Tree};
 use crate::error::Result;
+use crate::runtime::Participants;
 
 impl Collective<'_> {
     /// Its operation, if a segment can do that.
@@ -29,6 +32,24 @@ impl Segment {
     #[inline(always)]
     pub(in crate::coll) fn is_chosen_for(&self, collective: &Collective<'_>) -> bool {
         collective.in_segment().is_some_and(|operation| self.is_chosen(operation, || collective.bytes(self.rank())))
+    }
+
+    /// Waits for `steps` in the segment of a whole communicator. They fail if they wait once that is disturbed.
+    ///
+    /// A rank that has ended a call before its death has shown all its steps. So has every rank that it has waited for.
+    #[inline(always)]
+    pub(in crate::coll) fn block_on<T>(&self, comm: &Participants, steps: impl Future<Output = T>) -> Result<T> {
+        self.runtime().block_on_while_whole(comm, steps).inspect_err(|_| self.spoil())
+    }
+
+    /// [`Segment::perform`], which fails in the same way.
+    pub(in crate::coll) async fn perform_while_whole(
+        &self,
+        comm: &Participants,
+        collective: &Collective<'_>,
+    ) -> Option<Result<()>> {
+        let outcome = comm.guard(pin!(self.perform(collective)), || comm.check_whole(&self.runtime().lock())).await;
+        outcome.inspect_err(|_| self.spoil()).unwrap_or_else(|error| Some(Err(error)))
     }
 
     /// Gives `None` if the call is better done by messages, which all ranks then find.

@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrule_transports::{CollectiveSegment, Groups, Peer, SharedRegion};
 
@@ -29,6 +30,8 @@ pub(in crate::coll) struct Segment {
     shared: ManuallyDrop<CollectiveSegment>,
     runtime: Runtime,
     form: Form,
+    /// A call has broken off in the middle of its steps, so no other communicator may have it.
+    is_spoiled: AtomicBool,
     /// Every rank reads all operands in one step if they are shorter than this. In a tree it never does.
     one_step_below: usize,
     /// In a tree, the longest operand that a group's last rank combines alone.
@@ -51,7 +54,8 @@ impl Deref for Segment {
 impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        self.runtime.segments().give_back(unsafe { ManuallyDrop::take(&mut self.shared) });
+        let shared = unsafe { ManuallyDrop::take(&mut self.shared) };
+        self.runtime.segments().give_back(shared, !self.is_spoiled.load(Relaxed));
     }
 }
 
@@ -70,6 +74,11 @@ impl Segment {
     #[inline(always)]
     pub(in crate::coll) fn settings(&self) -> &Settings {
         self.runtime.settings()
+    }
+
+    #[cold]
+    pub(in crate::coll) fn spoil(&self) {
+        self.is_spoiled.store(true, Relaxed);
     }
 
     /// Only a blocking call has nothing else to do.
@@ -137,14 +146,17 @@ impl Segment {
             allocated = allocate(team, form, &sizes.groups(team.size));
             [0, allocated.as_ref().map_or(0, SharedRegion::offset), sizes.0]
         };
-        let shared = match team.ask_first_rank(own, choose).await? {
+        let choice = team.ask_first_rank(own, choose).await;
+        // After a failure, a rank that has been told of the region may still be about to map it.
+        let shared = match choice.inspect_err(|_| std::mem::forget(allocated.take()))? {
             [0, 0, _] => None,
             [0, offset, sizes] => {
                 let groups = Sizes(sizes).groups(team.size);
                 let region = allocated.or_else(|| memory.map(offset, CollectiveSegment::len_for(&groups), 1).ok());
-                let shared = region.map(|region| CollectiveSegment::new(region, members, team.rank, groups));
+                let mut shared = region.map(|region| CollectiveSegment::new(region, members, team.rank, groups));
                 let have_all = |all: &[[u64; 1]]| [u64::from(!all.contains(&[0]))];
-                let [have_all] = team.ask_first_rank([u64::from(shared.is_some())], have_all).await?;
+                let answer = team.ask_first_rank([u64::from(shared.is_some())], have_all).await;
+                let [have_all] = answer.inspect_err(|_| std::mem::forget(shared.take_if(|_| team.rank == 0)))?;
                 shared.filter(|_| have_all != 0)
             }
             _ => idle,
@@ -164,6 +176,7 @@ impl Segment {
             shared: ManuallyDrop::new(shared),
             runtime: runtime.clone(),
             form,
+            is_spoiled: false.into(),
             one_step_below,
             longest_merged: longest,
             is_selected,
@@ -198,10 +211,10 @@ impl LazySegment {
         self.segment.get()?.as_ref()
     }
 
-    /// The segment, if it is open and all ranks of its communicator are in it.
+    /// The segment, if it is open, all ranks of its communicator are in it, and that is not disturbed.
     #[inline(always)]
     pub(in crate::coll) fn whole(&self, comm: &Participants) -> Option<&Segment> {
-        self.get().filter(|segment| segment.size() == comm.targets().size())
+        self.get().filter(|segment| segment.size() == comm.open_ranks())
     }
 
     /// All of the communicator's ranks on this node ask for it, in the same `call`.

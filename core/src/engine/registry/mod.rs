@@ -90,8 +90,13 @@ impl Registry {
         lease
     }
 
-    pub(super) fn unpin(&mut self, pin: Lease) {
+    /// Lends a pin to no more transfers.
+    pub(super) fn hide(&mut self, pin: &Lease) {
         self.pins.remove(&(self.registrations[pin.0].span.start().addr(), pin.0));
+    }
+
+    pub(super) fn unpin(&mut self, pin: Lease) {
+        self.hide(&pin);
         self.release(pin);
     }
 

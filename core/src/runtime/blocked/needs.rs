@@ -6,7 +6,7 @@ use ferrule_transports::Peer;
 use crate::engine::{Pending, Request};
 use crate::envelope::{Context, Envelope, Lane, Source};
 use crate::group::Group;
-use crate::runtime::{Participants, Runtime};
+use crate::runtime::{Roster, Runtime};
 
 /// The most operations that are reported for one call.
 const MAX_NEEDS: usize = 4;
@@ -27,8 +27,8 @@ pub(crate) enum Awaited {
 
 impl Awaited {
     pub(super) fn needs(self, runtime: &Runtime) -> Vec<Need> {
-        let communicators = runtime.0.contexts.communicators();
-        let scene = Scene { runtime, comms: communicators.iter().map(|comm| (**comm).as_ref()).collect() };
+        let rosters = runtime.0.contexts.rosters();
+        let scene = Scene { runtime, comms: rosters.iter().map(|roster| &**roster).collect() };
         let in_collectives = || runtime.lock().pending(None, |context| !context.is_point_to_point(), MAX_NEEDS);
         let pending = match self {
             Self::Probe(pattern) => vec![Pending::Receive(pattern)],
@@ -50,7 +50,7 @@ impl Awaited {
 
 struct Scene<'a> {
     runtime: &'a Runtime,
-    comms: Vec<&'a Participants>,
+    comms: Vec<&'a Roster>,
 }
 
 impl Scene<'_> {
@@ -85,7 +85,7 @@ impl Scene<'_> {
         })
     }
 
-    fn collective(&self, comm: &Participants) -> Need {
+    fn collective(&self, comm: &Roster) -> Need {
         Need { kind: Kind::Collective, peer: None, tag: None, comm: self.describe(comm), near_miss: None }
     }
 
@@ -108,7 +108,7 @@ impl Scene<'_> {
         })
     }
 
-    fn receiving_on(&self, context: Context) -> Option<&Participants> {
+    fn receiving_on(&self, context: Context) -> Option<&Roster> {
         self.comms.iter().copied().find(|comm| comm.context() == context.lane(Lane::PointToPoint))
     }
 
@@ -117,7 +117,7 @@ impl Scene<'_> {
         (process.job, process.rank)
     }
 
-    fn describe(&self, comm: &Participants) -> Communicator {
+    fn describe(&self, comm: &Roster) -> Communicator {
         let peers = [comm.group()].into_iter().chain(comm.is_inter().then(|| comm.targets())).flat_map(Group::peers);
         let mut members: Vec<_> = peers.map(|peer| (self.member(peer), peer)).collect();
         members.sort_unstable_by_key(|&(member, _)| member);

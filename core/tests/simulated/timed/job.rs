@@ -60,7 +60,7 @@ impl Job {
         let start = |rank| {
             let before = heap::HELD.get();
             let (world, _) = Runtime::start_within(Surroundings {
-                job: Box::new(Member { rank, nodes: nodes.clone() }),
+                job: Box::new(Member { rank, nodes: nodes.clone(), outlives_ranks: false }),
                 settings: settings.clone(),
                 network: Network::Timed(cluster.endpoint(rank)),
                 node_memory: None,

@@ -94,8 +94,8 @@ pub(super) fn suite() -> Suite {
     });
     suite.test("the_rest_is_ignored_with_a_notice_or_refused_with_a_remedy", || {
         let ignored = "--gmca a b --prtemca plm ssh -x NOT_SET --prefix /opt -arch x86_64 -membind firsttouch -rmk pbs \
-            --get-stack-traces -disable-auto-cleanup -genv I_MPI_PIN_DOMAIN omp";
-        run(format!("mpiexec {ignored} -ordered-output true")).has_times(10, "^mpiexec: ignoring ");
+            --get-stack-traces -genv I_MPI_PIN_DOMAIN omp";
+        run(format!("mpiexec {ignored} -ordered-output true")).has_times(9, "^mpiexec: ignoring ");
         run(format!("mpiexec {ignored} -q true")).says_nothing();
         for option in ["--xterm 0", "-gdb", "-gtool gdb:0", "-trace"] {
             exits(2, format!("mpiexec {option} true")).has("Ferrule has no .*(`mpiexec -n|--profile)");
