@@ -73,4 +73,5 @@ bench: test-packages all
 	@ci/setup gnuplot-nox
 	$(CARGO) build --release -p ferrule-mpi --example ping-pong
 	benches/ping-pong/run $(STAGE) $(CARGO_TARGET_DIR)/release/examples/ping-pong
+	benches/losses/run $(STAGE)
 	benches/run $(STAGE) build/bench $(ROWS)

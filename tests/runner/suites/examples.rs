@@ -30,6 +30,18 @@ pub(super) fn suite() -> Suite {
         let plates = LANGUAGES.map(|language| [1, 4].map(|ranks| plate(&heat(language), ranks)));
         assert!(plates.as_flattened().iter().all(|plate| *plate == plates[0][0]));
     });
+    suite.test("resilient_heat_writes_the_same_file_whoever_dies", || {
+        run(format!("mpicc -Wall -Werror {}/examples/resilient-heat.c -o resilient", root()));
+        let wanted = plate(&heat("c"), 1);
+        for (deaths, last) in
+            [("", ""), ("1 275", "4 ranks go on from step 250"), ("0 0 4 120 2 121 3 499", "1 ranks go on")]
+        {
+            let output = run(format!("mpiexec --with-ft mpi --timeout 60 -n 5 ./resilient plate {deaths}"));
+            output.has(last).has_times(deaths.split_whitespace().count() / 2, "SIGKILL");
+            assert!(std::fs::read("plate").unwrap() == wanted);
+            std::fs::remove_file("plate").unwrap();
+        }
+    });
     for language in LANGUAGES {
         suite.test(format!("valgrind_finds_nothing_in_heat.{language}"), move || {
             let valgrind =

@@ -18,8 +18,7 @@ thread_local! {
     static VARIANT: RefCell<[String; 2]> = RefCell::default();
 }
 
-fn furnish() {
-    compile("faults/faults");
+pub(super) fn furnish() {
     nix::unistd::sethostname(HOST).unwrap();
     run("mount -t tmpfs tmpfs /dev/shm");
     for (name, text) in [
@@ -87,7 +86,7 @@ impl Output {
 }
 
 #[track_caller]
-fn nothing_is_left() {
+pub(super) fn nothing_is_left() {
     let others = || -> Vec<String> {
         let ids =
             list("/proc").into_iter().filter(|id| id.parse().is_ok_and(|id| ![1, std::process::id()].contains(&id)));
@@ -110,6 +109,7 @@ fn adler32(bytes: &[u8]) -> u32 {
 /// The tests that involve the launcher.
 fn of_the_launcher(name: &str, vary: fn()) -> Suite {
     let mut suite = Suite::new(name, Tier::Test).place(Place::Namespaces).set_up(move || {
+        compile("faults/faults");
         furnish();
         vary();
     });

@@ -8,6 +8,7 @@ mod examples;
 mod faults;
 mod install;
 mod launch;
+mod losses;
 mod nfs;
 mod other_binaries;
 mod packages;
@@ -32,6 +33,7 @@ pub(crate) fn all() -> Vec<crate::suite::Suite> {
     all.push(other_binaries::suite());
     all.extend(launch::suites());
     all.extend(faults::suites());
+    all.extend(losses::suites());
     all.push(adapter::suite());
     all.extend(cluster::suites());
     all.extend([nfs::suite(), packages::suite()]);

@@ -132,6 +132,14 @@ pub(super) fn suite() -> Suite {
         cut(SWITCH);
         job.exits(1).has("lost far: it has not answered for 14 s")
     });
+    suite.test("outlived_with_ft", || {
+        compile("losses/survivors");
+        export("FERRULE_LINK_TIMEOUT", "2");
+        let job = launch("--with-ft mpi -host localhost:3,far:2 ./survivors 3");
+        eventually(|| job.output().count("^ready") == 5);
+        cut(SWITCH);
+        job.exits(0).has_times(3, "^done ").has("lost far: .*It ran ranks 3.*4. The job goes on")
+    });
     suite.test("never_reached", || {
         run(CABLE);
         launch("-genv FERRULE_LINK_TIMEOUT 2 -host far true").exits(1).has("No route to host").has("cannot reach far")
