@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <mpi.h>
 #include <mpi-ext.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,18 +105,28 @@ static void wildcards(void)
     CHECK(!MPI_Wait(&request, &status) && status.MPI_SOURCE == (rank + 2) % 3 && word == status.MPI_SOURCE);
 }
 
+static int handled;
+static void count_on_comm(MPI_Comm *comm, int *code, ...) { handled += *code == MPIX_ERR_PROC_FAILED; }
+static void count_on_window(MPI_Win *window, int *code, ...) { handled += 100 * (*code == MPIX_ERR_PROC_FAILED); }
+
 static void waitall(void)
 {
     MPI_Request requests[3];
     MPI_Status statuses[3];
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(count_on_comm, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
     MPI_Irecv(NULL, 0, MPI_INT, (rank + 1) % 3, 0, WORLD, &requests[0]);
     MPI_Irecv(NULL, 0, MPI_INT, DEAD, 0, WORLD, &requests[1]);
     MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &requests[2]);
     lose_a_rank();
-    CHECK(class_of(MPI_Waitall(3, requests, statuses)) == MPI_ERR_IN_STATUS);
+    CHECK(class_of(MPI_Waitall(3, requests, statuses)) == MPI_ERR_IN_STATUS && handled == 1);
     CHECK(statuses[0].MPI_ERROR == MPI_ERR_PENDING && requests[0] != MPI_REQUEST_NULL);
     CHECK(statuses[1].MPI_ERROR == MPIX_ERR_PROC_FAILED && requests[1] == MPI_REQUEST_NULL);
     CHECK(statuses[2].MPI_ERROR == MPI_SUCCESS && requests[2] == MPI_REQUEST_NULL);
+    MPI_Irecv(NULL, 0, MPI_INT, DEAD, 0, WORLD, &requests[1]);
+    CHECK(class_of(MPI_Testall(3, requests, &word, statuses)) == MPI_ERR_IN_STATUS && !word && handled == 2);
+    CHECK(statuses[0].MPI_ERROR == MPI_ERR_PENDING && statuses[1].MPI_ERROR == MPIX_ERR_PROC_FAILED);
     MPIX_Comm_agree(WORLD, &word);
     if (rank == 1)
         MPIX_Comm_revoke(WORLD);
@@ -142,10 +153,6 @@ static void agreeing_and_shrinking(void)
     MPI_Comm_free(&first);
     MPI_Comm_free(&second);
 }
-
-static int handled;
-static void count_on_comm(MPI_Comm *comm, int *code, ...) { handled += *code == MPIX_ERR_PROC_FAILED; }
-static void count_on_window(MPI_Win *window, int *code, ...) { handled += 100 * (*code == MPIX_ERR_PROC_FAILED); }
 
 /* Each object is gone afterwards, and its own handler has heard of the loss. */
 static void freeing(void)
@@ -182,6 +189,61 @@ static void bystanders(void)
         usleep(1000);
     MPI_Allreduce(&rank, &word, 1, MPI_INT, MPI_SUM, three);
     CHECK(word == 3);
+}
+
+/* Long messages are announced in both directions when the rank dies, and the others are computing. */
+static void long_messages(void)
+{
+    enum { LEN = 4 << 20 };
+    static char data[LEN], room[LEN], attached[2 * LEN];
+    MPI_Request requests[3];
+    MPI_Message message;
+    void *address;
+    if (rank == DEAD) {
+        for (int i = 0; i < 2 * DEAD; i++)
+            MPI_Isend(data, LEN, MPI_CHAR, i / 2, i % 2, WORLD, requests);
+        lose_a_rank();
+    }
+    CHECK(!MPI_Mprobe(DEAD, 1, WORLD, &message, MPI_STATUS_IGNORE));
+    MPI_Buffer_attach(attached, sizeof attached);
+    CHECK(!MPI_Bsend(data, LEN, MPI_CHAR, DEAD, 0, WORLD));
+    MPI_Isend(data, LEN, MPI_CHAR, DEAD, 0, WORLD, &requests[0]);
+    MPI_Issend(data, LEN, MPI_CHAR, DEAD, 0, WORLD, &requests[1]);
+    MPI_Recv_init(room, LEN, MPI_CHAR, DEAD, 0, WORLD, &requests[2]);
+    lose_a_rank();
+    usleep(100000);
+    CHECK(MPI_Wait(&requests[0], MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED);
+    CHECK(!MPI_Cancel(&requests[1]) && MPI_Wait(&requests[1], MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED);
+    CHECK(MPI_Mrecv(room, LEN, MPI_CHAR, &message, MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED);
+    for (int turn = 0; turn < 2; turn++)
+        CHECK(!MPI_Start(&requests[2]) && MPI_Wait(&requests[2], MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED);
+    CHECK(!MPI_Request_free(&requests[2]) && !MPI_Buffer_detach(&address, &word));
+}
+
+static MPI_Comm twins[3];
+
+static void *wait_in_vain(void *twin)
+{
+    MPI_Comm comm = *(MPI_Comm *)twin, shrunk;
+    int size, which = (MPI_Comm *)twin - twins;
+    CHECK((which == 0   ? MPI_Barrier(comm)
+           : which == 1 ? MPI_Recv(NULL, 0, MPI_INT, DEAD, 0, comm, MPI_STATUS_IGNORE)
+                        : MPI_Probe(MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE)) == MPIX_ERR_PROC_FAILED);
+    CHECK(!MPIX_Comm_shrink(comm, &shrunk) && !MPI_Allreduce(&(int){1}, &size, 1, MPI_INT, MPI_SUM, shrunk) && size == 3);
+    return NULL;
+}
+
+static void threads(void)
+{
+    pthread_t waiting[3];
+    for (int i = 0; i < 3; i++)
+        MPI_Comm_dup(WORLD, &twins[i]);
+    for (int i = 0; i < 3 && rank != DEAD; i++)
+        pthread_create(&waiting[i], NULL, wait_in_vain, &twins[i]);
+    usleep(50000);
+    lose_a_rank();
+    for (int i = 0; i < 3; i++)
+        pthread_join(waiting[i], NULL);
 }
 
 static void fatal(void)
@@ -228,7 +290,7 @@ static void bad_status(void)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
+    MPI_Init_thread(&argc, &argv, strcmp(argv[1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &word);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
 #define CASE(name) {#name, name}
@@ -237,7 +299,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {CASE(attribute), CASE(messages), CASE(wildcards), CASE(waitall), CASE(agreeing_and_shrinking),
                  CASE(freeing), CASE(bystanders), CASE(fatal), CASE(aborting_alone), CASE(aborting_all), CASE(exiting),
-                 CASE(dying_in_finalize), CASE(all_die), CASE(bad_status)},
+                 CASE(long_messages), CASE(threads), CASE(dying_in_finalize), CASE(all_die), CASE(bad_status)},
       *chosen = cases;
     while (strcmp(chosen->name, argv[1]))
         CHECK(++chosen < cases + sizeof cases / sizeof *cases);

@@ -19,6 +19,8 @@ struct Details {
     site: Option<Site>,
     /// The handler of an object that the call has freed all the same.
     heir: Option<Target>,
+    /// For `MPI_ERR_IN_STATUS`, the code in the first status that has one. The program's handler is given that.
+    culprit: Option<i32>,
 }
 
 pub(crate) enum Cause {
@@ -33,9 +35,13 @@ thread_local! {
 }
 
 impl Failure {
+    fn of(cause: Cause) -> Self {
+        Self(Box::new(Details { cause, site: None, heir: None, culprit: None }))
+    }
+
     #[cold]
     pub(crate) fn code(code: i32) -> Self {
-        Self(Box::new(Details { cause: Cause::Code(code), site: None, heir: None }))
+        Self::of(Cause::Code(code))
     }
 
     /// Fails with what a callback returned, unless that is `MPI_SUCCESS`.
@@ -53,6 +59,15 @@ impl Failure {
     pub(crate) fn on_freed<T: Kind>(mut self, handler: Option<Held<Errhandler>>) -> Self {
         self.0.heir = handler.map(|handler| (handler, T::NULL.into()));
         self
+    }
+
+    pub(crate) fn because_of(mut self, code: i32) -> Self {
+        self.0.culprit = Some(code);
+        self
+    }
+
+    pub(crate) fn culprit(&self) -> Option<i32> {
+        self.0.culprit
     }
 
     /// An error that carries what a callback returned through the core, unless that is `MPI_SUCCESS`.
@@ -95,10 +110,6 @@ impl Failure {
 impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
-        Self(Box::new(Details {
-            cause: CARRIED.take().map_or(Cause::Error(error), Cause::Code),
-            site: None,
-            heir: None,
-        }))
+        Self::of(CARRIED.take().map_or(Cause::Error(error), Cause::Code))
     }
 }

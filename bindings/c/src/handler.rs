@@ -106,10 +106,10 @@ impl Site {
 
     /// Runs the handler on `code`, and returns the code as the handler leaves it.
     pub(crate) fn handle(self, code: i32) -> i32 {
-        Self::run(self.target(), code)
+        Self::run(self.target(), code, None)
     }
 
-    fn run(target: Option<Target>, mut code: i32) -> i32 {
+    fn run(target: Option<Target>, mut code: i32, mut culprit: Option<i32>) -> i32 {
         let (handler, object) = target.unwrap_or_else(|| (Errhandler::at_launch(), mpi::COMM_NULL.into()));
         match &**handler {
             Errhandler::Fatal => {
@@ -124,9 +124,9 @@ impl Site {
             Errhandler::Return => {}
             Errhandler::Call { function, dialect, .. } => {
                 type Signature = unsafe extern "C-unwind" fn(*mut Word, *mut i32, ...);
-                let mut object = dialect.variable(object);
+                let (mut object, given) = (dialect.variable(object), culprit.as_mut().unwrap_or(&mut code));
                 // SAFETY: the program gave this function as an error handler (rule 3 of the crate).
-                unsafe { function.cast::<Signature>()(&raw mut object, &raw mut code, std::ptr::null::<c_void>()) };
+                unsafe { function.cast::<Signature>()(&raw mut object, given, std::ptr::null::<c_void>()) };
             }
         }
         code
@@ -179,6 +179,10 @@ fn raise(call: &str, failure: Failure, site: Site) -> i32 {
     match (site, failure.cause()) {
         (Site::Tool, Cause::Code(code)) => *code,
         (Site::Tool, Cause::Error(_)) => mpi::T_ERR_INVALID.get(),
-        _ => Site::run(failure.heir().or_else(|| failure.site().unwrap_or(site).target()), failure.to_code(call)),
+        _ => Site::run(
+            failure.heir().or_else(|| failure.site().unwrap_or(site).target()),
+            failure.to_code(call),
+            failure.culprit(),
+        ),
     }
 }

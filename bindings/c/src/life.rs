@@ -188,12 +188,10 @@ pub(crate) fn close_session() {
     *lock(&SESSIONS).get_or_insert(1) -= 1;
 }
 
-/// Prints `message` and ends the processes of `comm`. That takes the whole job, unless it is this one alone and the job
-/// outlives its ranks.
+/// Prints `message` and ends the processes of `comm`. That takes the whole job, unless that is `MPI_COMM_SELF` and the
+/// job outlives its ranks.
 pub(crate) fn abort_within(comm: RawHandle, message: &str, status: i32) -> ! {
-    let is_alone =
-        !comm.is(mpi::COMM_WORLD) && Comm::slab().get(comm).is_some_and(|it| it.size() == 1 && !it.is_inter());
-    if let Some(runtime) = runtime().ok().filter(|runtime| is_alone && runtime.outlives_ranks()) {
+    if let Some(runtime) = runtime().ok().filter(|runtime| comm.is(mpi::COMM_SELF) && runtime.outlives_ranks()) {
         runtime.say(message);
         runtime.exit(status);
     }

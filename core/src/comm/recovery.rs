@@ -2,6 +2,7 @@
 
 use super::Comm;
 use crate::engine::{Attendance, Request};
+use crate::envelope::Context;
 use crate::error::Result;
 use crate::group::Group;
 use crate::runtime::{Agreed, Awaited, OwnContext, Participants};
@@ -39,16 +40,16 @@ impl Comm {
     ///
     /// It then fails if a rank has, unless all had acknowledged that. The flag and the outcome are the same everywhere.
     pub fn agree(&self, flag: &mut u32) -> Result<()> {
-        let agreed = self.await_decision(self.runtime().vote(self.participants(), *flag, None)?.decision());
+        let agreed = self.await_decision(self.vote(*flag, None)?);
         *flag = agreed.flag;
         agreed.outcome
     }
 
     /// Starts a [`Comm::agree`]. Any thread may `deliver` the flag, before the request completes.
     pub fn start_agreement(&self, flag: u32, deliver: impl FnOnce(u32) + Send + 'static) -> Result<Request> {
-        let agreement = self.runtime().vote(self.participants(), flag, None)?;
+        let agreement = self.vote(flag, None)?;
         self.runtime().spawn(self.context(), Attendance::Eventual, async move {
-            let Agreed { flag, outcome, .. } = agreement.decision().await;
+            let Agreed { flag, outcome, .. } = agreement.await;
             deliver(flag);
             outcome.map(|()| Status::EMPTY)
         })
@@ -77,15 +78,21 @@ impl Comm {
 
     fn shrinking(&self) -> Result<impl Future<Output = Option<Self>> + use<>> {
         let (own, is_inter, session) = (OwnContext::new(self.runtime()), self.is_inter(), self.0.session.clone());
-        let agreement = self.runtime().vote(self.participants(), 0, Some(own.get()))?;
+        let agreement = self.vote(0, Some(own.get()))?;
         Ok(async move {
-            let [local, remote] = agreement.decision().await.survivors;
+            let [local, remote] = agreement.await.survivors;
             let ((targets, contexts), local) = if is_inter { (remote, Some(local)) } else { (local, None) };
             let (local, local_contexts) = local.unzip();
             (targets.size() > 0).then(|| {
                 Self::new(Participants::new(own, targets, local), None, session).with_contexts(contexts, local_contexts)
             })
         })
+    }
+
+    /// The program may free the communicator before the decision, so this holds it until then.
+    fn vote(&self, flag: u32, context: Option<Context>) -> Result<impl Future<Output = Agreed> + use<>> {
+        let (agreement, held) = (self.runtime().vote(self.participants(), flag, context)?, self.clone());
+        Ok(async move { (agreement.decision().await, held).0 })
     }
 
     fn await_decision<T>(&self, decision: impl Future<Output = T>) -> T {

@@ -17,6 +17,7 @@ use crate::envelope::{Rank, Source, Tag};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::p2p::Mode;
+use crate::status::Completion;
 use crate::{ensure, error};
 
 const POST: Tag = Tag(0);
@@ -380,10 +381,9 @@ impl Window {
         if !blocking && !runtime.all_complete(requests.iter().copied())? {
             return Ok(false);
         }
-        let outcome = requests
-            .into_iter()
-            .map(|request| runtime.wait(request)?.into_result())
-            .fold(Ok(true), |all, one| one.and(all));
+        let errors =
+            requests.into_iter().filter_map(|request| runtime.wait(request).and_then(Completion::into_result).err());
+        let outcome = errors.reduce(|first, _| first).map_or(Ok(true), Err);
         self.epochs().posted = None;
         outcome
     }

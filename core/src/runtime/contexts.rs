@@ -1,7 +1,6 @@
 //! Context ids. Each process picks its own for a new communicator and tells the others, so creation takes a bounded
 //! number of rounds, and cannot interfere with another creation, in any thread.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -10,8 +9,8 @@ use super::Runtime;
 use super::roster::Roster;
 use crate::envelope::{Context, Lane, Rank};
 
-/// How many freed communicators a job that outlives its ranks remembers. Their requests may still be pending, and a
-/// member may still ask what they have last agreed on.
+/// How many freed communicators a job that outlives its ranks remembers at least, since a member may still ask what they
+/// have last agreed on.
 const RETIRED: usize = 128;
 
 #[derive(Default)]
@@ -20,7 +19,9 @@ struct Table {
     /// A context has no roster while its communicator is being made.
     live: FxHashMap<Context, Option<Arc<Roster>>>,
     /// Oldest first.
-    retired: VecDeque<Arc<Roster>>,
+    retired: Vec<Arc<Roster>>,
+    /// How many of those were still in use when the others were last forgotten.
+    lingering: usize,
 }
 
 /// This process's contexts in use. They are handed out in a cycle of 2^30, so a late message to a freed communicator
@@ -48,6 +49,19 @@ impl Contexts {
         let (table, context) = (self.table(), context.lane(Lane::PointToPoint));
         let retired = || table.retired.iter().find(|roster| roster.context() == context).cloned();
         table.live.get(&context).cloned().unwrap_or_else(retired)
+    }
+
+    /// The freed communicators that are due to be forgotten. There are none until a good many are.
+    pub(super) fn overdue(&self) -> Vec<Arc<Roster>> {
+        let Table { retired, lingering, .. } = &*self.table();
+        if retired.len() > 2 * (RETIRED + lingering) { retired[..retired.len() - RETIRED].into() } else { Vec::new() }
+    }
+
+    /// Forgets so many of the oldest freed communicators, but for those that are still `in_use`.
+    pub(super) fn forget(&self, count: usize, in_use: Vec<Arc<Roster>>) {
+        let Table { retired, lingering, .. } = &mut *self.table();
+        *lingering = in_use.len();
+        retired.splice(..count, in_use);
     }
 
     /// Whether a `context` is for a communicator that is still being made.
@@ -95,7 +109,6 @@ impl Drop for OwnContext {
         let Table { live, retired, .. } = &mut *self.runtime.0.contexts.table();
         let is_of_use = |roster: &Arc<Roster>| self.runtime.process().is_tolerant() || roster.is_disturbed();
         retired.extend(live.remove(&self.context).flatten().filter(is_of_use));
-        retired.drain(..retired.len().saturating_sub(RETIRED));
     }
 }
 

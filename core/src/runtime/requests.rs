@@ -50,14 +50,14 @@ impl Locked {
     fn has_met_loss(&mut self, request: Request) -> bool {
         let outcome =
             (self.state(request) == Ok(State::Complete)).then(|| self.conclude(request, false).ok()).flatten();
-        outcome.and_then(|it| it.error).is_some_and(|it| it.is_interruption()) || self.interruption(request).is_some()
+        outcome.and_then(|it| it.error).is_some_and(|it| it.is_interruption()) || self.is_interrupted(request)
     }
 
     /// A receive that a failure interrupts counts as complete, since a wait for it returns at once.
     #[inline]
     fn state_for_waits(&mut self, request: Request) -> Result<State> {
         let state = self.state(request)?;
-        Ok(if state == State::Active && self.interruption(request).is_some() { State::Complete } else { state })
+        Ok(if state == State::Active && self.is_interrupted(request) { State::Complete } else { state })
     }
 }
 
@@ -125,7 +125,13 @@ impl Runtime {
 
     /// Whether a request is a receive that [`Runtime::wait_resumably`] would leave pending.
     pub fn is_interrupted(&self, request: Request) -> bool {
-        self.lock().interruption(request).is_some()
+        self.lock().is_interrupted(request)
+    }
+
+    /// Whether one of the `requests` has met with a loss or a revocation, in a job that has lost ranks.
+    #[inline]
+    pub fn has_any_met_loss(&self, mut requests: impl Iterator<Item = Request>) -> bool {
+        self.has_lost_ranks() && requests.any(|request| self.lock().has_met_loss(request))
     }
 
     /// Waits until none of the labelled `requests` is active, or one has met with a loss or a revocation. Gives the
@@ -185,7 +191,7 @@ impl Runtime {
     pub fn all_complete(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
         let (mut engine, mut may_poll) = (self.lock(), true);
         for request in requests {
-            while engine.state_for_waits(request)? == State::Active {
+            while engine.state(request)? == State::Active && !engine.is_interrupted(request) {
                 drop(engine);
                 // Another thread's progress is seen by the next call.
                 if !(std::mem::take(&mut may_poll) && self.progress()) {

@@ -155,7 +155,8 @@ impl Head {
             return self.fail(Verdict::outside(1, message));
         }
         for lost in self.nodes.give_up(node) {
-            let its: Vec<_> = self.live.extract_if(.., |_, on| *on == lost).map(|(rank, _)| rank).collect();
+            let its: Vec<_> = self.live.iter().filter(|&(_, &on)| on == lost).map(|(&rank, _)| rank).collect();
+            self.live.retain(|_, on| *on != lost);
             let cause = match lost == node {
                 true => message.clone(),
                 false => format!("lost {}, which was reached through {}", self.nodes.name(lost), self.nodes.name(node)),

@@ -19,15 +19,17 @@ enum Path {
     Tcp,
     /// Shared memory within two hosts, and TCP between them.
     TwoHosts,
+    Libfabric,
     Model,
     /// Shared memory within three nodes of the model.
     UnevenModel,
 }
 
-const PATHS: [(&str, Path); 5] = [
+const PATHS: [(&str, Path); 6] = [
     ("shm", Path::Shm),
     ("tcp", Path::Tcp),
     ("two_hosts", Path::TwoHosts),
+    ("libfabric", Path::Libfabric),
     ("model", Path::Model),
     ("uneven_model", Path::UnevenModel),
 ];
@@ -39,6 +41,7 @@ impl Path {
             Self::Shm => format!("{MPIEXEC} {job}"),
             Self::Tcp => format!("FERRULE_TRANSPORTS=tcp {MPIEXEC} {job}"),
             Self::TwoHosts => format!("{MPIEXEC} --rsh {} -host one:{1},two:{1} {job}", local_rsh(), ranks / 2),
+            Self::Libfabric => format!("FERRULE_TRANSPORTS=libfabric FI_PROVIDER=tcp {MPIEXEC} {job}"),
             Self::Model => on_model(&format!("{MPIEXEC} {job}")),
             Self::UnevenModel => format!("MODEL_UNEVEN=1 {}", Self::Model.command(ranks, program)),
         }
@@ -119,9 +122,9 @@ fn suite(name: &str, tier: Tier) -> Suite {
 
 /// Runs cases of `calls` in which the last of four ranks is killed.
 fn survive(path: Path, program: &str) {
-    for case in
-        ["messages", "wildcards", "waitall", "agreeing_and_shrinking", "freeing", "bystanders", "dying_in_finalize"]
-    {
+    let cases =
+        "messages long_messages wildcards waitall agreeing_and_shrinking freeing bystanders threads dying_in_finalize";
+    for case in cases.split(' ') {
         run(path.command(4, &format!("{program} {case}"))).has_times(3, "^done$").has_times(1, "^mpiexec: rank 3 ");
     }
     nothing_is_left();
@@ -147,7 +150,7 @@ pub(super) fn suites() -> [Suite; 2] {
     short.test("model::a_node_is_lost", || lose_a_host(Path::Model, 5));
     for abi in ["abi", "openmpi"] {
         short.test(format!("calls_with_mpicc_{abi}"), move || {
-            run(format!("mpicc_{abi} -Wall -Werror {} -o other", source("losses/calls.c")));
+            run(format!("mpicc_{abi} -Wall -Werror -pthread {} -o other", source("losses/calls.c")));
             survive(Path::Shm, "other");
         });
     }
@@ -172,6 +175,7 @@ pub(super) fn suites() -> [Suite; 2] {
         for (option, value) in [("", 0), ("--with-ft no", 0), ("--with-ft ulfm", 1), ("-disable-auto-cleanup", 1)] {
             run(format!("mpiexec {option} ./calls attribute")).has(format!("^MPIX_FT is {value}$"));
         }
+        run(format!("{MPIEXEC} --check -n 4 ./survivors 4")).lacks("ferrule: ").has_times(4, "^done ");
         run("./calls attribute").has("^MPIX_FT is 0$");
         exits(2, "mpiexec --with-ft maybe ./calls attribute").has("maybe");
         exits(137, "mpiexec -n 4 ./calls messages").lacks("done|goes on");

@@ -89,13 +89,14 @@ fn conclude_each(
 ) -> Result<()> {
     #[cold]
     fn note(call: &str, failure: Failure, index: usize, statuses: StatusOutput, first: &mut Option<Failure>) {
-        statuses.at(index).set_error(failure.to_code(call));
+        let code = failure.to_code(call);
+        statuses.at(index).set_error(code);
         first.get_or_insert_with(|| {
             let error = match failure.cause() {
                 Cause::Error(error) => error!(InStatus, "status {index}: {}: {error}", error.class().meaning()),
                 Cause::Code(code) => error!(InStatus, "status {index}: error code {code}"),
             };
-            Failure::from(error).on(failure.site())
+            Failure::from(error).on(failure.site()).because_of(code)
         });
     }
     let (runtime, mut first) = (life::runtime()?, None);
@@ -120,12 +121,16 @@ fn checked(requests: &Requests) -> Result<impl Iterator<Item = Option<Request>> 
 fn all(call: &str, requests: &Requests, flag: Output, statuses: StatusOutput, action: Action) -> Result<()> {
     let runtime = life::runtime()?;
     let is_complete = runtime.all_complete(checked(requests)?.flatten())?;
-    let is_interrupted = |request| runtime.is_interrupted(request);
-    flag.set(is_complete && !(runtime.outlives_ranks() && checked(requests)?.flatten().any(is_interrupted)));
+    flag.set(is_complete);
+    let each = || requests.iter().filter_map(|variable| variable.request().ok().flatten());
+    let has_met_loss = runtime.has_any_met_loss(each());
+    if has_met_loss && each().any(|request| runtime.is_interrupted(request)) {
+        flag.set(false);
+    }
     match action {
+        Action::Take if is_complete || has_met_loss => take_all(call, requests, statuses, has_met_loss),
         _ if !is_complete => Ok(()),
-        Action::Take => take_all(call, requests, statuses),
-        Action::Look => conclude_each(call, requests, (0..requests.len()).enumerate(), statuses, action),
+        _ => conclude_each(call, requests, (0..requests.len()).enumerate(), statuses, action),
     }
 }
 
@@ -220,33 +225,36 @@ fn skip_plain(runtime: &Runtime, requests: &Requests, statuses: StatusOutput, ne
     }
 }
 
-/// Waits for each request, and concludes it. After a loss, those that are still active are left `MPI_ERR_PENDING`: the
-/// program may have to revoke their communicator before they can end.
+/// Waits for each request, and concludes it. If a loss `may_interrupt` that, it ends at the first.
 #[inline(always)]
-fn take_all(call: &str, requests: &Requests, statuses: StatusOutput) -> Result<()> {
-    let (runtime, mut next, mut left_active) = (life::runtime()?, 0, None);
+fn take_all(call: &str, requests: &Requests, statuses: StatusOutput, may_interrupt: bool) -> Result<()> {
+    let runtime = life::runtime()?;
+    let skip = |next| Some(skip_plain(runtime, requests, statuses, next)).filter(|&place| place < requests.len());
+    let Some(mut next) = skip(0) else { return Ok(()) };
+    if may_interrupt && let Some(outcome) = take_after_loss(call, requests, statuses, next) {
+        return outcome;
+    }
+    let mut first = Some(next);
     let others = std::iter::from_fn(|| {
-        loop {
-            let has_given_up = left_active.as_ref().is_some_and(|it: &Vec<_>| !it.is_empty());
-            let place = if has_given_up { next } else { skip_plain(runtime, requests, statuses, next) };
-            next = place + 1;
-            if place >= requests.len() {
-                return None;
-            }
-            let rest = (place..requests.len()).filter_map(|it| Some((it, requests.at(it).request().ok()??)));
-            if !runtime.outlives_ranks()
-                || left_active.get_or_insert_with(|| runtime.wait_all_until_loss(rest)).binary_search(&place).is_err()
-            {
-                return Some((place, place));
-            }
-            statuses.at(place).set_error(mpi::ERR_PENDING.get());
-        }
+        next = first.take().or_else(|| skip(next + 1))?;
+        Some((next, next))
     });
     conclude_each(call, requests, others, statuses, Action::Take)
 }
 
+/// Waits for the requests from the `first` on. If a loss ends that early, it concludes them, and leaves the active ones
+/// `MPI_ERR_PENDING`: the program may have to revoke their communicator before they can end.
+#[inline(never)]
+fn take_after_loss(call: &str, requests: &Requests, statuses: StatusOutput, first: usize) -> Option<Result<()>> {
+    let rest = (first..requests.len()).filter_map(|place| Some((place, requests.at(place).request().ok()??)));
+    let active = Some(life::runtime().ok()?.wait_all_until_loss(rest)).filter(|active| !active.is_empty())?;
+    active.iter().for_each(|&place| statuses.at(place).set_error(mpi::ERR_PENDING.get()));
+    let others = (first..requests.len()).filter(|place| active.binary_search(place).is_err());
+    Some(conclude_each(call, requests, others.map(|place| (place, place)), statuses, Action::Take))
+}
+
 pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
-    take_all("MPI_Waitall", &requests, statuses)
+    take_all("MPI_Waitall", &requests, statuses, life::runtime()?.outlives_ranks())
 }
 
 pub(crate) fn waitany(requests: Requests, index: Output, status: StatusOutput) -> Result<()> {

@@ -23,7 +23,7 @@ use ferrule_transports::Peer;
 
 use super::notice::Notice;
 use super::tree::Members;
-use crate::engine::{Engine, Fate, Request};
+use crate::engine::{Engine, Fate};
 use crate::envelope::{Context, Lane};
 use crate::error::Result;
 use crate::group::Group;
@@ -55,8 +55,6 @@ impl Tally {
 /// This member's part in one agreement.
 struct Round {
     vote: Tally,
-    /// Completes when there is a decision.
-    request: Request,
     decision: Arc<OnceLock<Tally>>,
 }
 
@@ -88,8 +86,12 @@ impl Agreements {
         }
     }
 
+    pub(super) fn are_under_way(&self) -> bool {
+        !self.rounds.is_empty()
+    }
+
     pub(super) fn have_begun(&self) -> bool {
-        self.last.is_some() || !self.rounds.is_empty()
+        self.last.is_some() || self.are_under_way()
     }
 
     /// Takes all steps that are possible. The caller has heard all notices so far, and knows of these `failed` members.
@@ -129,20 +131,16 @@ impl Agreements {
                     (tally, None)
                 }
             };
-            let Round { request, decision, .. } = self.rounds.pop_front().expect("there is a round");
-            decision.get_or_init(|| decided.0.clone());
+            self.rounds.pop_front().expect("there is a round").decision.get_or_init(|| decided.0.clone());
             (self.next, self.voted_to, self.last) = (self.next + 1, None, Some(decided));
-            engine.count_event(request);
         }
     }
 }
 
 /// An agreement that this process has voted in.
-#[must_use = "its request is freed by awaiting it"]
 pub(crate) struct Agreement {
     runtime: Runtime,
     roster: Arc<Roster>,
-    request: Request,
     decision: Arc<OnceLock<Tally>>,
 }
 
@@ -162,26 +160,24 @@ impl Runtime {
         roster.side(Lane::Collective)?;
         let (mut engine, decision) = (self.lock(), Arc::<OnceLock<_>>::default());
         engine.heed_news();
-        let (request, members) = (engine.create_request()?, Members::of(roster, &mut engine));
-        engine.start_counted(request, roster.context().lane(Lane::Collective), 1);
+        let members = Members::of(roster, &mut engine);
         let mut standing = roster.standing();
         let mut flags = [!0; 2];
         flags[members.side] = flag;
         let acknowledged = standing.acknowledged().iter().filter_map(|&peer| members.number_of(peer)).collect();
         let contexts = context.map(|context| (members.me, context)).into_iter().collect();
         let vote = Tally { flags, failed: BTreeSet::new(), acknowledged, contexts };
-        standing.agreements.rounds.push_back(Round { vote, request, decision: Arc::clone(&decision) });
+        standing.agreements.rounds.push_back(Round { vote, decision: Arc::clone(&decision) });
         drop(standing);
         engine.revisit(roster);
         engine.heed_news();
-        Ok(Agreement { runtime: self.clone(), roster: Arc::clone(roster), request, decision })
+        Ok(Agreement { runtime: self.clone(), roster: Arc::clone(roster), decision })
     }
 }
 
 impl Agreement {
     pub(crate) async fn decision(self) -> Agreed {
-        let _ = self.runtime.completion(self.request).await;
-        let Tally { flags, failed, acknowledged, contexts } = self.decision.get().expect("the request is complete");
+        let Tally { flags, failed, acknowledged, contexts } = self.runtime.until(|_| self.decision.get()).await;
         let engine: &mut Locked = &mut self.runtime.lock();
         let members = Members::of(&self.roster, engine);
         debug_assert!(failed.iter().all(|&member| engine.fate(members.peer(member)) >= Fate::Failed));

@@ -12,11 +12,13 @@ mod standing;
 mod tree;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ferrule_bootstrap::Departure;
 use ferrule_transports::{Peer, ProcessId};
+use rustc_hash::FxHashSet;
 
 pub(crate) use self::agreement::Agreed;
 use self::calls::Calls;
@@ -35,7 +37,7 @@ use crate::envelope::{Context, Envelope, Lane, Source, Tag};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::process::Process;
-use crate::{error, log, threads};
+use crate::{log, threads};
 
 /// How long the progress thread stays awake after a death. The others learn of it at about the same time, and may then
 /// need an answer from a rank that computes.
@@ -43,11 +45,15 @@ const VIGILANCE: Duration = Duration::from_secs(5);
 
 /// The launcher's news, until a thread that has the engine's lock takes it.
 #[derive(Default)]
-pub(super) struct Mailbox(Mutex<Vec<Departure>>);
+pub(super) struct Mailbox {
+    departures: Mutex<Vec<Departure>>,
+    /// Some peer has been cut off.
+    has_had_any: AtomicBool,
+}
 
 impl Mailbox {
     fn departures(&self) -> MutexGuard<'_, Vec<Departure>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.departures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -130,7 +136,13 @@ impl Runtime {
         Ok(())
     }
 
+    #[inline]
+    pub(super) fn has_lost_ranks(&self) -> bool {
+        self.0.mailbox.has_had_any.load(Relaxed)
+    }
+
     /// Whether the job goes on when a rank dies.
+    #[inline]
     pub fn outlives_ranks(&self) -> bool {
         self.process().is_tolerant()
     }
@@ -200,6 +212,7 @@ impl Locked {
         if peer == self.recovery.process.me() || self.fate(peer).is_gone() {
             return;
         }
+        self.recovery.mailbox.has_had_any.store(true, Relaxed);
         let (Self { engine, recovery, .. }, id) = (&mut *self, |it: &Arc<Roster>| it.context().0);
         let rosters = recovery.contexts.rosters();
         let own_context = |context| {
@@ -227,7 +240,11 @@ impl Locked {
                 self.recovery.must_review = true;
             }
             _ if self.recovery.contexts.is_unready(context) => self.recovery.early.push((from, context, notice)),
-            _ => self.recovery.contexts.roster(context).into_iter().for_each(|it| self.hear_on(&it, from, &notice)),
+            _ => match (self.recovery.contexts.roster(context), notice) {
+                (Some(roster), notice) => self.hear_on(&roster, from, &notice),
+                (None, Notice::Revoke { reply_to }) => self.send_notice(from, &Notice::Absent.encode(reply_to)),
+                (None, _) => {}
+            },
         }
     }
 
@@ -243,6 +260,7 @@ impl Locked {
                     _ => agreements.hear_decision(number, sender, tally.clone()),
                 }
             }
+            Notice::Absent => roster.note_absence(sender),
             _ => roster.note_revocation(),
         }
         self.revisit(roster);
@@ -261,6 +279,22 @@ impl Locked {
         if !self.recovery.early.is_empty() {
             self.act_on_news();
         }
+        self.forget_freed();
+    }
+
+    /// Forgets the communicators that were freed long ago, unless a receive or an agreement on them is under way.
+    fn forget_freed(&mut self) {
+        let mut overdue = self.recovery.contexts.overdue();
+        if let count @ 1.. = overdue.len() {
+            let pending = self.all_pending();
+            let context_of = |request| match self.pending_of(request)? {
+                Pending::Receive(pattern) => Some(pattern.context.lane(Lane::PointToPoint)),
+                _ => None,
+            };
+            let awaited: FxHashSet<_> = pending.into_iter().filter_map(context_of).collect();
+            overdue.retain(|it| awaited.contains(&it.context()) || it.standing().agreements.are_under_way());
+            self.recovery.contexts.forget(count, overdue);
+        }
     }
 
     fn review_all(&mut self) {
@@ -268,14 +302,7 @@ impl Locked {
         for request in self.all_pending() {
             let roster = match self.pending_of(request) {
                 Some(Pending::Send(peer, envelope)) => self.recovery.sender(&rosters, peer, envelope),
-                Some(Pending::Receive(pattern)) => match self.recovery.receiver(pattern) {
-                    None if self.recovery.is_orphaned(pattern) => {
-                        let error = error!(ProcFailed, "a process has failed since the communicator was freed");
-                        self.abort(request, error, Context::SELF);
-                        None
-                    }
-                    roster => roster,
-                },
+                Some(Pending::Receive(pattern)) => self.recovery.receiver(pattern),
                 _ => None,
             };
             roster.filter(|roster| roster.is_disturbed()).inspect(|roster| self.review(roster, request));
@@ -304,9 +331,18 @@ impl Locked {
 
     /// If a request is a receive from any source that an unacknowledged failure interrupts, gives that error and the
     /// context to raise it on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn interruption(&mut self, request: Request) -> Option<(Error, Context)> {
-        self.recovery.gone.first()?;
+        if self.recovery.gone.is_empty() { None } else { self.interruption_after_loss(request) }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_interrupted(&mut self, request: Request) -> bool {
+        self.interruption(request).is_some()
+    }
+
+    #[cold]
+    fn interruption_after_loss(&mut self, request: Request) -> Option<(Error, Context)> {
         let Some(Pending::Receive(pattern)) = self.pending_of(request) else { return None };
         let roster = (pattern.source() == Source::Any).then(|| self.recovery.receiver(pattern))??;
         Some((roster.check_wildcards(self).err()?, roster.context()))
@@ -318,10 +354,5 @@ impl Recovery {
     fn receiver(&self, pattern: Envelope) -> Option<Arc<Roster>> {
         let reserved = || self.calls.roster(pattern.context.lane(Lane::PointToPoint), Tag(pattern.raw_tag()));
         self.contexts.roster(pattern.context).or_else(reserved)
-    }
-
-    /// Whether a receive on a communicator that is no longer remembered may be waiting for a process that has failed.
-    fn is_orphaned(&self, pattern: Envelope) -> bool {
-        !self.gone.is_empty() && pattern.context.lane(Lane::PointToPoint) != Context::RESERVED
     }
 }

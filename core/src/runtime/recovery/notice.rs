@@ -10,7 +10,9 @@ use crate::envelope::{Context, Tag};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Notice {
     /// The communicator is revoked.
-    Revoke,
+    Revoke { reply_to: Context },
+    /// The answer of a member that has freed it or has never got it, and so cannot pass that on.
+    Absent,
     /// The sender waits for the receiver in the collective call with this `tag`, and knows of a `lost` member. It
     /// wants to hear at its own context when the receiver has no more part in that call.
     Ask { tag: Tag, lost: ProcessId, reply_to: Context },
@@ -27,7 +29,8 @@ impl Notice {
     pub(super) fn encode(&self, context: Context) -> Vec<u8> {
         let mut words = vec![context.0];
         match *self {
-            Self::Revoke => words.push(0),
+            Self::Revoke { reply_to } => words.extend([0, reply_to.0]),
+            Self::Absent => words.push(5),
             Self::Ask { tag, lost: ProcessId { job, rank }, reply_to } => {
                 words.extend([1, tag.0, job as u32, (job >> 32) as u32, rank, reply_to.0]);
             }
@@ -50,7 +53,7 @@ impl Notice {
         let mut word = || words.next();
         let (context, kind) = (Context(word()?), word()?);
         let notice = match kind {
-            0 => Self::Revoke,
+            0 => Self::Revoke { reply_to: Context(word()?) },
             1 => Self::Ask {
                 tag: Tag(word()?),
                 lost: ProcessId { job: u64::from(word()?) | u64::from(word()?) << 32, rank: word()? },
@@ -66,6 +69,7 @@ impl Notice {
                 let tally = Tally { flags, failed, acknowledged, contexts: contexts? };
                 if kind == 3 { Self::Vote { number, tally } } else { Self::Decision { number, tally } }
             }
+            5 => Self::Absent,
             _ => return None,
         };
         Some((context, notice))
@@ -89,7 +93,8 @@ mod tests {
         let (failed, acknowledged, contexts) = ([1, 5].into(), [5].into(), [(0, Context(16)), (2, Context(20))].into());
         let tally = Tally { flags: [6, !0], failed, acknowledged, contexts };
         for notice in [
-            Notice::Revoke,
+            Notice::Revoke { reply_to: Context(24) },
+            Notice::Absent,
             Notice::Ask { tag: Tag(7), lost: ProcessId { job: 3 << 40 | 9, rank: 2 }, reply_to: Context(24) },
             Notice::Ended { tag: Tag(7) },
             Notice::Vote { number: 1, tally: tally.clone() },

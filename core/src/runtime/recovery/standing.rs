@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use ferrule_transports::Peer;
+use rustc_hash::FxHashSet;
 
 use super::agreement::Agreements;
 use super::tree::Members;
@@ -21,7 +22,9 @@ use crate::{ensure, error};
 pub(in crate::runtime) struct Standing {
     is_revoked: bool,
     /// The members that have been told of that.
-    told: Vec<u32>,
+    told: FxHashSet<u32>,
+    /// Those of them that cannot pass it on.
+    absent: FxHashSet<u32>,
     /// The members that have failed, in the order that this process has learnt of it.
     failed: Vec<Peer>,
     /// How many of them, from the first, the program has acknowledged.
@@ -51,14 +54,19 @@ impl Roster {
         self.disturb();
     }
 
+    pub(super) fn note_absence(&self, member: u32) {
+        self.standing().absent.insert(member);
+    }
+
     /// Passes a revocation on to whoever is due to hear of it, and advances the agreements.
     pub(super) fn do_duties(&self, engine: &mut Engine) {
-        let Standing { is_revoked, told, failed, agreements, .. } = &mut *self.standing();
+        let Standing { is_revoked, told, absent, failed, agreements, .. } = &mut *self.standing();
         if *is_revoked {
             let members = Members::of(self, engine);
-            let mut successors = members.tree(engine).successors(members.me);
+            let mut successors = members.tree(engine).without(|member| absent.contains(&member)).successors(members.me);
             successors.retain(|member| !told.contains(member));
-            successors.iter().for_each(|&member| tell(engine, self, members.peer(member), &Notice::Revoke));
+            let notice = Notice::Revoke { reply_to: self.context() };
+            successors.iter().for_each(|&member| tell(engine, self, members.peer(member), &notice));
             told.extend(successors);
         }
         if agreements.have_begun() {

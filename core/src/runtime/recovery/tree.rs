@@ -60,6 +60,11 @@ pub(super) struct Tree<F> {
 }
 
 impl<F: Fn(u32) -> bool> Tree<F> {
+    /// The tree that also closes over the members that are `left_out`.
+    pub(super) fn without(self, left_out: impl Fn(u32) -> bool) -> Tree<impl Fn(u32) -> bool> {
+        Tree { size: self.size, is_alive: move |member| (self.is_alive)(member) && !left_out(member) }
+    }
+
     pub(super) fn parent(&self, member: u32) -> Option<u32> {
         let above = |member: u32| member.checked_sub(1).map(|before| member & before);
         let mut ancestors = std::iter::successors(above(member), |&ancestor| above(ancestor));

@@ -79,17 +79,20 @@ fn a_receive_from_any_source_stays_pending_until_the_failure_is_acknowledged() {
 }
 
 #[test]
-fn a_receive_on_a_freed_communicator_still_fails() {
-    for (turn, setup) in jobs_of(2).take(4).enumerate() {
-        let classes = setup.run(|world, me| {
-            let comm = world.dup().unwrap();
-            let request = comm.irecv(&Buffer::empty(), Source::Rank(Rank(1)), None).unwrap();
-            let _ = comm.agree(&mut 0);
+fn a_receive_on_a_freed_communicator_fails_only_if_its_sender_dies() {
+    for (turn, setup) in jobs_of(3).take(4).enumerate() {
+        setup.run(|world, me| {
+            let (comm, empty) = (world.dup().unwrap(), Buffer::empty());
+            let _ = world.agree(&mut 0);
+            let receive = |from| comm.irecv(&empty, Source::Rank(Rank(from)), None).unwrap();
+            let (requests, kept) = ((me == 0).then(|| [2, 1].map(receive)), (me == 1).then(|| comm.clone()));
             drop(comm);
-            (0..turn / 2 * 200).for_each(|_| drop(world.dup()));
-            die_if(me == 1);
-            world.runtime().wait(request).unwrap().error.map(|error| error.class())
+            (0..turn / 2 * 300).for_each(|_| drop(world.dup()));
+            die_if(me == 2);
+            let _ = world.agree(&mut 0);
+            kept.inspect(|comm| comm.send(&empty, Some(Rank(0)), Tag(0), Mode::Standard).unwrap());
+            let class = |request| world.runtime().wait(request).unwrap().error.map(|error| error.class());
+            assert!(requests.is_none_or(|requests| requests.map(class) == [Some(Class::ProcFailed), None]));
         });
-        assert_eq!(classes, [Some(Class::ProcFailed)]);
     }
 }

@@ -179,3 +179,17 @@ fn ranks_that_do_not_need_the_dead_one_make_a_communicator() {
         assert_eq!(sizes, [Ok(4), Ok(4), Ok(4), Ok(4)]);
     }
 }
+
+#[test]
+fn a_freed_communicator_stops_neither_an_agreement_nor_a_revocation() {
+    for setup in SEEDS.flat_map(|seed| Setup::both_ways(seed, 8)) {
+        setup.run(|world, me| {
+            let agreeing = world.dup().unwrap().start_agreement(3, |flag| assert_eq!(flag, 3)).unwrap();
+            assert_eq!(world.runtime().wait(agreeing).unwrap().error, None);
+            let comm = Some(world.dup().unwrap()).filter(|_| me == 0 || me == 7);
+            world.run(&Collective::Barrier).unwrap();
+            comm.iter().filter(|_| me == 0).for_each(|comm| comm.revoke().unwrap());
+            comm.inspect(|comm| assert_eq!(wait_in_vain(comm).unwrap_err().class(), Class::Revoked));
+        });
+    }
+}
