@@ -8,6 +8,8 @@
 //!
 //! The tree has the ranks in node order, so that its small subtrees lie within nodes.
 
+#![expect(clippy::manual_async_fn, reason = "only an `async` block can ask for its state machine to be inlined")]
+
 use std::ops::Range;
 
 use super::binomial::Binomial;
@@ -33,57 +35,83 @@ impl Team<'_> {
         self.select(operation, Shape { ranks: self.size, bytes, is_regular: blocks.is_regular(), ..Shape::default() })
     }
 
-    pub(super) async fn gather(self, own: Option<&Buffer<'_>>, blocks: &Blocks<'_>, root: usize) -> Result<()> {
-        if let Some(own) = own.filter(|_| self.rank == root) {
-            self.copy(own, &blocks.get(root));
+    #[inline(always)]
+    pub(super) fn gather(
+        self,
+        own: Option<&Buffer<'_>>,
+        blocks: &Blocks<'_>,
+        root: usize,
+    ) -> impl Future<Output = Result<()>> {
+        #[inline(always)]
+        async move {
+            if let Some(own) = own.filter(|_| self.rank == root) {
+                self.copy(own, &blocks.get(root));
+            }
+            let (algorithm, own) =
+                (self.select_for_root(Operation::Gather, own, blocks, root), own.filter(|_| self.rank != root));
+            match algorithm {
+                Algorithm::Binomial => Box::pin(self.gather_by_tree(own, blocks, root)).await?,
+                Algorithm::Padded => Box::pin(self.gather_padded(own, blocks, root)).await?,
+                _ => self.gather_directly(own, blocks, root).await,
+            }
+            Ok(())
         }
-        let (algorithm, own) =
-            (self.select_for_root(Operation::Gather, own, blocks, root), own.filter(|_| self.rank != root));
-        match algorithm {
-            Algorithm::Binomial => Box::pin(self.gather_by_tree(own, blocks, root)).await?,
-            Algorithm::Padded => Box::pin(self.gather_padded(own, blocks, root)).await?,
-            _ => self.gather_directly(own, blocks, root).await,
-        }
-        Ok(())
     }
 
-    pub(super) async fn scatter(self, blocks: &Blocks<'_>, own: Option<&Buffer<'_>>, root: usize) -> Result<()> {
-        let others = own.filter(|_| self.rank != root);
-        match self.select_for_root(Operation::Scatter, own, blocks, root) {
-            Algorithm::Binomial => Box::pin(self.scatter_by_tree(blocks, others, root)).await?,
-            Algorithm::Padded => Box::pin(self.scatter_padded(blocks, others, root)).await?,
-            _ => self.scatter_directly(blocks, others, root).await,
+    #[inline(always)]
+    pub(super) fn scatter(
+        self,
+        blocks: &Blocks<'_>,
+        own: Option<&Buffer<'_>>,
+        root: usize,
+    ) -> impl Future<Output = Result<()>> {
+        #[inline(always)]
+        async move {
+            let others = own.filter(|_| self.rank != root);
+            match self.select_for_root(Operation::Scatter, own, blocks, root) {
+                Algorithm::Binomial => Box::pin(self.scatter_by_tree(blocks, others, root)).await?,
+                Algorithm::Padded => Box::pin(self.scatter_padded(blocks, others, root)).await?,
+                _ => self.scatter_directly(blocks, others, root).await,
+            }
+            if let Some(own) = own.filter(|_| self.rank == root) {
+                self.copy(&blocks.get(root), own);
+            }
+            Ok(())
         }
-        if let Some(own) = own.filter(|_| self.rank == root) {
-            self.copy(&blocks.get(root), own);
-        }
-        Ok(())
     }
 }
 
 /// In these, only the root has no `own` block.
 impl Team<'_> {
-    async fn gather_directly(self, own: Option<&Buffer<'_>>, blocks: &Blocks<'_>, root: usize) {
-        match own {
-            Some(own) if blocks.is_sent(own) => self.send(root, own).await,
-            Some(_) => {}
-            None => {
-                let mut transfers = Transfers::default();
-                blocks
-                    .sent_among(self.others())
-                    .for_each(|(from, block)| self.add_receive(&mut transfers, from, &block));
-                self.finish_all(transfers).await;
+    #[inline(always)]
+    fn gather_directly(self, own: Option<&Buffer<'_>>, blocks: &Blocks<'_>, root: usize) -> impl Future<Output = ()> {
+        #[inline(always)]
+        async move {
+            match own {
+                Some(own) if blocks.is_sent(own) => self.send(root, own).await,
+                Some(_) => {}
+                None => {
+                    let mut transfers = Transfers::default();
+                    blocks
+                        .sent_among(self.others())
+                        .for_each(|(from, block)| self.add_receive(&mut transfers, from, &block));
+                    self.finish_all(transfers).await;
+                }
             }
         }
     }
 
-    async fn scatter_directly(self, blocks: &Blocks<'_>, own: Option<&Buffer<'_>>, root: usize) {
-        match own {
-            Some(own) if blocks.is_sent(own) => _ = self.recv(root, own).await,
-            Some(_) => {}
-            None => {
-                let sends = blocks.sent_among(self.others()).map(|(to, block)| self.isend(to, &block));
-                self.finish_all(sends.collect()).await;
+    #[inline(always)]
+    fn scatter_directly(self, blocks: &Blocks<'_>, own: Option<&Buffer<'_>>, root: usize) -> impl Future<Output = ()> {
+        #[inline(always)]
+        async move {
+            match own {
+                Some(own) if blocks.is_sent(own) => _ = self.recv(root, own).await,
+                Some(_) => {}
+                None => {
+                    let sends = blocks.sent_among(self.others()).map(|(to, block)| self.isend(to, &block));
+                    self.finish_all(sends.collect()).await;
+                }
             }
         }
     }

@@ -122,6 +122,7 @@ impl Collectives {
     }
 
     /// This rank's part in the call that has this `tag`.
+    #[inline]
     pub(crate) fn call<'a>(&'a self, comm: &'a Participants, tag: Tag) -> Result<Call<'a>> {
         Call::new(comm, self.hierarchy(comm), tag)
     }
@@ -330,30 +331,40 @@ impl Collectives {
         Ok(())
     }
 
-    async fn perform_whole(&self, comm: &Participants, team: Team<'_>, collective: &Collective<'_>) -> Result<()> {
-        if comm.is_inter() {
-            return Box::pin(team.call.perform_inter(collective)).await;
-        }
-        let neighbors = || self.neighbors().expect("the topology was checked");
-        match collective {
-            Collective::Barrier => team.barrier().await,
-            Collective::Bcast { buffer, root } => team.bcast(buffer, root.index()).await?,
-            Collective::Reduce(reduction, root) => team.reduce(reduction, root.index()).await?,
-            Collective::Allreduce(reduction) => team.allreduce(reduction).await?,
-            Collective::Gather { send, recv, root } => team.gather(send.as_ref(), recv, root.index()).await?,
-            Collective::Scatter { send, recv, root } => team.scatter(send, recv.as_ref(), root.index()).await?,
-            Collective::Allgather { send, recv } => team.allgather(send.as_ref(), recv).await?,
-            Collective::Alltoall { send, recv } => team.alltoall(send.as_ref(), recv).await?,
-            Collective::ReduceScatter(reduction, counts) => team.reduce_scatter(reduction, counts).await?,
-            Collective::Scan(reduction) => team.scan(reduction, true).await?,
-            Collective::Exscan(reduction) => team.scan(reduction, false).await?,
-            Collective::NeighborAllgather { send, recv } => {
-                team.exchange_with(neighbors(), |_| send.clone(), recv).await
+    #[inline(always)]
+    #[expect(clippy::manual_async_fn, reason = "only an `async` block can ask for its state machine to be inlined")]
+    fn perform_whole(
+        &self,
+        comm: &Participants,
+        team: Team<'_>,
+        collective: &Collective<'_>,
+    ) -> impl Future<Output = Result<()>> {
+        #[inline(always)]
+        async move {
+            if comm.is_inter() {
+                return Box::pin(team.call.perform_inter(collective)).await;
             }
-            Collective::NeighborAlltoall { send, recv } => {
-                team.exchange_with(neighbors(), |at| send.get(at), recv).await
+            let neighbors = || self.neighbors().expect("the topology was checked");
+            match collective {
+                Collective::Barrier => team.barrier().await,
+                Collective::Bcast { buffer, root } => team.bcast(buffer, root.index()).await?,
+                Collective::Reduce(reduction, root) => team.reduce(reduction, root.index()).await?,
+                Collective::Allreduce(reduction) => team.allreduce(reduction).await?,
+                Collective::Gather { send, recv, root } => team.gather(send.as_ref(), recv, root.index()).await?,
+                Collective::Scatter { send, recv, root } => team.scatter(send, recv.as_ref(), root.index()).await?,
+                Collective::Allgather { send, recv } => team.allgather(send.as_ref(), recv).await?,
+                Collective::Alltoall { send, recv } => team.alltoall(send.as_ref(), recv).await?,
+                Collective::ReduceScatter(reduction, counts) => team.reduce_scatter(reduction, counts).await?,
+                Collective::Scan(reduction) => team.scan(reduction, true).await?,
+                Collective::Exscan(reduction) => team.scan(reduction, false).await?,
+                Collective::NeighborAllgather { send, recv } => {
+                    team.exchange_with(neighbors(), |_| send.clone(), recv).await
+                }
+                Collective::NeighborAlltoall { send, recv } => {
+                    team.exchange_with(neighbors(), |at| send.get(at), recv).await
+                }
             }
+            Ok(())
         }
-        Ok(())
     }
 }

@@ -70,6 +70,7 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// A call of all ranks. It is broken from the start if one of them has failed.
+    #[inline(always)]
     pub(super) fn new(comm: &'a Participants, hierarchy: &'a Hierarchy, tag: Tag) -> Result<Self> {
         let local = if comm.is_inter() { Lane::Local } else { Lane::Collective };
         Ok(Self { hierarchy: Some(hierarchy), ..Self::on_lanes(comm, [local, Lane::Collective], tag, None)? })

@@ -124,8 +124,9 @@ impl CollectiveSegment {
     #[inline(always)]
     pub fn show(&self, step: u64) {
         self.steps.show(self.rank(), step);
-        for &member in &self.others {
-            self.region.node().wake_if_asleep(member as usize);
+        match *self.others {
+            [other] => self.region.node().wake_if_asleep(other as usize),
+            _ => self.wake_others(),
         }
     }
 
