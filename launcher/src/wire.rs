@@ -128,6 +128,8 @@ pub(crate) enum Order {
     Cancel {
         job: u32,
     },
+    /// Answer with [`Event::Present`].
+    RollCall,
     /// Kill a rank that others cannot reach.
     Kill(RankId),
     /// Tell the ranks that watch, now and later, that these have ended.
@@ -341,6 +343,7 @@ pub(crate) enum Event {
     Watching(RankId),
     /// Such a rank has finalized.
     Finalized(RankId),
+    Present,
     /// It cannot reach a rank of the job with this id.
     Accused {
         by: RankId,

@@ -226,6 +226,7 @@ impl Agent {
             Order::Cancel { job } => {
                 self.ranks.iter().filter(|(id, _)| id.job == job).for_each(|(_, rank)| rank.signal(Signal::SIGKILL));
             }
+            Order::RollCall => self.service.events.push(Event::Present),
             Order::Kill(id) => self.ranks.get(&id).into_iter().for_each(|rank| rank.signal(Signal::SIGKILL)),
             Order::Announce(departures) => self.service.announce(&departures),
             Order::Store { job, pairs } => self.service.store(job, pairs),

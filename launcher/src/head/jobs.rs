@@ -215,6 +215,7 @@ impl Head {
             }
             Event::Watching(rank) => self.losses.note_start(rank),
             Event::Finalized(rank) => self.finalized(rank),
+            Event::Present => self.begin_hearings(node),
             Event::Accused { by, job, rank, why } => self.accused(by, job, rank, why),
             Event::Failed { rank, fault } if self.live.remove(&rank).is_some() => {
                 let verdict = Verdict::of_fault(rank, self.nodes.name(node), &fault);

@@ -2,7 +2,8 @@
 //!
 //! The head is the only judge of who is dead, so all ranks come to the same view. A rank that cannot reach another says
 //! so. Mostly the other has just died, which its agent reports. If both live on, the head kills one, since neither could
-//! ever end what it has begun with the other.
+//! ever end what it has begun with the other. It first makes sure that the other's host answers. One that does not is
+//! about to be lost with all its ranks, and then nobody else need die.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -21,7 +22,8 @@ struct Dispute {
     accuser: RankId,
     accused: RankId,
     why: String,
-    until: Instant,
+    /// The end of the hearing, which begins once the host of the accused has answered.
+    until: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -34,8 +36,9 @@ pub(super) struct Losses {
     finalized: BTreeSet<RankId>,
     /// The ranks that have finalized and not been announced. Nobody needs to know of them before the first loss.
     withheld: BTreeSet<RankId>,
-    /// Oldest first.
     disputes: Vec<Dispute>,
+    /// The ranks that have been ordered killed.
+    condemned: BTreeSet<RankId>,
     /// The status that the first loss would have given the job, unless some rank has lived to its end.
     status: Option<u8>,
     has_survivor: bool,
@@ -43,7 +46,7 @@ pub(super) struct Losses {
 
 impl Losses {
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.disputes.first().map(|dispute| dispute.until)
+        self.disputes.iter().filter_map(|dispute| dispute.until).min()
     }
 
     pub(super) fn note_start(&mut self, rank: RankId) {
@@ -61,10 +64,14 @@ impl Losses {
         self.status.filter(|_| !self.has_survivor)
     }
 
+    fn heard(&self) -> impl Iterator<Item = &Dispute> {
+        self.disputes.iter().filter(|dispute| dispute.until.is_some())
+    }
+
     /// The rank that is in the most disputes. Of equals, it is one that has been accused the most.
     fn most_disputed(&self) -> Option<RankId> {
         let mut counts = BTreeMap::<RankId, (u32, u32)>::new();
-        for Dispute { accuser, accused, .. } in &self.disputes {
+        for Dispute { accuser, accused, .. } in self.heard() {
             counts.entry(*accuser).or_default().0 += 1;
             let (all, against) = counts.entry(*accused).or_default();
             (*all, *against) = (*all + 1, *against + 1);
@@ -182,8 +189,19 @@ impl Head {
         let accused = RankId { job: job as u32, rank };
         if self.losses.withheld.contains(&accused) {
             self.announce(Vec::new());
-        } else if [accuser, accused].iter().all(|rank| self.live.contains_key(rank) && !self.has_finalized(*rank)) {
-            self.losses.disputes.push(Dispute { accuser, accused, why, until: Instant::now() + HEARING });
+        } else if [accuser, accused].iter().all(|&rank| self.may_dispute(rank)) {
+            self.losses.disputes.push(Dispute { accuser, accused, why, until: None });
+            self.nodes.order(self.live[&accused], &Order::RollCall);
+        }
+    }
+
+    fn may_dispute(&self, rank: RankId) -> bool {
+        self.live.contains_key(&rank) && !self.has_finalized(rank) && !self.losses.condemned.contains(&rank)
+    }
+
+    pub(super) fn begin_hearings(&mut self, node: NodeId) {
+        for dispute in self.losses.disputes.iter_mut().filter(|it| self.live.get(&it.accused) == Some(&node)) {
+            dispute.until.get_or_insert(Instant::now() + HEARING);
         }
     }
 
@@ -192,9 +210,10 @@ impl Head {
         while self.losses.deadline().is_some_and(|until| until <= now) {
             let rank = self.losses.most_disputed().expect("there is a dispute");
             let concerns = |it: &&Dispute| it.accuser == rank || it.accused == rank;
-            let Dispute { accuser, accused, why, .. } = self.losses.disputes.iter().find(concerns).expect("it has one");
+            let Dispute { accuser, accused, why, .. } = self.losses.heard().find(concerns).expect("it has one");
             self.terminal.say(&format!("{accuser} cannot reach {accused}: {why}. So {rank} is being killed."));
             self.losses.end_disputes_of(rank);
+            self.losses.condemned.insert(rank);
             self.live.get(&rank).into_iter().for_each(|&node| self.nodes.order(node, &Order::Kill(rank)));
         }
     }
@@ -209,7 +228,7 @@ mod tests {
         let chosen = |pairs: &[(u32, u32)]| {
             let dispute = |&(accuser, accused): &(u32, u32)| {
                 let [accuser, accused] = [accuser, accused].map(|rank| RankId { job: 0, rank });
-                Dispute { accuser, accused, why: String::new(), until: Instant::now() }
+                Dispute { accuser, accused, why: String::new(), until: Some(Instant::now()) }
             };
             Losses { disputes: pairs.iter().map(dispute).collect(), ..Losses::default() }.most_disputed().unwrap().rank
         };

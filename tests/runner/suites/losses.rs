@@ -163,6 +163,15 @@ pub(super) fn suites() -> [Suite; 2] {
             run(Path::Shm.command(3, "other")).has_times(2, "^done$").has_times(1, "^mpiexec: ");
         }
     });
+    short.test("a_death_during_a_spawn_blocks_nobody", || {
+        compile("losses/spawning");
+        for victim in ["parent 0", "parent 1", "child 0", "child 1"] {
+            for microseconds in [1, 1000, 3000, 6000, 12000] {
+                run(Path::Shm.command(3, &format!("spawning {victim} {microseconds}"))).lacks("wrong: ");
+            }
+        }
+        nothing_is_left();
+    });
     short.test("calls_in_rust", || {
         run(format!("{MPIEXEC} -n 3 {} --exact survivors_agree_and_shrink", rust_program("jobs")))
             .has_times(2, "test result: ok. 1 passed")

@@ -138,7 +138,15 @@ pub(super) fn suite() -> Suite {
         let job = launch("--with-ft mpi -host localhost:3,far:2 ./survivors 3");
         eventually(|| job.output().count("^ready") == 5);
         cut(SWITCH);
-        job.exits(0).has_times(3, "^done ").has("lost far: .*It ran ranks 3.*4. The job goes on")
+        job.exits(0).has_times(3, "^done ").has("lost far: .*It ran ranks 3.*4. The job goes on").lacks("killed")
+    });
+    suite.test("with_ft_one_of_two_that_cannot_meet_is_killed", || {
+        compile("losses/survivors");
+        export("FERRULE_LINK_TIMEOUT", "2");
+        let job = launch("--with-ft mpi -host localhost,console ./survivors 1");
+        eventually(|| job.output().count("^ready") == 2);
+        cut(SWITCH);
+        job.exits(0).has_times(1, "^done ").has_times(1, "cannot reach rank .: .* So rank . is being killed")
     });
     suite.test("never_reached", || {
         run(CABLE);
