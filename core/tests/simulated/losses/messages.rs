@@ -48,7 +48,8 @@ fn partitions_and_send_receives() {
         }
         [send, receive].into_iter().for_each(|request| runtime.free_request(request).unwrap());
         room.fill(0);
-        let outbound = Outbound { buffer: Some(&words(&mut mine)), to, tag: Tag(1) };
+        let sent = words(&mut mine);
+        let outbound = Outbound { buffer: Some(&sent), to, tag: Tag(1) };
         let outcome = world.sendrecv(outbound, &words(&mut room), Source::Rank(from), Some(Tag(1))).unwrap();
         assert!(outcome.error.is_some() || room == pattern(from.index(), len));
     });
