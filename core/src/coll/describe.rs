@@ -81,6 +81,18 @@ impl<'a> Blocks<'a> {
         ranks.map(|rank| (rank, self.get(rank))).filter(|(_, block)| self.is_sent(block))
     }
 
+    /// Shows them to a function, which spares the copies that an iterator makes of each.
+    #[inline(always)]
+    pub(super) fn each_sent(&self, ranks: impl Iterator<Item = usize>, mut visit: impl FnMut(usize, &Buffer<'a>)) {
+        for rank in ranks {
+            match self {
+                Self::Regular { all, count } => visit(rank, &all.elements(rank * count..(rank + 1) * count)),
+                Self::Irregular(blocks) if blocks[rank].is_empty() => {}
+                Self::Irregular(blocks) => visit(rank, &blocks[rank]),
+            }
+        }
+    }
+
     #[inline]
     pub(super) fn len_of(&self, index: usize) -> usize {
         match self {

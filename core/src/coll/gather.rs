@@ -24,6 +24,7 @@ use crate::settings::Algorithm;
 
 /// In these functions `own` is the caller's block, and `blocks` are the root's.
 impl Team<'_> {
+    #[inline(always)]
     fn select_for_root(
         self,
         operation: Operation,
@@ -87,16 +88,14 @@ impl Team<'_> {
     fn gather_directly(self, own: Option<&Buffer<'_>>, blocks: &Blocks<'_>, root: usize) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
+            let mut transfers = Transfers::default();
             match own {
-                Some(own) if blocks.is_sent(own) => self.send(root, own).await,
+                Some(own) if blocks.is_sent(own) => transfers.push(self.isend(root, own)),
                 Some(_) => {}
-                None => {
-                    let mut transfers = Transfers::default();
-                    blocks
-                        .sent_among(self.others())
-                        .for_each(|(from, block)| self.add_receive(&mut transfers, from, &block));
-                    self.finish_all(transfers).await;
-                }
+                None => blocks.each_sent(self.others(), |from, block| self.add_receive(&mut transfers, from, block)),
+            }
+            if !transfers.is_empty() {
+                self.finish_all(transfers).await;
             }
         }
     }
@@ -105,13 +104,14 @@ impl Team<'_> {
     fn scatter_directly(self, blocks: &Blocks<'_>, own: Option<&Buffer<'_>>, root: usize) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
+            let mut transfers = Transfers::default();
             match own {
-                Some(own) if blocks.is_sent(own) => _ = self.recv(root, own).await,
+                Some(own) if blocks.is_sent(own) => self.add_receive(&mut transfers, root, own),
                 Some(_) => {}
-                None => {
-                    let sends = blocks.sent_among(self.others()).map(|(to, block)| self.isend(to, &block));
-                    self.finish_all(sends.collect()).await;
-                }
+                None => blocks.each_sent(self.others(), |to, block| transfers.push(self.isend(to, block))),
+            }
+            if !transfers.is_empty() {
+                self.finish_all(transfers).await;
             }
         }
     }

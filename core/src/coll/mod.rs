@@ -122,7 +122,7 @@ impl Collectives {
     }
 
     /// This rank's part in the call that has this `tag`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call<'a>(&'a self, comm: &'a Participants, tag: Tag) -> Result<Call<'a>> {
         Call::new(comm, self.hierarchy(comm), tag)
     }
@@ -177,7 +177,8 @@ impl Collectives {
         let runtime = comm.runtime();
         // With `--check` all calls are one sequence, so that a blocking call is compared with a nonblocking one.
         let own_tag = Tag(count(&self.blocking_calls) << 1 & Tag::MAX.0 | 1);
-        let call = self.call(comm, if runtime.settings().check { self.next_tag() } else { own_tag })?.blocking();
+        let call = &mut self.call(comm, if runtime.settings().check { self.next_tag() } else { own_tag })?;
+        call.set_blocking();
         let segment = (tries_segment && self.may_use_segment(comm, collective)).then_some(&self.blocking_segment);
         runtime.block_on_for(|| Awaited::Collective(comm.context()), self.perform(comm, call, collective, segment))
     }
@@ -219,8 +220,9 @@ impl Collectives {
         Started { tag, ticket }: Started,
         collective: &Collective<'_>,
     ) -> Result<()> {
-        let with_team =
-            |segment| Box::pin(async move { self.perform(comm, self.call(comm, tag)?, collective, segment).await });
+        let with_team = |segment| {
+            Box::pin(async move { self.perform(comm, &mut self.call(comm, tag)?, collective, segment).await })
+        };
         let Some(Ticket { turn }) = ticket else { return with_team(None).await };
         if let Some(turn) = turn {
             let _ = comm.runtime().completion(turn).await;
@@ -258,13 +260,18 @@ impl Collectives {
             }
             None => self.may_use_segment(comm, collective).then_some(&rounds.segment),
         };
-        Box::pin(async move { self.perform(comm, self.call(comm, rounds.tag)?, collective, segment).await }).await
+        Box::pin(async move { self.perform(comm, &mut self.call(comm, rounds.tag)?, collective, segment).await }).await
     }
 
     /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
     /// there.
     pub(crate) fn last_barrier(&self, comm: &Participants) -> Result<()> {
-        comm.runtime().block_on(self.perform(comm, self.call(comm, Tag::LAST)?, &Collective::Barrier, None))
+        let (runtime, call) = (comm.runtime(), &mut self.call(comm, Tag::LAST)?);
+        // Within a node, the rings to the first rank have served to open a segment, and any others cost new pages.
+        if self.hierarchy(comm).is_one_node() && Segment::is_possible(runtime.process(), comm.group().size()) {
+            return runtime.block_on(call.local().ask_first_rank([0], |_| [0])).map(drop);
+        }
+        runtime.block_on(self.perform(comm, call, &Collective::Barrier, None))
     }
 
     /// Whether a call would use a segment of this node's ranks, if they can get one. They all find the same.
@@ -286,19 +293,19 @@ impl Collectives {
     async fn perform(
         &self,
         comm: &Participants,
-        call: Call<'_>,
+        call: &mut Call<'_>,
         collective: &Collective<'_>,
         segment: Option<&LazySegment>,
     ) -> Result<()> {
         call.outcome()?;
-        let call = call.exact_if(collective.is_reduction());
+        call.set_exact(collective.is_reduction());
         let mut team = call.local();
         if !comm.is_inter() {
             if comm.runtime().settings().check {
                 Box::pin(team.compare(collective)).await?;
             }
             if let Some(segment) = segment {
-                team.node_segment = segment.get_or_open(&call, team.hierarchy()).await?;
+                team.node_segment = segment.get_or_open(call, team.hierarchy()).await?;
             }
             if let Some(segment) = team.node_segment.take_if(|segment| segment.size() == team.size)
                 && segment.is_chosen_for(collective)

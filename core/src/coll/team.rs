@@ -84,9 +84,13 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn on_lanes(comm: &'a Participants, [local, targets]: [Lane; 2], tag: Tag, among: Option<&Group>) -> Result<Self> {
         let side = |lane| comm.side(lane).map(|(group, contexts)| Side { group, contexts, lane });
-        let call = Self::of(comm.runtime(), comm, [side(local)?, side(targets)?], tag);
-        let enrolment = comm.enrol(tag, among).map_err(|error| call.break_off(error));
-        Ok(Self { _enrolment: enrolment.unwrap_or_default(), ..call })
+        let sides = [side(local)?, side(targets)?];
+        let (_enrolment, error) = match comm.enrol(tag, among) {
+            Ok(enrolment) => (enrolment, OnceLock::new()),
+            Err(error) => (None, error.into()),
+        };
+        let is_broken = error.get().is_some().into();
+        Ok(Self { _enrolment, is_broken, error, ..Self::of(comm.runtime(), comm, sides, tag) })
     }
 
     #[inline(always)]
@@ -107,9 +111,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The same call, for a caller that waits for its end.
-    pub(super) fn blocking(self) -> Self {
-        Self { is_blocking: true, ..self }
+    /// Notes that the caller waits for the call's end. A call is too large to be moved for that.
+    pub(super) fn set_blocking(&mut self) {
+        self.is_blocking = true;
     }
 
     /// A call for setting up what this one needs, in an intracommunicator. Its messages have their own lane, so that a
@@ -119,11 +123,11 @@ impl<'a> Call<'a> {
         Self { is_blocking: self.is_blocking, is_left_out_of_profile: self.runtime.settings().profile, ..call }
     }
 
-    pub(super) fn exact_if(self, is_exact: bool) -> Self {
-        Self { is_exact, ..self }
+    pub(super) fn set_exact(&mut self, is_exact: bool) {
+        self.is_exact = is_exact;
     }
 
-    fn team(&self, side: Side<'a>) -> Team<'_> {
+    fn team<'b>(&'b self, side: &'b Side<'a>) -> Team<'b> {
         Team {
             call: self,
             side,
@@ -137,12 +141,12 @@ impl<'a> Call<'a> {
 
     /// The caller's own group.
     pub(crate) fn local(&self) -> Team<'_> {
-        Team { hierarchy: self.hierarchy, ..self.team(self.local) }
+        Team { hierarchy: self.hierarchy, ..self.team(&self.local) }
     }
 
     /// The group that ranks refer to. In an intercommunicator the caller is not in it, and can only send and receive.
     pub(super) fn targets(&self) -> Team<'_> {
-        self.team(self.targets)
+        self.team(&self.targets)
     }
 
     pub(super) fn fail(&self, error: Error) {
@@ -214,7 +218,7 @@ pub(super) enum Members<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Team<'a> {
     pub(super) call: &'a Call<'a>,
-    side: Side<'a>,
+    side: &'a Side<'a>,
     members: Members<'a>,
     pub(super) rank: usize,
     pub(super) size: usize,
@@ -245,6 +249,11 @@ impl Transfer<'_> {
 pub(super) struct Transfers<'b>(Vec<Transfer<'b>>);
 
 impl<'b> Transfers<'b> {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub(super) fn push(&mut self, transfer: Transfer<'b>) {
         if transfer.request.is_some() {
@@ -321,8 +330,9 @@ impl<'a> Team<'a> {
     }
 
     /// The other ranks, starting after the caller so that not everyone turns to the same one first.
-    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
-        (1..self.size).map(move |distance| self.after(self.rank, distance))
+    #[inline(always)]
+    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        (self.rank + 1..self.size).chain(0..self.rank)
     }
 
     /// What the choice of algorithm depends on, apart from the data.
@@ -391,7 +401,7 @@ impl<'a> Team<'a> {
     }
 
     fn address(self, to: usize) -> Address {
-        let (Side { group, contexts, lane }, to) = (self.side, self.member(to));
+        let (Side { group, contexts, lane }, to) = (*self.side, self.member(to));
         let envelope = Envelope::of(contexts.of(to).lane(lane), self.call.roster.rank().0, self.call.tag.0);
         Address { peer: group.peer(to), envelope }
     }
@@ -495,7 +505,7 @@ impl<'a> Team<'a> {
     /// Adds a receive to some `transfers`. While none is under way, it may be done on the spot.
     #[inline]
     pub(super) fn add_receive<'b>(self, transfers: &mut Transfers<'b>, from: usize, buffer: &Buffer<'b>) {
-        if !transfers.0.is_empty() || self.try_recv(from, buffer).is_none() {
+        if !transfers.is_empty() || self.try_recv(from, buffer).is_none() {
             transfers.push(self.irecv(from, buffer));
         }
     }

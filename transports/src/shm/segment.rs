@@ -3,7 +3,7 @@
 //! It is one anonymous, sparse file: pages exist only once they are touched, and all go when the last rank does.
 //!
 //! ```text
-//! | node header, sleepers' bits | member 0 | member 1 | ... | chunks | table of free space | regions ...
+//! | node header, sleepers' bits | member 0 | member 1 | ... | chunks | affinities | table of free space | regions ...
 //! member: | header, watched bits | presence | consumed counters | a ring from each member |
 //! ```
 //!
@@ -55,7 +55,6 @@ struct Header {
     asleep: AtomicU32,
     is_lost: AtomicBool,
     doorbell: AtomicU64,
-    affinity: AtomicU64,
 }
 
 type Counter = CachePadded<AtomicU64>;
@@ -95,7 +94,7 @@ impl Segment {
     /// The length of the fixed part.
     pub(super) fn len_for(members: usize) -> usize {
         let Layout { stride, chunks, .. } = Layout::new(members);
-        (GRAIN + members * (stride + chunks * CHUNK)).next_multiple_of(GRAIN) + SPACE_LEN
+        (GRAIN + members * (stride + chunks * CHUNK + size_of::<AtomicU64>())).next_multiple_of(GRAIN) + SPACE_LEN
     }
 
     pub(super) fn map(file: &File, members: usize) -> io::Result<Self> {
@@ -126,9 +125,11 @@ impl Segment {
         unsafe { &*self.map.as_ptr().cast() }
     }
 
+    /// They lie side by side, since every member reads them all, and would otherwise map a page for each.
     pub(super) fn affinity(&self, member: usize) -> &AtomicU64 {
-        // SAFETY: a member's part starts with its header, which is all atomics (rules 1 and 2).
-        unsafe { &self.member(member).start.cast::<Header>().as_ref().affinity }
+        assert!(member < self.layout.members);
+        // SAFETY: there is a word for each member before the table, and zeroes are a valid one (rules 1 and 2).
+        unsafe { &*self.map.as_ptr().add(self.len() - SPACE_LEN).cast::<AtomicU64>().sub(member + 1) }
     }
 
     #[inline]
