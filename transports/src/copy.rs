@@ -39,6 +39,17 @@ pub(crate) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// Asks for the cache line of a value, as a store would. Only on x86-64 does this do anything.
+#[inline(always)]
+pub(crate) fn prefetch_for_writing<T>(value: &T) {
+    // SAFETY: a prefetch accesses no memory, and the processors that lack this one take it for a no-op.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, preserves_flags, readonly));
+    }
+    let _ = value;
+}
+
 /// `copy_from_slice` with non-temporal stores, which go to memory and not to the cache.
 #[cfg(target_arch = "x86_64")]
 pub fn copy_uncached(from: &[u8], to: &mut [u8]) {

@@ -179,8 +179,22 @@ impl Collectives {
         let own_tag = Tag(count(&self.blocking_calls) << 1 & Tag::MAX.0 | 1);
         let call = &mut self.call(comm, if runtime.settings().check { self.next_tag() } else { own_tag })?;
         call.set_blocking();
+        let awaited = || Awaited::Collective(comm.context());
+        // These two need nothing else of `perform`, whose large state costs a tenth of the call on a shared core.
+        match collective {
+            _ if comm.is_inter() || runtime.settings().check || call.is_broken() => {}
+            Collective::Gather { send, recv, root } => {
+                let steps = call.local().gather(send.as_ref(), recv, root.index());
+                return runtime.block_on_for(awaited, steps).and_then(|()| call.outcome());
+            }
+            Collective::Scatter { send, recv, root } => {
+                let steps = call.local().scatter(send, recv.as_ref(), root.index());
+                return runtime.block_on_for(awaited, steps).and_then(|()| call.outcome());
+            }
+            _ => {}
+        }
         let segment = (tries_segment && self.may_use_segment(comm, collective)).then_some(&self.blocking_segment);
-        runtime.block_on_for(|| Awaited::Collective(comm.context()), self.perform(comm, call, collective, segment))
+        runtime.block_on_for(awaited, self.perform(comm, call, collective, segment))
     }
 
     /// Gives a nonblocking call its place. It must then be [performed](Collectives::perform_started).

@@ -82,8 +82,7 @@ impl Engine {
         // Counting first, and taking it back in the rare case, leaves less to keep in registers across the send.
         (state.messages_sent, state.bytes_sent) = (state.messages_sent + 1, state.bytes_sent + len as u64);
         self.count_towards_poll(len);
-        let write_head = move |head: &mut [u8]| wire::write_short(to.envelope, send, head);
-        if !self.transports.send_short(route, to.peer, SHORT, write_head, data) {
+        if !self.transports.send_short(route, to.peer, SHORT, wire::write_short(to.envelope, send), data) {
             self.uncount_short(to.peer, len);
             return false;
         }

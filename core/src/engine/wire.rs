@@ -18,12 +18,15 @@ pub(super) const SHORT: usize = 16;
 /// The first word of that header is 0, or for a synchronous message this bit and its send.
 const SYNCHRONOUS: u32 = 1 << 31;
 
-/// Fills the [`SHORT`] bytes that start a short message's frame. A `send` wants an `Ack` once it is matched.
+/// What fills the [`SHORT`] bytes that start a short message's frame. A `send` wants an `Ack` once it is matched.
 #[inline(always)]
-pub(super) fn write_short(envelope: Envelope, send: Option<Request>, header: &mut [u8]) {
-    let kind = send.map_or(0, |send| SYNCHRONOUS | send.bits());
-    let words = [kind, envelope.context.0, envelope.raw_source(), envelope.raw_tag()];
-    header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+pub(super) fn write_short(envelope: Envelope, send: Option<Request>) -> impl FnOnce(&mut [u8]) {
+    let (kind, join) =
+        (send.map_or(0, |send| SYNCHRONOUS | send.bits()), |low, high| u64::from(high) << 32 | u64::from(low));
+    // A writer of two words is passed in registers. A larger one would be stored before every send.
+    let (first, second) = (join(kind, envelope.context.0), join(envelope.raw_source(), envelope.raw_tag()));
+    #[inline(always)]
+    move |header| header.copy_from_slice([first, second].map(u64::to_le_bytes).as_flattened())
 }
 
 /// The first word of a short message's header.
@@ -119,7 +122,7 @@ mod tests {
     fn a_short_message_names_its_send_only_if_it_is_synchronous() {
         for send in [None, Some(Request::from_bits(0)), Some(Request::from_bits((1 << 26) - 1))] {
             let (envelope, mut frame) = (Envelope::of(Context(8), 3, 9), [7; SHORT + 2]);
-            write_short(envelope, send, &mut frame[..SHORT]);
+            write_short(envelope, send)(&mut frame[..SHORT]);
             let (kind, read, data) = read_short(&frame).unwrap();
             assert_eq!((kind.send(), read, data), (send, envelope, &[7, 7][..]));
         }

@@ -10,6 +10,7 @@
 //! 2. The consumer reads only frames that have been announced, and gives their cells back after reading them.
 
 use super::atomics::{AtomicU64, Ordering};
+use crate::copy::prefetch_for_writing;
 
 /// Bytes in a cell.
 pub(super) const CELL: usize = 64;
@@ -156,12 +157,14 @@ impl<C: Cells> Producer<C> {
     }
 
     /// Clears the first words of some cells. That also takes their lines from the consumer's cache side by side, where
-    /// the stores of a stream would wait for one after another.
+    /// the stores of a stream would wait for one after another. The lines of the next batch are asked for too, so that
+    /// clearing those will not hold up the stores behind it.
     #[inline(always)]
     fn clear_from(&mut self, first: u64) {
         let in_use = self.consumed + self.cells.count() as u64;
         let end = in_use.min(first + CLEARED_AHEAD);
         (first..end).for_each(|position| self.cells.word(position).store(0, Ordering::Relaxed));
+        (end..in_use.min(end + CLEARED_AHEAD)).for_each(|position| prefetch_for_writing(self.cells.word(position)));
         // The oldest cell that is in use starts with a frame's word and not with data, so it needs no clearing.
         self.clean = if end == in_use { end + 1 } else { end };
     }
