@@ -498,7 +498,7 @@ impl<'a> Team<'a> {
         (self.call.is_blocking && !self.call.has_given_up() && !self.call.is_broken()).then_some(())?;
         // SAFETY: the receive is over when this returns (rule 3 of buffers).
         let room = unsafe { buffer.assume_static() }.span()?;
-        let status = self.runtime().receive_directly(self.peer(from), self.pattern(from), room)?;
+        let status = self.runtime().receive_directly_in_collective(self.peer(from), self.pattern(from), room)?;
         Some(self.call.measure(status.bytes, room.len()))
     }
 

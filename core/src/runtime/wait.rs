@@ -101,6 +101,14 @@ impl Runtime {
         self.lock_as_owner()?.receive_directly(from, pattern, room, looks)
     }
 
+    /// The same for a collective. Its other way of waiting is dearer, so it looks for as long as a round trip between
+    /// far cores takes.
+    #[inline(always)]
+    pub(crate) fn receive_directly_in_collective(&self, from: Peer, pattern: Envelope, room: Span) -> Option<Status> {
+        let looks = self.direct_looks().saturating_mul(if self.0.poll_cost.load(Relaxed) == 1 { 4 } else { 1 });
+        self.lock_as_owner()?.receive_directly(from, pattern, room, looks)
+    }
+
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
     /// shares an oversubscribed core. True if anything moved.
     pub fn progress(&self) -> bool {
