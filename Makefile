@@ -74,4 +74,5 @@ bench: test-packages all
 	$(CARGO) build --release -p ferrule-mpi --example ping-pong
 	benches/ping-pong/run $(STAGE) $(CARGO_TARGET_DIR)/release/examples/ping-pong
 	benches/losses/run $(STAGE)
+	benches/recording/run $(STAGE)
 	benches/run $(STAGE) build/bench $(ROWS)

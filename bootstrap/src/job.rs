@@ -1,7 +1,10 @@
 //! What a rank may ask of whoever started it.
 
 use std::ffi::OsString;
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::Arc;
 
+use ferrule_observe::journal::Purpose;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeMap;
@@ -81,6 +84,17 @@ pub struct Departure {
 /// Waits for each [`Departure`], and ends when the rank finalizes.
 pub type Departures = Box<dyn Iterator<Item = Departure> + Send>;
 
+/// Who can hear what goes wrong in a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listener {
+    /// Ferrule's `mpiexec`, which puts the ranks' reports together.
+    Mpiexec,
+    /// Whoever reads the job's output, since the launcher is another.
+    Reader,
+    /// The process is no launcher's rank.
+    Nobody,
+}
+
 /// This process's membership of a job.
 pub trait Job: Send {
     /// A number that all ranks of the job agree on, and that no job it may meet has.
@@ -124,13 +138,28 @@ pub trait Job: Send {
         None
     }
 
-    /// Whether the launcher looks for deadlocks.
-    fn takes_reports(&self) -> bool {
-        false
+    /// Who is to hear of long waits, findings and crashes.
+    fn listener(&self) -> Listener {
+        Listener::Nobody
     }
 
-    /// Tells such a launcher of a long wait. There is no answer.
+    /// Tells [`Listener::Mpiexec`] some news. There is no answer.
     fn report(&mut self, _news: &News) {}
+
+    /// The connection on which a signal handler can tell that of a crash.
+    fn connection(&self) -> Option<Arc<OwnedFd>> {
+        None
+    }
+
+    /// What the launcher wants a journal of this rank's calls for, if it wants one.
+    fn journal_purpose(&self) -> Option<Purpose> {
+        None
+    }
+
+    /// Has the launcher open the files of that journal, which this process has under these `descriptors`.
+    fn show_journal(&mut self, _descriptors: [RawFd; 2]) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the job goes on when a rank dies, as with `mpiexec --with-ft`.
     fn outlives_ranks(&self) -> bool {

@@ -10,7 +10,7 @@ use std::process;
 
 use crate::pmi::{ADOPT, Client};
 use crate::report::News;
-use crate::{Command, Error, Job, NodeMap, Result};
+use crate::{Command, Error, Job, Listener, NodeMap, Result};
 
 pub(crate) struct Singleton {
     id: u64,
@@ -115,8 +115,8 @@ impl Job for Singleton {
         }
     }
 
-    fn takes_reports(&self) -> bool {
-        self.launcher.is_some()
+    fn listener(&self) -> Listener {
+        self.launcher.as_ref().map_or(Listener::Nobody, Client::listener)
     }
 
     fn report(&mut self, news: &News) {

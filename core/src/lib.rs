@@ -37,6 +37,9 @@ mod op;
 
 mod process;
 
+// Which call of the program each thread is in.
+pub mod calls;
+
 // Requests, matching, protocols and registration.
 mod engine;
 
@@ -74,7 +77,6 @@ pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, V
 pub use file::{fuzz_file_hints, fuzz_lustre_layout};
 pub use group::{Comparison, Group};
 pub use info::{Info, MEMORY_KINDS};
-pub use job::Profile;
 pub use op::{Builtin, Kernel, Op};
 pub use p2p::{BsendBuffer, Message, Mode, Outbound};
 pub use process::host_name;

@@ -1,15 +1,18 @@
 //! This process's place in its job, and its voice on stderr.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ferrule_bootstrap::{Hardware, Job, NodeMap};
+use ferrule_bootstrap::report::{Finding, News};
+use ferrule_bootstrap::{Hardware, Job, Listener, NodeMap};
 use ferrule_hwloc_topo::{Cpus, Machine};
+use ferrule_observe::source::Site;
 use ferrule_transports::{Detour, EndpointAddress, NodeMemory, Peer, ProcessId};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::{error, log};
 
@@ -34,6 +37,8 @@ pub(crate) struct Process {
     node_memory: OnceLock<Arc<NodeMemory>>,
     /// A bit for each warning given, unless the node's memory keeps them.
     warnings: AtomicU64,
+    /// The keys of the findings that have been told.
+    findings: Mutex<BTreeSet<(String, Vec<Site>)>>,
 }
 
 /// The machine's name, as `MPI_Get_processor_name` gives it.
@@ -54,6 +59,7 @@ impl Process {
             hardware: OnceLock::new(),
             node_memory: OnceLock::new(),
             warnings: 0.into(),
+            findings: Mutex::default(),
         })
     }
 
@@ -169,6 +175,23 @@ impl Process {
         if is_first {
             self.say(advice);
         }
+    }
+
+    /// Tells of a `mistake` that `--check` has found, unless it has at the same sites before.
+    #[cold]
+    pub(crate) fn tell_finding<const N: usize>(&self, mistake: &str, sides: [(String, Site); N]) {
+        let finding = Finding { mistake: mistake.into(), sides: sides.into() };
+        if self.findings.lock().unwrap_or_else(PoisonError::into_inner).insert(finding.key()) {
+            match self.try_job().filter(|job| job.listener() == Listener::Mpiexec) {
+                Some(mut job) => job.report(&News::Found(finding)),
+                None => self.say(finding.describe()),
+            }
+        }
+    }
+
+    /// The `error` that goes with a finding, unless findings only warn.
+    pub(crate) fn fail_check(&self, error: Error) -> Option<Error> {
+        self.settings.check_fails.then_some(error)
     }
 
     /// Warns that memory could not be registered.

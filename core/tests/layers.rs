@@ -24,7 +24,7 @@ fn found<'a>(pattern: &str, text: &'a str) -> Vec<&'a str> {
 #[test]
 fn no_module_imports_from_a_layer_above_it() {
     let root = fs::read_to_string(Path::new(SOURCE).join("lib.rs")).unwrap();
-    let modules = found(r"(?m)^mod (\w+);", &root);
+    let modules = found(r"(?m)^(?:pub )?mod (\w+);", &root);
     // A name is a module's, or one that the root exports for a module. The two macros come from the lowest.
     let layer_of = |name: &str| {
         let exporter = || found(&format!(r"pub use (\w+)::[^;]*\b{name}\b"), &root).pop();

@@ -43,6 +43,22 @@ type Result<T> = std::result::Result<T, String>;
 ///
 /// This takes the process over: it blocks signals and forks, so no other thread may be at work.
 pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
+    mpiexec_with(arguments, drop)
+}
+
+/// The process of a rank.
+#[derive(Clone, Default)]
+pub struct RankProcess {
+    /// The name of its host.
+    pub host: String,
+    /// The path of its program.
+    pub executable: OsString,
+    /// Its id on that host.
+    pub id: i32,
+}
+
+/// Like [`mpiexec`]. Once all ranks are in `MPI_Init`, and before any leaves it, `on_start` is given their processes.
+pub fn mpiexec_with(arguments: Vec<OsString>, on_start: fn(Vec<RankProcess>)) -> u8 {
     let print = |text: &str| std::io::stdout().write_all(text.as_bytes()).is_err().into();
     let outcome = Invocation::parse(arguments).and_then(|invocation| match invocation {
         Invocation::Help => Ok(print(include_str!("help.txt"))),
@@ -50,7 +66,7 @@ pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
         Invocation::Agent => Ok(relay::serve()),
         Invocation::AwaitCall(command) => tree::callback::await_call(&command).map(|()| 0),
         Invocation::CallingAgent(arguments) => tree::callback::call(&arguments).map(|()| relay::serve()),
-        Invocation::Run(options) => head::run(*options),
+        Invocation::Run(options) => head::run(*options, on_start),
     });
     outcome.unwrap_or_else(|message| {
         eprintln!("mpiexec: {message}");

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use ferrule_bootstrap::Departure;
 use ferrule_bootstrap::pmi::mapping;
-use ferrule_bootstrap::report::Report;
+use ferrule_bootstrap::report::{Finding, Report};
 use ferrule_hwloc_topo::Policy;
+use ferrule_observe::journal::{Fix, Purpose, Summary};
+use ferrule_observe::source::Frame;
 use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -152,6 +154,10 @@ pub(crate) enum Order {
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Answer with [`Event::Confirmed`], after any news of the ranks.
     Confirm(u32),
+    /// Answer with [`Event::Sampled`].
+    Sample(u32),
+    /// Have each debugger stop its rank.
+    Interrupt,
     /// Pass a signal on to the ranks.
     Signal(i32),
     /// Send SIGUSR1 to the processes that handle it, and answer with [`Event::Offered`].
@@ -180,6 +186,10 @@ pub(crate) struct Launch {
     pub(crate) readers: Readers,
     /// Its one reader is on the head's node, and is given the head's input itself.
     pub(crate) inherits_input: bool,
+    /// Its readers run under gdb.
+    pub(crate) is_debugged: bool,
+    /// What its ranks keep a journal for, if for anything.
+    pub(crate) journal: Purpose,
     /// How long ranks that handle SIGTERM have after it.
     pub(crate) grace: Duration,
     /// It goes on when a rank dies.
@@ -262,6 +272,10 @@ impl Readers {
         if let Self::Listed(ranges) = self { ranges.iter().any(|range| range.contains(&rank)) } else { true }
     }
 
+    pub(crate) fn is_one(&self) -> bool {
+        matches!(self, Self::Listed(ranges) if matches!(&ranges[..], [only] if only.start() == only.end()))
+    }
+
     /// The highest that is listed.
     pub(crate) fn last(&self) -> Option<u32> {
         if let Self::Listed(ranges) = self { ranges.iter().map(|range| *range.end()).max() } else { None }
@@ -307,6 +321,25 @@ pub(crate) enum Event {
         report: Option<Report>,
     },
     Confirmed(u32),
+    Found(Finding),
+    /// Where the node's ranks are. Each stack comes once, with the ranks and the processes that have it.
+    Sampled {
+        round: u32,
+        stacks: Vec<(Stack, Vec<(RankId, i32)>)>,
+    },
+    /// A rank is about to die of this signal.
+    Crashed {
+        rank: RankId,
+        signal: i32,
+        address: Option<u64>,
+        stack: Stack,
+    },
+    /// The first job's ranks on the node have all joined it: by executable, each with its process.
+    Processes(BTreeMap<OsString, Vec<(u32, i32)>>),
+    /// A rank's journal, once all the node's ranks have ended.
+    Journal(Box<Record>),
+    /// Some of the events of the node's last journal.
+    Events(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Where a rank runs, for `--report-bindings`.
     Bound {
         rank: RankId,
@@ -362,6 +395,27 @@ pub(crate) enum Event {
     },
     /// The last word of an agent or a relay to its parent.
     Left,
+}
+
+/// Where a thread is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Stack {
+    /// Its frames in machine code and in Python, innermost first.
+    Read { machine: Vec<Frame>, python: Vec<Frame> },
+    /// That cannot be told, for this reason.
+    Hidden(String),
+}
+
+/// What a rank has recorded, with what its agent knows.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) rank: RankId,
+    pub(crate) summary: Summary,
+    /// When the rank finalized or ended, and when this was sent, by the node's clock.
+    pub(crate) end: u64,
+    pub(crate) sent: u64,
+    /// The node's first fix of that clock, and its last.
+    pub(crate) fixes: [Fix; 2],
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -19,11 +19,11 @@ int main(int argc, char **argv)
 
     int count = IS("long-types") ? 1 << 16 : 4;
     if (rank == 0) {
-        MPI_Isend(data, count / 2, pair, 1, 5, WORLD, &request);
+        MPI_Isend(data, count / 2, pair, 1, 5, WORLD, &request); /* the send */
         data[3] += IS("changed");
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     } else {
-        MPI_Recv(data, count, IS("types") || IS("long-types") ? MPI_FLOAT : MPI_INT, 0, 5, WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(data, count, IS("types") || IS("long-types") ? MPI_FLOAT : MPI_INT, 0, 5, WORLD, MPI_STATUS_IGNORE); /* the receive */
     }
     if (IS("lopsided") && rank == 1)
         usleep(500000);

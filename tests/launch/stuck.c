@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { LONG_ENOUGH = 5, LARGE = 1 << 22 };
@@ -46,6 +47,12 @@ static void *wait_for_work(void *unused) {
     pthread_mutex_lock(&mutex);
     for (;;) pthread_cond_wait(&condition, &mutex);
     return unused;
+}
+
+static void compute(double seconds) {
+    for (struct timespec start, now = (clock_gettime(CLOCK_MONOTONIC, &start), start);
+         now.tv_sec - start.tv_sec + (now.tv_nsec - start.tv_nsec) / 1e9 < seconds;)
+        clock_gettime(CLOCK_MONOTONIC, &now);
 }
 
 int main(int argc, char **argv) {
@@ -89,6 +96,29 @@ int main(int argc, char **argv) {
         pthread_join(thread, NULL);
     } else if (IS("computing")) {
         if (rank == 0) sleep(atoi(argv[2]));
+        MPI_Barrier(WORLD);
+    } else if (IS("spinning")) {
+        if (rank == 0) compute(atoi(argv[2])); /* the computing line */
+        MPI_Barrier(WORLD);
+    } else if (IS("sleeping")) {
+        if (rank == 0 && sleep(atoi(argv[2])) != 0) MPI_Abort(WORLD, 3);
+        MPI_Barrier(WORLD);
+    } else if (IS("polling")) {
+        /* Rank 0 tests and rank 1 probes, with so many microseconds between. Any other waits for rank 0. */
+        int flag = 0;
+        MPI_Send(&rank, 1, MPI_INT, next, 5, WORLD);
+        if (rank == 0) MPI_Irecv(&value, 1, MPI_INT, size - 1, 6, WORLD, &requests[0]);
+        while (rank < 2 && !flag) {
+            if (rank == 0) MPI_Test(&requests[0], &flag, MPI_STATUS_IGNORE); /* the test */
+            else MPI_Iprobe(0, 6, WORLD, &flag, MPI_STATUS_IGNORE);
+            if (atoi(argv[2]) > 0) usleep(atoi(argv[2]));
+        }
+        receive(0, 7, WORLD);
+    } else if (IS("working-between-tests")) {
+        for (double end = MPI_Wtime() + 7; rank == 0 && MPI_Wtime() < end; usleep(4000)) {
+            MPI_Iprobe(1, 0, WORLD, &provided, MPI_STATUS_IGNORE);
+            compute(0.0005);
+        }
         MPI_Barrier(WORLD);
     } else if (IS("late-thread")) {
         pthread_create(&thread, NULL, send_late, NULL);

@@ -145,3 +145,9 @@ pub(crate) fn rust_program(name: &str) -> Quoted {
         fs::copy(built.executable, &**program).unwrap();
     })
 }
+
+/// Such as `stuck.c:16\b`: a pattern for the first line of a file of `tests` that has a `mark`.
+pub(crate) fn line_of(file: &str, mark: &str) -> String {
+    let line = read(&*source(file)).lines().position(|line| line.contains(mark)).expect("the file has that mark");
+    format!(r"{}:{}\b", file.rsplit('/').next().unwrap(), line + 1)
+}

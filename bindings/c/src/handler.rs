@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use ferrule_core::{Comm, InitialErrhandler};
+use ferrule_core::{Comm, InitialErrhandler, calls};
 
 use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::Function;
@@ -13,7 +13,7 @@ use crate::procedures::files::File;
 use crate::procedures::sessions::Session;
 use crate::procedures::windows::Win;
 use crate::word::Word;
-use crate::{code, life, profile};
+use crate::{code, life};
 
 /// What happens when a call fails.
 pub(crate) enum Errhandler {
@@ -142,12 +142,13 @@ pub(crate) fn enter(call: &'static str, body: impl FnOnce() -> Result<()>, site:
     let result = without_unwinding(
         #[inline(always)]
         || {
-            if profile::is_on() {
-                profile::begin_call();
+            if calls::is_on() {
+                // SAFETY: each exported function passes its own name, and this is inlined into it or into its general case.
+                unsafe { calls::begin(call) };
             }
             let result = body();
-            if profile::is_on() {
-                profile::end_call(call);
+            if calls::is_on() {
+                calls::end();
             }
             result
         },

@@ -31,7 +31,6 @@ mod handle;
 mod handler;
 mod life;
 mod procedures;
-mod profile;
 mod shortcuts;
 mod watchers;
 mod word;

@@ -15,7 +15,6 @@ use crate::attribute::Value;
 use crate::failure::{Failure, Result};
 use crate::handle::{Object, RawHandle, lock};
 use crate::handler::Errhandler;
-use crate::profile;
 
 /// This process's membership of its job.
 pub(crate) struct Membership {
@@ -102,9 +101,6 @@ fn join(start: fn() -> ferrule_core::Result<(Comm, Comm)>) -> Result<&'static Me
     let membership =
         MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, parent, process: std::process::id() });
     RUNTIME.store(std::ptr::from_ref(membership.world.runtime()).cast_mut(), Release);
-    if membership.world.runtime().settings().profile {
-        profile::start();
-    }
     Ok(membership)
 }
 
@@ -121,8 +117,7 @@ fn leave() -> Result<()> {
             }
         }
     }
-    runtime.await_job();
-    let result = profile::report(world).and_then(|()| runtime.finalize(world));
+    let result = runtime.finalize(world);
     RUNTIME.store(std::ptr::null_mut(), Release);
     Ok(result?)
 }

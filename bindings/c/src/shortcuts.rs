@@ -5,18 +5,17 @@
 //!
 //! Each is unsafe as decoding is, and relies on rules 1 and 2 of the crate.
 
-use ferrule_core::{Builtin, Comm, Datatype, Predefined, Rank, Request, Span, Tag};
+use ferrule_core::{Builtin, Comm, Datatype, Predefined, Rank, Request, Span, Tag, calls};
 
 use crate::arguments::{RawStatus, StatusOutput, Variable, is_ordinary_address};
 use crate::handle::{Object, RawHandle};
 use crate::procedures::operations::Operation;
 use crate::procedures::windows::Win;
-use crate::profile;
 
-/// Runs a `shortcut`, unless calls are being timed. True if that was the whole call.
+/// Runs a `shortcut`, unless calls are being followed. True if that was the whole call.
 #[inline(always)]
 pub(crate) fn attempt(shortcut: impl FnOnce() -> Option<()>) -> bool {
-    !profile::is_on() && crate::handler::without_unwinding(shortcut).is_some()
+    !calls::is_on() && crate::handler::without_unwinding(shortcut).is_some()
 }
 
 /// Marks the branch that calls it as rarely taken.

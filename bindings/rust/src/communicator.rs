@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{Comm, Rank, Result, ensure};
 
 /// A group of ranks with a channel of their own.
@@ -38,23 +39,31 @@ impl Communicator<'_> {
     }
 
     /// The same ranks, on a new channel. Collective.
+    #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {
+        let _call = RustCall::begin("MPI_Comm_dup");
         self.comm.dup().map(Self::new)
     }
 
     /// A communicator of the ranks that give the same `color`, in the order of their `key`. Collective.
+    #[track_caller]
     pub fn split(&self, color: u32, key: i32) -> Result<Self> {
+        let _call = RustCall::begin("MPI_Comm_split");
         ensure!(i32::try_from(color).is_ok(), Arg, "the colour {color} is more than {}", i32::MAX);
         Ok(Self::new(self.comm.split(Some(color), key)?.expect("the caller has a colour")))
     }
 
     /// A communicator of the ranks on this node. Collective.
+    #[track_caller]
     pub fn split_by_node(&self) -> Result<Self> {
+        let _call = RustCall::begin("MPI_Comm_split_type");
         Ok(Self::new(self.comm.split_by_node(true, 0)?.expect("the caller takes part")))
     }
 
     /// A communicator of these `ranks`, in this order, if the caller is among them. Collective.
+    #[track_caller]
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
+        let _call = RustCall::begin("MPI_Comm_create");
         let ranks: Vec<_> = ranks.iter().copied().map(rank).collect();
         Ok(self.comm.create(&self.comm.group().include(&ranks)?)?.map(Self::new))
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::path::Path;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{self as core, Info, OpenMode, Position, Result, Transfer, View};
 
 use crate::data::Buffer;
@@ -42,7 +43,9 @@ pub struct File<'mpi> {
 
 impl<'mpi> Communicator<'mpi> {
     /// Opens a file. Collective.
+    #[track_caller]
     pub fn open(&self, path: impl AsRef<Path>, options: OpenOptions) -> Result<File<'mpi>> {
+        let _call = RustCall::begin("MPI_File_open");
         let write = options != OpenOptions::Read;
         let mode = OpenMode { read: true, write, create: write, ..OpenMode::default() };
         let file =
@@ -60,7 +63,9 @@ impl File<'_> {
     }
 
     /// Shows this rank only the values of a `layout`, which repeats from the byte `start` on. Collective.
+    #[track_caller]
     pub fn set_view<T: Data>(&mut self, start: u64, layout: &Layout<T>, representation: Representation) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_set_view");
         let (name, representation) = match representation {
             Representation::Native => ("native", core::Representation::Native),
             Representation::External32 => ("external32", core::Representation::External32),
@@ -86,47 +91,65 @@ impl File<'_> {
     }
 
     /// Writes at an offset.
+    #[track_caller]
     pub fn write_at(&self, data: &(impl Elements + ?Sized), offset: u64) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_write_at");
         self.write(data, Position::Explicit(offset), false)
     }
 
     /// Writes at an offset, together with the other ranks, which is faster where their views interleave.
+    #[track_caller]
     pub fn write_at_all(&self, data: &(impl Elements + ?Sized), offset: u64) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_write_at_all");
         self.write(data, Position::Explicit(offset), true)
     }
 
     /// Writes everyone's data one after the other, in rank order, where the last such call ended. Collective.
+    #[track_caller]
     pub fn write_ordered(&self, data: &(impl Elements + ?Sized)) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_write_ordered");
         self.write(data, Position::Shared, true)
     }
 
     /// Reads at an offset.
+    #[track_caller]
     pub fn read_at(&self, data: &mut (impl ElementsMut + ?Sized), offset: u64) -> Result<usize> {
+        let _call = RustCall::begin("MPI_File_read_at");
         self.read(data, offset, false)
     }
 
     /// Reads at an offset, together with the other ranks.
+    #[track_caller]
     pub fn read_at_all(&self, data: &mut (impl ElementsMut + ?Sized), offset: u64) -> Result<usize> {
+        let _call = RustCall::begin("MPI_File_read_at_all");
         self.read(data, offset, true)
     }
 
     /// The file's bytes.
+    #[track_caller]
     pub fn size(&self) -> Result<u64> {
+        let _call = RustCall::begin("MPI_File_get_size");
         self.file().size()
     }
 
     /// Cuts or extends the file. Collective.
+    #[track_caller]
     pub fn set_len(&self, bytes: u64) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_set_size");
         self.file().set_size(bytes)
     }
 
     /// Returns when everyone's writes are on the disk, and visible to all. Collective.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_sync");
         self.file().sync()
     }
 
     /// Closes it. Collective. Unlike a drop, it reports a write that failed late.
+    #[track_caller]
     pub fn close(mut self) -> Result<()> {
+        let _call = RustCall::begin("MPI_File_close");
         self.file.take().map_or(Ok(()), core::File::close)
     }
 }
@@ -135,6 +158,7 @@ impl Drop for File<'_> {
     fn drop(&mut self) {
         // In a panic the other ranks may never come.
         if let Some(file) = self.file.take().filter(|_| !std::thread::panicking()) {
+            let _call = RustCall::begin_at("MPI_File_close", None);
             let runtime = file.comm().runtime().clone();
             file.close().unwrap_or_else(|error| runtime.say(error));
         }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{BsendBuffer, Result, Runtime, Span, ensure};
 
 use crate::Communicator;
@@ -53,7 +54,9 @@ impl Mpi {
     }
 
     /// Waits for the buffered messages to leave, and gives the attached buffer back.
+    #[track_caller]
     pub fn detach_buffer(&self) -> Option<Vec<u8>> {
+        let _call = RustCall::begin("MPI_Buffer_detach");
         self.runtime().detach_buffer(self.runtime().attachment());
         self.bsend.take()
     }
@@ -69,11 +72,14 @@ impl Mpi {
     }
 
     /// Leaves the job, together with the other ranks. Unlike a drop, it reports an error.
+    #[track_caller]
     pub fn finalize(mut self) -> Result<()> {
+        let _call = RustCall::begin("MPI_Finalize");
         self.leave()
     }
 
     fn leave(&mut self) -> Result<()> {
+        let _call = RustCall::begin_at("MPI_Finalize", None);
         self.is_finalized = true;
         self.detach_buffer();
         self.runtime().finalize(&self.world.comm)

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{Mode, Request, Result, Runtime, Tag, ensure};
 
 use crate::communicator::rank;
@@ -32,6 +33,7 @@ impl<'mpi> Communicator<'mpi> {
     }
 
     /// Sets up sends of `data`.
+    #[track_caller]
     pub fn persistent_send<T: Data>(
         &self,
         mode: Mode,
@@ -39,28 +41,36 @@ impl<'mpi> Communicator<'mpi> {
         to: impl Into<Option<usize>>,
         tag: u32,
     ) -> Result<Persistent<'mpi, T>> {
+        let _call = RustCall::begin("MPI_Send_init");
         self.persist(data, |buffer| self.comm.send_init(buffer, to.into().map(rank), Tag(tag), mode))
     }
 
     /// Sets up receives into `data`.
+    #[track_caller]
     pub fn persistent_receive<T: Data>(
         &self,
         data: Vec<T>,
         from: impl Into<Source>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Persistent<'mpi, T>> {
+        let _call = RustCall::begin("MPI_Recv_init");
         self.persist(data, |buffer| self.comm.recv_init(buffer, source(from), tag.into().map(Tag)))
     }
 }
 
 impl<T: Data> Persistent<'_, T> {
     /// Starts it, unless it is under way.
+    #[track_caller]
     pub fn start(&mut self) -> Result<()> {
+        let _call = RustCall::begin("MPI_Start");
         self.runtime.start_request(self.request).map(|()| self.is_active = true)
     }
 
     /// Waits for it, if it is under way.
+    #[track_caller]
     pub fn wait(&mut self) -> Result<Status> {
+        let _call = RustCall::begin("MPI_Wait");
+        self.runtime.await_receipts([self.request].into_iter());
         let completion = self.runtime.wait(self.request)?;
         self.is_active = false;
         Status::after::<T>(completion)

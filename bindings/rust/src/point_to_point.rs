@@ -1,5 +1,6 @@
 //! Blocking sends and receives.
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{self as core, Completion, Mode, Outbound, Result, Tag, ensure};
 
 use crate::communicator::rank;
@@ -81,12 +82,14 @@ impl Status {
 impl Communicator<'_> {
     /// Sends `data` to a rank, or to nobody for `None`. It may wait until the message is received.
     #[inline]
+    #[track_caller]
     pub fn send(&self, data: &(impl Elements + ?Sized), to: impl Into<Option<usize>>, tag: u32) -> Result<()> {
         self.send_in(Mode::Standard, data, to, tag)
     }
 
     /// Like [`send`](Self::send), in another mode. MPI's ready mode is the standard one here.
     #[inline]
+    #[track_caller]
     pub fn send_in(
         &self,
         mode: Mode,
@@ -94,28 +97,33 @@ impl Communicator<'_> {
         to: impl Into<Option<usize>>,
         tag: u32,
     ) -> Result<()> {
+        let _call = RustCall::begin(["MPI_Send", "MPI_Ssend", "MPI_Bsend"][mode as usize]);
         // SAFETY: the send is complete when the call returns (rule 2 of `data`).
         self.comm.send(&unsafe { data.lend() }, to.into().map(rank), Tag(tag), mode)
     }
 
     /// Receives a message that fits `data`. A longer one is an error.
     #[inline]
+    #[track_caller]
     pub fn receive<B: ElementsMut + ?Sized>(
         &self,
         data: &mut B,
         from: impl Into<Source>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Status> {
+        let _call = RustCall::begin("MPI_Recv");
         // SAFETY: the receive is complete when the call returns (rule 2 of `data`).
         Status::after::<B::Item>(self.comm.recv(&unsafe { data.lend_mut() }, source(from), tag.into().map(Tag))?)
     }
 
     /// Receives a message of any length.
+    #[track_caller]
     pub fn receive_vec<T: Data>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
+        let _call = RustCall::begin("MPI_Recv");
         let (message, status) =
             self.comm.matched_probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits");
         let (runtime, mut data) =
@@ -126,6 +134,7 @@ impl Communicator<'_> {
     }
 
     /// Sends and receives at once, with one tag, so that a ring of ranks cannot deadlock.
+    #[track_caller]
     pub fn send_receive<B: ElementsMut + ?Sized>(
         &self,
         send: &(impl Elements + ?Sized),
@@ -134,6 +143,7 @@ impl Communicator<'_> {
         from: impl Into<Source>,
         tag: u32,
     ) -> Result<Status> {
+        let _call = RustCall::begin("MPI_Sendrecv");
         // SAFETY: both halves are complete when the call returns (rule 2 of `data`).
         let (send, receive) = unsafe { (send.lend(), receive.lend_mut()) };
         let outbound = Outbound { buffer: Some(&send), to: to.into().map(rank), tag: Tag(tag) };
@@ -141,12 +151,16 @@ impl Communicator<'_> {
     }
 
     /// Waits for a message, and says what a receive of `T`s would get.
+    #[track_caller]
     pub fn probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Status> {
+        let _call = RustCall::begin("MPI_Probe");
         Status::of::<T>(self.comm.probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits"))
     }
 
     /// Like [`probe`](Self::probe), if there is a message now.
+    #[track_caller]
     pub fn try_probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Option<Status>> {
+        let _call = RustCall::begin("MPI_Iprobe");
         self.comm.probe(source(from), tag.into().map(Tag), false)?.map(Status::of::<T>).transpose()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{Receiver, channel};
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{Comm, Error, Group, Rank, Request, Result};
 
 use crate::Communicator;
@@ -26,12 +27,16 @@ pub struct Deciding<'mpi, T> {
 
 impl<T> Deciding<'_, T> {
     /// Whether waiting would return at once.
+    #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
+        let _call = RustCall::begin("MPI_Test");
         self.comm.runtime().all_complete(self.request.into_iter())
     }
 
     /// Waits for the decision.
+    #[track_caller]
     pub fn wait(mut self) -> Result<T> {
+        let _call = RustCall::begin("MPI_Wait");
         let completion = self.comm.runtime().wait(self.request.take().expect("only this call takes it"))?;
         Ok((self.conclude)(completion.error))
     }
@@ -46,7 +51,9 @@ impl<T> Drop for Deciding<'_, T> {
 impl<'mpi> Communicator<'mpi> {
     /// Makes every rank's operations on the communicator fail with [`Class::Revoked`](crate::Class::Revoked), those
     /// under way and later ones. Only agreeing and shrinking still work. Any one rank may call it.
+    #[track_caller]
     pub fn revoke(&self) -> Result<()> {
+        let _call = RustCall::begin("MPIX_Comm_revoke");
         self.comm.revoke()
     }
 
@@ -77,12 +84,16 @@ impl<'mpi> Communicator<'mpi> {
     }
 
     /// Agrees with the ranks that live, however many die meanwhile. Collective.
+    #[track_caller]
     pub fn agree(&self, flag: u32) -> Result<Agreement> {
+        let _call = RustCall::begin("MPIX_Comm_agree");
         self.start_agreement(flag)?.wait()
     }
 
     /// Starts an [`agree`](Self::agree).
+    #[track_caller]
     pub fn start_agreement(&self, flag: u32) -> Result<Deciding<'mpi, Agreement>> {
+        let _call = RustCall::begin("MPIX_Comm_iagree");
         let (deliver, delivered) = channel();
         let request = self.comm.start_agreement(flag, move |flag| _ = deliver.send(flag))?;
         Ok(self.deciding(request, delivered, |flag, failure| Agreement { flag, failure }))
@@ -102,12 +113,16 @@ impl<'mpi> Communicator<'mpi> {
     /// }
     /// # Ok(()) }) }
     /// ```
+    #[track_caller]
     pub fn shrink(&self) -> Result<Self> {
+        let _call = RustCall::begin("MPIX_Comm_shrink");
         self.start_shrinking()?.wait()
     }
 
     /// Starts a [`shrink`](Self::shrink).
+    #[track_caller]
     pub fn start_shrinking(&self) -> Result<Deciding<'mpi, Self>> {
+        let _call = RustCall::begin("MPIX_Comm_ishrink");
         let (deliver, delivered) = channel();
         let request = self.comm.start_shrinking(move |shrunk| _ = deliver.send(shrunk))?;
         Ok(self.deciding(request, delivered, |shrunk, _| Self::new(shrunk.expect("the caller is in the only group"))))

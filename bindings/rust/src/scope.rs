@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{self as core, Collective, Comm, Completion, Found, Mode, Result, Tag};
 
 use crate::collectives::{broadcast, reduction};
@@ -67,6 +68,7 @@ impl Communicator<'_> {
     /// assert_eq!(theirs, [other]);
     /// # Ok(()) }) }
     /// ```
+    #[track_caller]
     pub fn scope<'env, R>(
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
@@ -79,6 +81,11 @@ impl Communicator<'_> {
         };
         let closing = Closing(&self.comm, &scope.started, &scope.has_collectives);
         let value = body(&scope)?;
+        if scope.started.borrow().is_empty() {
+            return Ok(value);
+        }
+        let _call = RustCall::begin("MPI_Waitall");
+        self.comm.runtime().await_receipts(scope.started.borrow().iter().flatten().copied());
         closing.wait_for_all().map(|()| value)
     }
 }
@@ -112,6 +119,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a send.
     #[inline]
+    #[track_caller]
     pub fn send(
         &'scope self,
         data: &'scope (impl Elements + ?Sized),
@@ -123,6 +131,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a send in another mode.
     #[inline]
+    #[track_caller]
     pub fn send_in(
         &'scope self,
         mode: Mode,
@@ -130,48 +139,59 @@ impl<'scope> Scope<'scope, '_> {
         to: impl Into<Option<usize>>,
         tag: u32,
     ) -> Result<Request<'scope>> {
+        let _call = RustCall::begin(["MPI_Isend", "MPI_Issend", "MPI_Ibsend"][mode as usize]);
         // SAFETY: the data is borrowed until the scope has waited (rule 2 of `data`).
         self.keep(self.comm.isend(&unsafe { data.lend() }, to.into().map(rank), Tag(tag), mode))
     }
 
     /// Starts a receive.
     #[inline]
+    #[track_caller]
     pub fn receive<B: ElementsMut + ?Sized>(
         &'scope self,
         data: &'scope mut B,
         from: impl Into<Source>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Receiving<'scope, B>> {
+        let _call = RustCall::begin("MPI_Irecv");
         self.fill(data, |buffer| self.comm.irecv(&buffer, source(from), tag.into().map(Tag)))
     }
 
     /// Starts a barrier.
+    #[track_caller]
     pub fn barrier(&'scope self) -> Result<Request<'scope>> {
+        let _call = RustCall::begin("MPI_Ibarrier");
         self.keep(self.start(Collective::Barrier))
     }
 
     /// Starts a broadcast.
+    #[track_caller]
     pub fn broadcast<B: ElementsMut + ?Sized>(
         &'scope self,
         data: &'scope mut B,
         root: usize,
     ) -> Result<Receiving<'scope, B>> {
+        let _call = RustCall::begin("MPI_Ibcast");
         self.fill(data, |buffer| self.start(broadcast(buffer, root)))
     }
 
     /// Starts an all-reduce.
+    #[track_caller]
     pub fn all_reduce<T: Data>(
         &'scope self,
         mine: &'scope [T],
         result: &'scope mut [T],
         op: &Op<T>,
     ) -> Result<Receiving<'scope, [T]>> {
+        let _call = RustCall::begin("MPI_Iallreduce");
         // SAFETY: `mine` is borrowed until the scope has waited (rule 2 of `data`).
         self.fill(result, |result| self.start(Collective::Allreduce(unsafe { reduction(mine, result, op) }?)))
     }
 
     /// Waits until one of the `requests` is complete, and gives its place. `None` if there are none.
+    #[track_caller]
     pub fn wait_any(&self, requests: &[impl AsRef<Request<'scope>>]) -> Result<Option<usize>> {
+        let _call = RustCall::begin("MPI_Waitany");
         let requests: Vec<_> = requests.iter().map(|request| Some(request.as_ref().request)).collect();
         let found = self.comm.runtime().any_complete(requests.into_iter(), true)?;
         Ok(if let Found::Complete(place) = found { Some(place) } else { None })
@@ -205,17 +225,24 @@ impl Request<'_> {
 
     /// Waits for it.
     #[inline]
+    #[track_caller]
     pub fn wait(self) -> Result<()> {
+        let _call = RustCall::begin("MPI_Wait");
+        self.comm.runtime().await_receipts([self.request].into_iter());
         self.conclude()?.into_result().map(drop)
     }
 
     /// Whether waiting would return at once.
+    #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
+        let _call = RustCall::begin("MPI_Test");
         self.comm.runtime().all_complete([self.request].into_iter())
     }
 
     /// Cancels it if that is still possible, and otherwise waits for it. True if it was cancelled.
+    #[track_caller]
     pub fn cancel(self) -> Result<bool> {
+        let _call = RustCall::begin("MPI_Cancel");
         self.comm.runtime().cancel(self.request)?;
         Ok(self.conclude()?.into_result()?.cancelled)
     }
@@ -238,19 +265,25 @@ impl<'scope, B: ?Sized> AsRef<Request<'scope>> for Receiving<'scope, B> {
 impl<'scope, B: ElementsMut + ?Sized> Receiving<'scope, B> {
     /// Waits for it, and gives the data back. The status says something only of a receive.
     #[inline]
+    #[track_caller]
     pub fn wait(mut self) -> Result<(&'scope mut B, Status)> {
+        let _call = RustCall::begin("MPI_Wait");
         let status = Status::after::<B::Item>(self.request.conclude()?)?;
         // SAFETY: the operation is complete, and this handle had the only borrow (rule 2 of `data`).
         Ok((unsafe { self.data.as_mut() }, status))
     }
 
     /// Whether waiting would return at once.
+    #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
+        let _call = RustCall::begin("MPI_Test");
         self.request.is_complete()
     }
 
     /// Cancels it if that is still possible, and otherwise waits for it. True if it was cancelled.
+    #[track_caller]
     pub fn cancel(self) -> Result<bool> {
+        let _call = RustCall::begin("MPI_Cancel");
         self.request.cancel()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{Cart, Collective, DistGraph, Edge, Result, balance_dimensions};
 
 use crate::collectives::{equal, lend};
@@ -51,25 +52,33 @@ impl<const N: usize> Grid<'_, N> {
 
 impl<'mpi> Communicator<'mpi> {
     /// Arranges the first ranks in a grid of these `sizes`. Any that are left over get `None`. Collective.
+    #[track_caller]
     pub fn grid<const N: usize>(&self, sizes: [usize; N], periodic: [bool; N]) -> Result<Option<Grid<'mpi, N>>> {
+        let _call = RustCall::begin("MPI_Cart_create");
         Ok(self.comm.create_cart(Cart::new(sizes.into(), periodic.into())?)?.map(|comm| Grid(Self::new(comm))))
     }
 
     /// The same ranks as a directed graph, of which each gives its own edges. Collective.
+    #[track_caller]
     pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
+        let _call = RustCall::begin("MPI_Dist_graph_create_adjacent");
         let edges = |ranks: &[usize]| ranks.iter().map(|&other| Edge { rank: rank(other), weight: 1 }).collect();
         let graph = DistGraph { sources: edges(sources), destinations: edges(destinations), weighted: false };
         self.comm.create_adjacent(graph).map(Self::new)
     }
 
     /// In a grid or a graph, sends `mine` to each neighbour, and fills an equal share of `theirs` from each.
+    #[track_caller]
     pub fn neighbor_all_gather<T: Data>(&self, mine: &[T], theirs: &mut [T]) -> Result<()> {
+        let _call = RustCall::begin("MPI_Neighbor_allgather");
         let (send, recv) = lend(mine, theirs);
         self.comm.run(&Collective::NeighborAllgather { send, recv: equal(recv, self.comm.neighbors()?.sources.len())? })
     }
 
     /// In a grid or a graph, sends each neighbour its equal share of `send`, and fills a share of `receive` from each.
+    #[track_caller]
     pub fn neighbor_all_to_all<T: Data>(&self, send: &[T], receive: &mut [T]) -> Result<()> {
+        let _call = RustCall::begin("MPI_Neighbor_alltoall");
         let ((send, recv), neighbors) = (lend(send, receive), self.comm.neighbors()?);
         let (send, recv) = (equal(send, neighbors.destinations.len())?, equal(recv, neighbors.sources.len())?);
         self.comm.run(&Collective::NeighborAlltoall { send, recv })

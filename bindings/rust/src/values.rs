@@ -1,5 +1,6 @@
 //! Messages of any value that serde can serialise, in the postcard format.
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{Result, ensure, error};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,11 +21,13 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 impl Communicator<'_> {
     /// Sends a value, for [`receive_value`](Self::receive_value).
+    #[track_caller]
     pub fn send_value(&self, value: &(impl Serialize + ?Sized), to: usize, tag: u32) -> Result<()> {
         self.send(&encode(value)?, to, tag)
     }
 
     /// Receives a value. The status counts its bytes.
+    #[track_caller]
     pub fn receive_value<T: DeserializeOwned>(
         &self,
         from: impl Into<Source>,
@@ -35,7 +38,9 @@ impl Communicator<'_> {
     }
 
     /// Gives every rank the root's `value`.
+    #[track_caller]
     pub fn broadcast_value<T: Serialize + DeserializeOwned>(&self, value: &mut T, root: usize) -> Result<()> {
+        let _call = RustCall::begin("MPI_Bcast");
         let is_root = self.rank() == root;
         let mut bytes = if is_root { encode(value)? } else { Vec::new() };
         let mut len = [bytes.len()];

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
+use ferrule_core::calls::RustCall;
 use ferrule_core::{self as core, Info, Lock, Operation, Result, TargetBuffer, error};
 
 use crate::collectives::lend;
@@ -31,7 +32,9 @@ pub struct Window<'mpi, T> {
 
 impl<'mpi> Communicator<'mpi> {
     /// Makes a window in which this rank has `len` values, all of zero bytes. Collective.
+    #[track_caller]
     pub fn window<T: Data>(&self, len: usize) -> Result<Window<'mpi, T>> {
+        let _call = RustCall::begin("MPI_Win_allocate");
         const { assert!(align_of::<T>() <= 4096, "a window is aligned to at most a page") };
         let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| error!(Size, "{len} values do not fit in memory"))?;
         let mut hints = Info::new();
@@ -63,6 +66,16 @@ impl<F: FnMut() -> Result<()>> Drop for Closing<F> {
     }
 }
 
+/// A `step` that is a call of this `name` whenever it is taken, made where the caller has been called.
+#[track_caller]
+fn call(name: &'static str, step: impl Fn() -> Result<()>) -> impl Fn() -> Result<()> {
+    let location = std::panic::Location::caller();
+    move || {
+        let _call = RustCall::begin_at(name, Some(location));
+        step()
+    }
+}
+
 impl<T: Data> Window<'_, T> {
     fn epoch<'env, R>(
         &'env self,
@@ -74,21 +87,23 @@ impl<T: Data> Window<'_, T> {
     }
 
     /// Runs `body` between two fences, where it may access any rank. Collective, so a panic in it ends the job.
+    #[track_caller]
     pub fn fence<'env, R>(
         &'env mut self,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let this = &*self;
         // A fence that reports a loss has opened the epoch all the same.
-        this.window.fence(true).inspect_err(|_| drop(this.window.fence(false)))?;
+        call("MPI_Win_fence", || this.window.fence(true).inspect_err(|_| drop(this.window.fence(false))))()?;
         let close = || {
             end_job_if_panicking(this.window.comm());
             this.window.fence(false)
         };
-        this.epoch(close, body)
+        this.epoch(call("MPI_Win_fence", close), body)
     }
 
     /// Runs `body` with one rank's memory locked. That rank need not call anything.
+    #[track_caller]
     pub fn lock<'env, R>(
         &'env mut self,
         target: usize,
@@ -96,21 +111,23 @@ impl<T: Data> Window<'_, T> {
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let (this, target) = (&*self, Some(rank(target)));
-        this.window.lock(target, lock, false)?;
-        this.epoch(|| this.window.unlock(target), body)
+        call("MPI_Win_lock", || this.window.lock(target, lock, false))()?;
+        this.epoch(call("MPI_Win_unlock", || this.window.unlock(target)), body)
     }
 
     /// Runs `body` with a shared lock on every rank's memory.
+    #[track_caller]
     pub fn lock_all<'env, R>(
         &'env mut self,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let this = &*self;
-        this.window.lock_all(false)?;
-        this.epoch(|| this.window.unlock_all(), body)
+        call("MPI_Win_lock_all", || this.window.lock_all(false))()?;
+        this.epoch(call("MPI_Win_unlock_all", || this.window.unlock_all()), body)
     }
 
     /// Lends this rank's own values, while an exclusive lock keeps the other ranks out.
+    #[track_caller]
     pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         let (me, part, len) = (self.window.comm().rank().index(), self.window.own_part(), self.len);
         let start = if part.len == 0 { std::ptr::dangling_mut() } else { part.base.cast() };
@@ -124,6 +141,7 @@ impl<T> Drop for Window<'_, T> {
     fn drop(&mut self) {
         // In a panic the other ranks may never come, so the memory is left to the end of the job.
         if !std::thread::panicking() {
+            let _call = RustCall::begin_at("MPI_Win_free", None);
             // SAFETY: this is its last use.
             drop(unsafe { ManuallyDrop::take(&mut self.window) }.free());
         }
@@ -144,25 +162,30 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
     }
 
     /// Writes `data`.
+    #[track_caller]
     pub fn put(&self, data: &'epoch (impl Elements<Item = T> + ?Sized), target: usize, index: usize) -> Result<()> {
+        let _call = RustCall::begin("MPI_Put");
         // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let data = &unsafe { data.lend() };
         self.window.access(Operation::Put(data), Self::at(data, target, index))
     }
 
     /// Reads into `data`.
+    #[track_caller]
     pub fn get(
         &self,
         data: &'epoch mut (impl ElementsMut<Item = T> + ?Sized),
         target: usize,
         index: usize,
     ) -> Result<()> {
+        let _call = RustCall::begin("MPI_Get");
         // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let data = &unsafe { data.lend_mut() };
         self.window.access(Operation::Get(data), Self::at(data, target, index))
     }
 
     /// Combines `data` into the target's values, atomically, with a predefined operation.
+    #[track_caller]
     pub fn accumulate(
         &self,
         data: &'epoch (impl Elements<Item = T> + ?Sized),
@@ -170,6 +193,7 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
         target: usize,
         index: usize,
     ) -> Result<()> {
+        let _call = RustCall::begin("MPI_Accumulate");
         // SAFETY: the data is borrowed until the epoch is closed (rule 2 of `data`).
         let origin = &unsafe { data.lend() };
         self.window.access(Operation::Accumulate { origin, op: &op.op, result: None }, Self::at(origin, target, index))
@@ -182,7 +206,9 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
     }
 
     /// Combines `value` into one of the target's, atomically, and gives what that was.
+    #[track_caller]
     pub fn fetch_and_op(&self, value: T, op: &Op<T>, target: usize, index: usize) -> Result<T> {
+        let _call = RustCall::begin("MPI_Fetch_and_op");
         let (operand, mut old) = ([value], [value]);
         let (origin, result) = &lend(&operand, &mut old);
         self.fetch(Operation::Accumulate { origin, op: &op.op, result: Some(result) }, result, target, index)
@@ -190,7 +216,9 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
     }
 
     /// Replaces one of the target's integers by `new` if it is `expected`, atomically, and gives what it was.
+    #[track_caller]
     pub fn compare_and_swap(&self, expected: T, new: T, target: usize, index: usize) -> Result<T> {
+        let _call = RustCall::begin("MPI_Compare_and_swap");
         let (operands, mut old) = ([new, expected], [new]);
         let (operands, result) = &lend(&operands, &mut old);
         let [origin, compare] = &[0, 1].map(|place| operands.elements(place..place + 1));
@@ -198,7 +226,9 @@ impl<'epoch, T: Data> Epoch<'epoch, '_, T> {
     }
 
     /// Under a lock, completes the accesses so far at their targets.
+    #[track_caller]
     pub fn flush(&self) -> Result<()> {
+        let _call = RustCall::begin("MPI_Win_flush_all");
         self.window.flush_all(true)
     }
 }

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use std::env;
 use std::io::Write;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
+use ferrule_observe::journal::Purpose;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -18,7 +19,7 @@ use super::inbox::{Inbox, garbled, lost};
 use super::{MAPPING_KEY, Message, PARENT_PORT_KEY, Spawn, address_key, escape, mapping, unescape};
 use crate::job::id_from_name;
 use crate::report::News;
-use crate::{Command, Departure, Departures, Error, Hardware, Job, NodeMap, Result};
+use crate::{Command, Departure, Departures, Error, Hardware, Job, Listener, NodeMap, Result};
 
 /// The most hex digits in a value, leaving room in a request for the longest job name and key.
 const PART: usize = 640;
@@ -91,6 +92,10 @@ impl Client {
         let ((name, addresses), socket) = (Default::default(), Arc::new(socket));
         let inbox = Inbox::Socket(Arc::clone(&socket), Vec::new());
         Self { socket, inbox, welcome: None, name, rank: 0, nodes: NodeMap::one_node(1), addresses }
+    }
+
+    fn is_welcome_with(&self, key: &str) -> bool {
+        self.welcome.as_ref().is_some_and(|welcome| welcome.get(key).is_some())
     }
 
     fn init(&mut self) -> Result<Message> {
@@ -270,8 +275,22 @@ impl Job for Client {
         Some(Hardware { machine: unescape(reply.get("machine")?), cpus: reply.get("cpus").map(Into::into) })
     }
 
-    fn takes_reports(&self) -> bool {
-        self.welcome.is_some()
+    /// The first release of `mpiexec` would not understand today's news.
+    fn listener(&self) -> Listener {
+        if self.is_welcome_with("news") { Listener::Mpiexec } else { Listener::Reader }
+    }
+
+    fn connection(&self) -> Option<Arc<OwnedFd>> {
+        self.is_welcome_with("news").then(|| Arc::clone(&self.socket))
+    }
+
+    fn journal_purpose(&self) -> Option<Purpose> {
+        let purpose = Purpose { timeline: self.is_welcome_with("timeline"), profile: self.is_welcome_with("profile") };
+        (purpose != Purpose::default()).then_some(purpose)
+    }
+
+    fn show_journal(&mut self, [tables, spill]: [RawFd; 2]) -> Result<()> {
+        self.ask(Message::new("journal").with("tables", tables).with("spill", spill), "journal_result").map(drop)
     }
 
     fn report(&mut self, news: &News) {
@@ -283,7 +302,7 @@ impl Job for Client {
     }
 
     fn outlives_ranks(&self) -> bool {
-        self.welcome.as_ref().is_some_and(|welcome| welcome.get("ft").is_some())
+        self.is_welcome_with("ft")
     }
 
     fn watch(&mut self) -> Result<Option<Departures>> {

@@ -4,10 +4,12 @@
 //!
 //! | Request | Reply |
 //! |---|---|
-//! | `init` | also has `job`, `rank`, `size`, `mapping`, `appnum` and `universe` |
+//! | `init` | also has `job`, `rank`, `size`, `mapping`, `appnum`, `universe` and `news`; and `timeline` or `profile` if it wants those |
 //! | `exchange card=HEX` | `cards`, with `RANK=HEX` for each rank of the node: a put, a barrier and gets in one |
 //! | `get_hardware adapters=0` | `hardware`, with `machine`, and `cpus` if that is imaginary |
 //! | `report news=HEX` | none: see [`crate::report`] |
+//! | `journal tables=FD spill=FD` | `journal_result`, once the agent has opened those files |
+//! | `crash signal=N thread=ID pc=N sp=N fp=N lr=N address=N` | none, but the thread gets a signal once its stack has been read |
 //! | `finalize ack=0` | none: the agent reads all that a rank has sent before it judges the rank's exit |
 //! | `abort` | none, but the rank waits to be ended, so that its peers do not report its loss as well |
 //! | `spawn` | also has `job`, the new job's id |

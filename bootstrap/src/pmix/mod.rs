@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use library::{Datum, Library, Program, WHOLE_JOB};
 
 use crate::job::id_from_name;
-use crate::{Command, Error, Job, NodeMap, Result};
+use crate::{Command, Error, Job, Listener, NodeMap, Result};
 
 const ADDRESS_KEY: &CStr = c"ferrule.card";
 
@@ -39,6 +39,10 @@ impl Pmix {
 }
 
 impl Job for Pmix {
+    fn listener(&self) -> Listener {
+        Listener::Reader
+    }
+
     fn id(&self) -> u64 {
         id_from_name(self.library.namespace())
     }

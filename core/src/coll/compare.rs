@@ -1,10 +1,12 @@
 //! `--check` for collectives: before one runs, each rank tells each other what it thinks it is doing.
 
+use ferrule_observe::source::Site;
+
 use super::{Collective, Root, Team};
 use crate::buffer::Buffer;
 use crate::engine::Signature;
 use crate::error::Result;
-use crate::{ensure, error};
+use crate::{calls, error};
 
 impl<'a> Collective<'a> {
     /// What all ranks must agree on, in words.
@@ -58,37 +60,58 @@ impl<'a> Collective<'a> {
     }
 }
 
-/// A block's bytes, the hash of its types or nothing if any will do, and their name.
-fn describe(block: Option<Buffer<'_>>) -> [String; 3] {
+/// A block's bytes, the hash of its types unless any will do, and their name.
+type Block = (usize, Option<u64>, String);
+
+fn describe(block: Option<Buffer<'_>>) -> Block {
     let len = block.as_ref().map_or(0, Buffer::len);
     let signature = block.and_then(|block| Signature::of(block.datatype(), len));
-    let (hash, name) = signature.map_or((String::new(), "data"), |it| (it.hash.to_string(), it.name()));
-    [len.to_string(), hash, name.into()]
+    (len, signature.map(|it| it.hash), signature.map_or("data", Signature::name).into())
 }
 
 impl Team<'_> {
-    /// Fails on all ranks if any two disagree.
+    /// Tells of any two ranks that disagree, and then fails on all unless findings only warn.
     pub(super) async fn compare(self, collective: &Collective<'_>) -> Result<()> {
-        let (me, ours) = (self.rank, collective.summary());
-        let letter = |to| format!("{ours}\n{}", describe(collective.flow(me, to, true)).join("\n")).into_bytes();
-        let letters = self.alltoall_lists((0..self.size).map(letter).collect()).await?;
-        let verdict = self.others().try_for_each(|from| {
-            let letter = String::from_utf8_lossy(&letters[from]);
-            let [theirs, len, hash, name] = letter.split('\n').collect::<Vec<_>>()[..] else {
-                return Err(error!(
-                    NotSame,
-                    "rank {me} calls {ours}, but rank {from} is in another kind of collective call"
-                ));
+        let (me, ours, our_site, process) =
+            (self.rank, collective.summary(), calls::site().site(), self.runtime().process());
+        let letter = |to| postcard::to_stdvec(&(&ours, describe(collective.flow(me, to, true)), &our_site));
+        let letters =
+            self.alltoall_lists((0..self.size).map(|to| letter(to).expect("it is plain data")).collect()).await?;
+        let tell = |mistake, from: usize, their_deed: String, their_site: Site, our_deed: String| {
+            let side = |rank: usize, deed, site| {
+                let member = self.runtime().lock().peers().process(self.peer(rank));
+                (rank, (format!("{} {deed}", process.describe(member)), site))
             };
-            ensure!(theirs == ours, NotSame, "rank {me} calls {ours}, but rank {from} calls {theirs}");
-            let [our_len, our_hash, our_name] = describe(collective.flow(from, me, false));
-            ensure!(
-                len == our_len && (hash == our_hash || hash.is_empty() || our_hash.is_empty()),
-                NotSame,
-                "in {ours}, rank {from} gives {len} bytes of {name}, but rank {me} expects {our_len} of {our_name}"
-            );
-            Ok(())
-        });
-        self.agree(verdict).await
+            let mut sides = [side(from, their_deed, their_site), side(me, our_deed, our_site.clone())];
+            sides.sort();
+            process.tell_finding(mistake, sides.map(|(_, side)| side));
+        };
+        let disagreement = |from: usize| {
+            let letter = postcard::from_bytes::<(String, Block, Site)>(&letters[from]).ok();
+            let Some((theirs, (len, hash, name), site)) = letter.clone().filter(|(theirs, ..)| *theirs == ours) else {
+                let (deed, site) = letter
+                    .map_or(("is in another kind of collective call".into(), Site::default()), |(theirs, _, site)| {
+                        (format!("calls {theirs}"), site)
+                    });
+                let error = error!(NotSame, "rank {me} calls {ours}, but rank {from} {deed}");
+                tell(
+                    "the members of a communicator make different collective calls",
+                    from,
+                    deed,
+                    site,
+                    format!("calls {ours}"),
+                );
+                return Some(error);
+            };
+            let (our_len, our_hash, our_name) = describe(collective.flow(from, me, false));
+            (len != our_len || hash.zip(our_hash).is_some_and(|(theirs, ours)| theirs != ours)).then_some(())?;
+            let (given, expected) =
+                (format!("gives {len} bytes of {name}"), format!("expects {our_len} of {our_name}"));
+            let error = error!(NotSame, "in {theirs}, rank {from} {given}, but rank {me} {expected}");
+            tell("the members of a collective call disagree on its data", from, given, site, expected);
+            Some(error)
+        };
+        let error = self.others().find_map(disagreement).and_then(|error| process.fail_check(error));
+        self.agree(error.map_or(Ok(()), Err)).await
     }
 }

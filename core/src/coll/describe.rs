@@ -230,7 +230,7 @@ impl<'a> Collective<'a> {
 
     /// The bytes of a vector, or of one block of the caller's, whose `rank` this is.
     #[inline]
-    pub(super) fn bytes(&self, rank: usize) -> usize {
+    pub(crate) fn bytes(&self, rank: usize) -> usize {
         let block = |blocks: &Blocks<'_>, at: usize| if blocks.has(at + 1) { blocks.len_of(at) } else { 0 };
         match self {
             Self::Barrier => 0,

@@ -35,6 +35,7 @@ impl Comm {
     #[inline(always)]
     pub fn run(&self, collective: &Collective<'_>) -> Result<()> {
         self.check(collective)?;
+        self.participants().note_collective(|| collective.bytes(self.rank().index()));
         self.0.collectives.run(self.participants(), collective)
     }
 
@@ -84,6 +85,7 @@ impl Comm {
     }
 
     pub(crate) fn last_barrier(&self) -> Result<()> {
+        self.participants().note_collective(|| 0);
         self.0.collectives.last_barrier(self.participants())
     }
 
@@ -110,6 +112,7 @@ impl Comm {
 
     /// This rank's part in such a step.
     pub(crate) fn call(&self, tag: Tag) -> Result<Call<'_>> {
+        self.participants().note_collective(|| 0);
         self.0.collectives.call(self.participants(), tag)
     }
 

@@ -169,6 +169,9 @@ impl Engine {
         let span = block.span;
         let slot = &mut self.protocol.requests[copy];
         (slot.is_detached, slot.extra().block) = (true, Some(block));
+        if self.protocol.is_checking {
+            self.protocol.check_send(copy, to.envelope, buffer, false);
+        }
         if let Some(original) = original {
             self.protocol.finish(original, Operation::Buffered { copy });
         }

@@ -11,7 +11,7 @@ use super::{Address, Engine, Protocol};
 use crate::envelope::Context;
 use crate::error::Result;
 use crate::status::{Completion, Status};
-use crate::{ensure, error};
+use crate::{calls, ensure, error};
 
 impl Engine {
     /// A new request, which the caller starts or frees.
@@ -81,7 +81,18 @@ impl Engine {
     /// persists.
     #[inline(always)]
     pub(crate) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status, bool) -> T) -> Option<T> {
+        if calls::is_on() {
+            self.note_plain(request);
+        }
         self.protocol.requests.take_plain(request, report)
+    }
+
+    /// Tells whoever follows the program's calls that it takes a request, if that is complete and has nothing else to
+    /// report. [`Engine::conclude`] tells of the others.
+    #[cold]
+    fn note_plain(&mut self, request: Request) {
+        let slot = self.protocol.requests.get(request).filter(|slot| slot.extra.is_none());
+        slot.inspect(|slot| slot.operation.note_taken(self.protocol.epoch));
     }
 
     /// The outcome of a request that is not active. With `take`, it is then freed, or made inactive if it persists.
@@ -89,6 +100,9 @@ impl Engine {
     pub(crate) fn conclude(&mut self, request: Request, take: bool) -> Result<Completion> {
         let slot = self.protocol.requests.named(request)?;
         let completion = slot.completion();
+        if take {
+            slot.operation.note_taken(self.protocol.epoch);
+        }
         if take && completion.persists {
             slot.extra = None;
             slot.operation.overwrite(Operation::Inactive);
@@ -229,9 +243,9 @@ impl Protocol {
                     _ => self.finish(request, Operation::DONE),
                 }
             }
-            Operation::Receive(Receive { read: None, envelope: Some(envelope), len, .. }) => {
+            Operation::Receive(Receive { read: None, from, envelope: Some(envelope), len, .. }) => {
                 *operation = Operation::Inactive;
-                self.finish(request, Operation::Received { envelope, bytes: len });
+                self.finish(request, Operation::Received { from, envelope, bytes: len });
             }
             _ => match std::mem::replace(operation, Operation::Inactive) {
                 Operation::Receive(receive @ Receive { read: Some(_), .. }) => self.end_read(request, receive),

@@ -116,7 +116,10 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
             let state = &mut protocol.peers[from];
             (state.is_throttled, state.short_path) = (on, ShortPath::CLOSED);
         }
-        Header::Types { signature } => protocol.peers[from].signature = Some(signature.into()),
+        Header::Types { signature, len } => {
+            let note = move |protocol: &mut Protocol, site: &[u8]| protocol.expect_types(from, signature, site);
+            return protocol.collect_body(from, len, frame, note);
+        }
         Header::Active { handler, len } => return protocol.on_active(from, HandlerId(handler), len, frame),
         Header::Introduction { len } => {
             let note = move |protocol: &mut Protocol, address: &[u8]| {

@@ -174,8 +174,9 @@ impl Protocol {
     pub(super) fn fail_request(&mut self, request: Request, error: Error, context: Context) {
         let (outcome, loans) = match std::mem::replace(&mut self.requests[request].operation, Operation::Inactive) {
             Operation::Send(Send { loans, .. }) | Operation::Transfer { loans, .. } => (Operation::DONE, loans),
-            Operation::Receive(Receive { envelope, read, .. }) => {
-                let outcome = envelope.map_or(Operation::DONE, |envelope| Operation::Received { envelope, bytes: 0 });
+            Operation::Receive(Receive { from, envelope, read, .. }) => {
+                let outcome =
+                    envelope.map_or(Operation::DONE, |envelope| Operation::Received { from, envelope, bytes: 0 });
                 (outcome, read.map(|read| read.loans).unwrap_or_default())
             }
             Operation::Posted { pattern, .. } => (Operation::failed_receive(pattern), Vec::new()),

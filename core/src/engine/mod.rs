@@ -50,6 +50,7 @@ pub(crate) use self::background::{Background, Duty, Signals};
 pub use self::bsend::Attachment;
 pub(crate) use self::bsend::PoolId;
 use self::bsend::Pools;
+use self::check::Checks;
 pub(crate) use self::check::Signature;
 use self::control::Reply;
 use self::counters::Counters;
@@ -125,6 +126,7 @@ pub(crate) struct Protocol {
     needs_flush: bool,
     /// `--check` is on.
     is_checking: bool,
+    checks: Checks,
     /// Something may become possible after this long, with no event to say so.
     next_look: Option<Duration>,
     /// Grows with everything that another thread may be waiting for.
@@ -157,6 +159,7 @@ impl Engine {
             signals: Arc::clone(&background.signals),
             needs_flush: false,
             is_checking: settings.check,
+            checks: Checks::default(),
             next_look: None,
             epoch: 0,
             process,

@@ -8,6 +8,7 @@ use super::registry::Loan;
 use super::rendezvous::Read;
 use super::requests::Request;
 use super::tasks::Attendance;
+use crate::calls;
 use crate::envelope::{Context, Envelope};
 use crate::status::Status;
 
@@ -63,6 +64,7 @@ pub(super) enum Operation {
         copy: Request,
     },
     Received {
+        from: Peer,
         envelope: Envelope,
         bytes: usize,
     },
@@ -95,9 +97,20 @@ impl Operation {
     pub(super) fn status(&self) -> Option<Status> {
         match *self {
             Self::Sent { .. } | Self::Buffered { .. } => Some(Status::EMPTY),
-            Self::Received { envelope, bytes } => Some(Status::exact(envelope, bytes)),
+            Self::Received { envelope, bytes, .. } => Some(Status::exact(envelope, bytes)),
             Self::Done { status, .. } => Some(status),
             _ => None,
+        }
+    }
+
+    /// Tells whoever follows the program's calls that the program takes this outcome, at an `epoch` of the engine.
+    #[inline(always)]
+    pub(super) fn note_taken(&self, epoch: u64) {
+        match *self {
+            _ if !calls::is_on() => {}
+            Self::Sent { to, .. } => calls::note_sent(to.peer, to.envelope, epoch),
+            Self::Received { from, envelope, bytes } => calls::note_received(from, envelope, bytes, epoch),
+            _ => {}
         }
     }
 

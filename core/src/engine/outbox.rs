@@ -182,13 +182,19 @@ impl Engine {
         self.protocol.settle_original(request, Operation::Sent { to: Address { peer, envelope }, sequence });
         if is_eager {
             tracing::debug!(target: log::PROTOCOL, "{len} bytes to {}: eager", self.protocol.describe(peer));
-            let head = Encoded::of(Header::Eager { envelope, len, send: is_synchronous.then_some(request) });
+            let send = match is_synchronous {
+                false if self.protocol.is_checking => {
+                    self.protocol.ask_for_receipt(request, Address { peer, envelope }, sequence)
+                }
+                _ => is_synchronous.then_some(request),
+            };
+            let head = Encoded::of(Header::Eager { envelope, len, send });
             self.protocol.enqueue_first(peer, Outgoing::body(request, head, 0..len, None));
         } else {
             self.send_rts(route, request, envelope);
         }
         if let Some(signature) = signature {
-            self.protocol.enqueue_first(peer, Header::Types { signature });
+            self.protocol.announce_types(peer, request, signature);
         }
     }
 

@@ -39,6 +39,9 @@ impl Engine {
     /// Starts a new or inactive `request` as a receive.
     #[inline(always)]
     pub(crate) fn receive(&mut self, request: Request, pattern: Envelope, buffer: &Buffer<'static>) {
+        if self.protocol.is_checking && pattern.context.is_point_to_point() {
+            self.protocol.check_receive(request, buffer);
+        }
         let slot = &mut self.protocol.requests[request];
         let payload = Payload::of(buffer, self.protocol.is_checking);
         slot.operation.overwrite(Operation::Posted { pattern, payload });
@@ -107,6 +110,9 @@ impl Engine {
             return Err(error!(Request, "the message has been received already"));
         };
         *operation = Operation::Posted { pattern: Envelope::EMPTY, payload };
+        if self.protocol.is_checking {
+            self.protocol.check_receive(request, buffer);
+        }
         self.protocol.rendezvous.note_receive();
         self.deliver_arrival(arrival, request);
         Ok(())
@@ -137,7 +143,11 @@ impl Protocol {
             && store(room, data)
         {
             let request = slot.id();
-            slot.operation.overwrite(Operation::Received { envelope: message.envelope, bytes: message.len });
+            slot.operation.overwrite(Operation::Received {
+                from: message.from,
+                envelope: message.envelope,
+                bytes: message.len,
+            });
             if !slot.is_plain() {
                 self.notify(request);
             }
@@ -157,14 +167,16 @@ impl Protocol {
             unreachable!("the request is a posted receive")
         };
         let (request, room) = (slot.id(), payload.len());
+        let mismatch = signature.and_then(|sent| self.check_match(request, message, sent, &payload));
+        let slot = self.requests.at(index);
         if len > room {
             let (source, tag) = (envelope.raw_source(), envelope.raw_tag());
             slot.extra().error = Some(error!(
                 Truncate,
                 "the message from rank {source} with tag {tag} has {len} bytes, but the receive buffer holds {room}"
             ));
-        } else if let Some(mismatch) = signature.and_then(|sent| sent.mismatch(envelope, len, &payload)) {
-            slot.extra().error = Some(mismatch);
+        } else if mismatch.is_some() {
+            slot.extra().error = mismatch;
         }
         slot.operation.overwrite(Operation::Receive(Receive::new(from, Some(envelope), payload, len)));
         match content {

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use super::bsend::Block;
-use super::check::Digest;
+use super::check::Checked;
 use super::counters::Counted;
 use super::operation::Operation;
 use super::tasks::{Steps, Task};
@@ -92,7 +92,7 @@ pub(super) struct Extra {
     pub(super) counted: Option<Counted>,
     /// The part of an attached buffer that it sends from.
     pub(super) block: Option<Block>,
-    pub(super) digest: Option<Digest>,
+    pub(super) checked: Option<Box<Checked>>,
 }
 
 pub(super) struct Slot {
@@ -143,7 +143,7 @@ impl Slot {
             _ => Context::SELF,
         };
         let error =
-            self.extra.as_ref().and_then(|extra| extra.error.clone().or_else(|| extra.digest.as_ref()?.error()));
+            self.extra.as_ref().and_then(|extra| extra.error.clone().or_else(|| extra.checked.as_ref()?.error()));
         let context = self.extra.as_ref().and_then(|extra| extra.raised_on).unwrap_or(context);
         Completion {
             status: self.operation.status().unwrap_or(Status::EMPTY),
@@ -247,7 +247,7 @@ impl Requests {
         // Each usual kind is reported by code of its own, in which most of the status is constant.
         let reported = match slot.operation {
             Operation::Sent { .. } => report(Status::EMPTY, false),
-            Operation::Received { envelope, bytes } => report(Status::exact(envelope, bytes), false),
+            Operation::Received { envelope, bytes, .. } => report(Status::exact(envelope, bytes), false),
             _ => report(slot.operation.status()?, false),
         };
         self.recycle(request);

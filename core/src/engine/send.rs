@@ -3,7 +3,6 @@
 use ferrule_transports::{Body, Peer, Route};
 
 use super::bsend::PoolId;
-use super::check::Digest;
 use super::operation::{Operation, Send, Stage};
 use super::outbox::Outgoing;
 use super::payload::Payload;
@@ -12,6 +11,7 @@ use super::requests::Request;
 use super::wire::{self, SHORT};
 use super::{Engine, Protocol};
 use crate::buffer::Buffer;
+use crate::calls;
 use crate::envelope::Envelope;
 use crate::error::Result;
 
@@ -48,6 +48,9 @@ impl Engine {
     ) -> Result<Option<Request>> {
         if let SendMode::Buffered(pool) = mode {
             self.protocol.pools.check_size(pool, buffer.len())?;
+        }
+        if calls::is_on() {
+            calls::note_send(to.peer, to.envelope, buffer.len());
         }
         let has_left = mode != SendMode::Synchronous
             && match buffer.span() {
@@ -144,9 +147,13 @@ impl Engine {
             )));
             return Ok(send);
         }
-        // Only a program that goes on while its send is under way can change the buffer too early.
-        if self.protocol.is_checking && request.is_some() && !self.protocol.requests[send].is_detached {
-            self.protocol.requests[send].extra().digest = Some(Digest::of(buffer, to.envelope));
+        if self.protocol.is_checking && to.envelope.context.is_point_to_point() {
+            self.protocol.check_send(
+                send,
+                to.envelope,
+                buffer,
+                request.is_some() && !self.protocol.requests[send].is_detached,
+            );
         }
         self.queue(send, to, buffer, is_synchronous, 0);
         Ok(send)

@@ -59,7 +59,7 @@ fields! {
     Exposed: |it| (it.remote, it.len, it.lead)
         => |remote, len, lead| Exposed { remote, len, lead, has_verdict: lead > 0 };
     Predefined: |it| (it as u32) => |index| *Predefined::ALL.get(u32::try_into(index).unwrap_or(usize::MAX))?;
-    Signature: |it| (it.hash, it.basic) => |hash, basic| Signature { hash, basic };
+    Signature: |it| (it.hash, it.basic) => |hash, basic| Signature { hash, basic, sent_at: Default::default() };
 }
 
 headers! {
@@ -91,8 +91,8 @@ headers! {
     12 Active { handler: u32, len: usize }
     /// The body is the endpoint address of a sender that is connecting to a port, so that it can be answered.
     13 Introduction { len: usize }
-    /// With `--check`, the types of the message that follows.
-    14 Types { signature: Signature }
+    /// With `--check`, the types of the message that follows. The body is the site of its send.
+    14 Types { signature: Signature, len: usize }
     /// The body is the end of the message whose `Rts` has just come.
     15 Lead { len: usize }
     /// Follows a lead, and says whether what was exposed is the message's memory.

@@ -1,11 +1,12 @@
 //! What all ranks of a job do together: starting, and finalizing with the reports that were asked for.
 
 mod leftovers;
+mod observing;
 mod profile;
 
 use std::io::Write;
 
-pub use self::profile::Profile;
+use crate::calls;
 use crate::comm::Comm;
 use crate::engine::Traffic;
 use crate::error::{Error, Result};
@@ -21,13 +22,29 @@ impl Runtime {
     ///
     /// Returns `MPI_COMM_WORLD` and `MPI_COMM_SELF`, whose [`Comm::runtime`] this is.
     pub fn start() -> Result<(Comm, Comm)> {
-        Ok(Comm::predefined(&Self::join_job(true)?))
+        Self::start_observed(true)
     }
 
     /// Like [`Runtime::start`], but a thread waits for the other ranks, who can reach this one once it has met them.
     /// Until [`Runtime::await_job`], the process must talk only to itself.
     pub fn start_alone() -> Result<(Comm, Comm)> {
-        Ok(Comm::predefined(&Self::join_job(false)?))
+        Self::start_observed(false)
+    }
+
+    fn start_observed(waits: bool) -> Result<(Comm, Comm)> {
+        let mut journal = None;
+        let runtime = Self::join_job(waits, |process| {
+            observing::watch_for_crashes(process);
+            journal = observing::open_journal(process);
+        })?;
+        let ((world, alone), settings) = (Comm::predefined(&runtime), runtime.settings());
+        if journal.is_some() || settings.profile || settings.check {
+            calls::follow(journal, settings.profile);
+        }
+        if waits {
+            world.fix_clocks().or_else(unless_interruption)?;
+        }
+        Ok((world, alone))
     }
 
     /// Like [`Runtime::start`], in surroundings that the caller provides. One process can so hold a whole job.
@@ -38,6 +55,7 @@ impl Runtime {
     /// Leaves the job, together with all of `world`. No communication may follow.
     pub fn finalize(&self, world: &Comm) -> Result<()> {
         self.await_job();
+        calls::take_by_name().map_or(Ok(()), |tallies| profile::report(tallies, world))?;
         if self.settings().stats {
             self.lock().empty_registration_cache();
             self.print_traffic();
@@ -45,10 +63,11 @@ impl Runtime {
         if self.settings().check {
             world.report_leftovers().or_else(unless_interruption)?;
         }
+        world.fix_clocks().or_else(unless_interruption)?;
         self.wait_for(|| (!self.lock().owes_other_jobs()).then_some(()));
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
         if self.outlives_ranks() { self.agree_to_finalize() } else { world.last_barrier() }?;
-        self.leave_job()
+        self.leave_job().inspect(|()| calls::journal().into_iter().for_each(|journal| journal.end()))
     }
 
     fn print_traffic(&self) {

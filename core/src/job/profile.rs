@@ -1,20 +1,16 @@
-//! `--profile`: each rank keeps a tally of its calls, and rank 0 prints them all at the end.
+//! `--profile`: at the end, rank 0 prints all ranks' tallies of their calls.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ferrule_observe::journal::now;
+
+use crate::calls::ByName;
 use crate::{Comm, Rank, Result};
 
 /// Pairs of ranks that are listed.
 const PAIRS: usize = 10;
-
-/// One rank's calls.
-pub struct Profile {
-    start: Instant,
-    /// By name: how many, their nanoseconds, and their bytes.
-    calls: BTreeMap<&'static str, [u64; 3]>,
-}
 
 /// One line of a rank's report: a name, and three numbers.
 type Row = (String, [u64; 3]);
@@ -26,47 +22,33 @@ fn parse(line: &str) -> Option<Row> {
     Some((name, [number()?, number()?, number()?]))
 }
 
-impl Profile {
-    /// A profile whose clock starts now.
-    pub fn start() -> Self {
-        Self { start: Instant::now(), calls: BTreeMap::new() }
-    }
-
-    /// Counts one call, whose buffers had this many `bytes`.
-    pub fn record(&mut self, call: &'static str, took: Duration, bytes: u64) {
-        let [count, nanoseconds, total] = self.calls.entry(call).or_default();
-        (*count, *nanoseconds, *total) = (*count + 1, *nanoseconds + took.as_nanos() as u64, *total + bytes);
-    }
-
-    /// Has rank 0 print everyone's profile on stderr. All ranks of the `world` call it.
-    pub fn report(self, world: &Comm) -> Result<()> {
-        let (elapsed, flows) = (self.start.elapsed(), world.runtime().lock().flows());
-        let calls = self.calls.into_iter();
-        let flows = flows
-            .into_iter()
-            .map(|(transport, to, messages, bytes)| (transport.name(), [to.0.into(), messages, bytes]));
-        let mut letters = vec![Vec::new(); world.size()];
-        letters[0] =
-            calls.chain(flows).flat_map(|(name, [a, b, c])| format!("{name} {a} {b} {c}\n").into_bytes()).collect();
-        let letters = match world.together(async |team| team.alltoall_lists(letters).await) {
-            Ok(letters) => letters,
-            Err(error) => return super::unless_interruption(error),
+/// Has rank 0 print everyone's profile on stderr. All ranks of the `world` call it.
+pub(super) fn report(ByName { start, calls }: ByName, world: &Comm) -> Result<()> {
+    let (elapsed, flows) = (Duration::from_nanos(now() - start), world.runtime().lock().flows());
+    let calls = calls.into_iter().map(|(name, it)| (name, [it.count, it.nanoseconds, it.bytes]));
+    let flows =
+        flows.into_iter().map(|(transport, to, messages, bytes)| (transport.name(), [to.0.into(), messages, bytes]));
+    let mut letters = vec![Vec::new(); world.size()];
+    letters[0] =
+        calls.chain(flows).flat_map(|(name, [a, b, c])| format!("{name} {a} {b} {c}\n").into_bytes()).collect();
+    let letters = match world.together(async |team| team.alltoall_lists(letters).await) {
+        Ok(letters) => letters,
+        Err(error) => return super::unless_interruption(error),
+    };
+    if world.rank() == Rank(0) {
+        let rows = |letter: &Vec<u8>| {
+            String::from_utf8_lossy(letter).lines().filter_map(parse).partition(|(name, _)| name.starts_with("MPI"))
         };
-        if world.rank() == Rank(0) {
-            let rows = |letter: &Vec<u8>| {
-                String::from_utf8_lossy(letter).lines().filter_map(parse).partition(|(name, _)| name.starts_with("MPI"))
-            };
-            let (calls, flows): (Vec<Vec<Row>>, Vec<Vec<Row>>) = letters.iter().map(rows).unzip();
-            eprint!(
-                "ferrule: profile of {} ranks over {:.3} s\n{}{}",
-                calls.len(),
-                elapsed.as_secs_f64(),
-                times(&calls),
-                traffic(&flows)
-            );
-        }
-        Ok(())
+        let (calls, flows): (Vec<Vec<Row>>, Vec<Vec<Row>>) = letters.iter().map(rows).unzip();
+        eprint!(
+            "ferrule: profile of {} ranks over {:.3} s\n{}{}",
+            calls.len(),
+            elapsed.as_secs_f64(),
+            times(&calls),
+            traffic(&flows)
+        );
     }
+    Ok(())
 }
 
 /// A table of calls, the longest first. Its times are a rank's, and show the imbalance.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub use self::bsend::BsendBuffer;
 use crate::buffer::{Buffer, Scratch};
+use crate::calls;
 use crate::comm::Comm;
 use crate::engine::{Address, Attendance, Engine, Persistent, Request, SendMode, Steps};
 use crate::envelope::{Context, Envelope, Lane, Rank, Source, Tag};
@@ -155,6 +156,7 @@ impl Comm {
         engine.poll_if_due();
         drop(engine);
         let Some(request) = request else { return Ok(()) };
+        self.runtime().await_receipts([request].into_iter());
         self.runtime().wait(request)?.into_result().map(drop)
     }
 
@@ -247,6 +249,7 @@ impl Comm {
         let (outbound, buffer) = unsafe { (send.buffer.map(|it| it.assume_static()), buffer.assume_static()) };
         let send = Outbound { buffer: outbound, to: send.to, tag: send.tag };
         let (sending, receiving, _copy) = self.exchange(send, buffer, source, tag)?;
+        self.runtime().await_receipts([sending, receiving].into_iter());
         let (sent, received) = (self.runtime().wait(sending), self.runtime().wait(receiving));
         Ok(both(sent?, received?))
     }
@@ -264,6 +267,7 @@ impl Comm {
         let started = self.exchange(send, buffer, source, tag);
         let (sending, receiving, copy) = started.inspect_err(|_| runtime.lock().free(request))?;
         runtime.lock().start_counted(request, self.context(), 1);
+        let targets = calls::is_on().then(|| self.targets().clone());
         let steps = async move {
             let sent = runtime.completion(sending).await;
             drop(copy);
@@ -271,7 +275,14 @@ impl Comm {
             if source == Source::Any && runtime.outlives_ranks() {
                 runtime.until_settled(receiving).await;
             }
-            both(sent, runtime.completion(receiving).await)
+            let received = runtime.completion(receiving).await;
+            if let (Some(targets), Status { source: Source::Rank(from), tag: Some(tag), bytes, .. }) =
+                (targets, received.status)
+            {
+                let envelope = Envelope::of(received.context, from.0, tag.0);
+                calls::note_received(targets.peer(from), envelope, bytes, runtime.lock().epoch());
+            }
+            both(sent, received)
         };
         let is_long =
             send.buffer.unwrap_or(buffer).len().max(buffer.len()) >= self.runtime().settings().background_from;
@@ -309,7 +320,7 @@ impl Comm {
         if blocking {
             return Some(runtime.wait_on(|| Awaited::Probe(pattern), look));
         }
-        look().or_else(|| runtime.progress().then(look)?)
+        look().or_else(|| runtime.poll_for(|| Awaited::Probe(pattern)).then(look)?)
     }
 
     /// The status of the message that a receive would get now. With `blocking`, waits for one.

@@ -10,7 +10,7 @@ use crate::envelope::Rank;
 use crate::error::{Error, Result};
 use crate::op::{Builtin, Op};
 use crate::status::{Completion, Status};
-use crate::{ensure, error};
+use crate::{calls, ensure, error};
 
 /// Accesses through the engine that may be under way, so that a loop of them cannot exhaust the memory.
 pub(super) const MAX_PENDING: u32 = 4096;
@@ -122,6 +122,9 @@ impl Window {
         }
         if len == 0 {
             return Ok(None);
+        }
+        if calls::is_on() {
+            calls::note_traffic(self.comm.group().peer(rank), len);
         }
         if self.flavor != Flavor::Dynamic {
             check_range(target, at)?;

@@ -3,13 +3,20 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use ferrule_bootstrap::Listener;
 
 use super::blocked::Awaited;
 use super::{Locked, Runtime};
+use crate::calls;
 use crate::engine::{Generalized, Request, State};
 use crate::envelope::Context;
 use crate::error::{Class, Error, Result};
 use crate::status::{Completion, Status};
+
+/// Long enough for the other ranks to come to a stand too, and for `mpiexec` to make sure of that.
+const RECEIPT_PATIENCE: Duration = Duration::from_millis(2500);
 
 /// What a look at several requests found. Null and inactive ones do not count.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,6 +156,31 @@ impl Runtime {
         self.wait_on(|| Awaited::Requests(requests.clone().map(|(_, request)| request).collect()), look)
     }
 
+    /// With `--check`, waits for some `requests` as the standard allows: until receives have matched the sends among
+    /// them. A program that counts on buffering then stands still, and `mpiexec` says why. It goes on after a while.
+    #[inline(always)]
+    pub fn await_receipts(&self, requests: impl Iterator<Item = Request>) {
+        #[cold]
+        fn check(runtime: &Runtime, requests: Vec<Request>) {
+            if runtime.outlives_ranks() || runtime.listener() != Listener::Mpiexec {
+                return;
+            }
+            runtime.wait_all_until_loss(requests.iter().map(|&request| ((), request)));
+            for request in requests {
+                let Some(receipt) = runtime.lock().receipt_for(request) else { continue };
+                let deadline = Instant::now() + RECEIPT_PATIENCE;
+                let has_ended = || (receipt.has_come() || Instant::now() >= deadline).then_some(());
+                runtime.wait_on(|| Awaited::Receipt(receipt.of), has_ended);
+                if !receipt.has_come() {
+                    runtime.lock().excuse(&receipt);
+                }
+            }
+        }
+        if calls::is_on() && self.settings().check {
+            check(self, requests.collect());
+        }
+    }
+
     /// Awaits what [`Runtime::wait`] does, but leaves the request to be taken.
     pub(crate) fn until_settled(&self, request: Request) -> impl Future<Output = ()> {
         poll_fn(move |_| if self.lock().settle(request) { Poll::Ready(()) } else { Poll::Pending })
@@ -194,7 +226,7 @@ impl Runtime {
             while engine.state(request)? == State::Active && !engine.is_interrupted(request) {
                 drop(engine);
                 // Another thread's progress is seen by the next call.
-                if !(std::mem::take(&mut may_poll) && self.progress()) {
+                if !(std::mem::take(&mut may_poll) && self.poll_for(|| Awaited::Requests(vec![request]))) {
                     return Ok(false);
                 }
                 engine = self.lock();
@@ -260,11 +292,12 @@ impl Runtime {
             }
             (complete || !pending).then_some(Ok(complete))
         };
+        let awaited = || Awaited::Requests(requests.clone().flatten().collect());
         if block {
-            return self.wait_on(|| Awaited::Requests(requests.clone().flatten().collect()), look);
+            return self.wait_on(awaited, look);
         }
         look().unwrap_or_else(|| {
-            self.progress();
+            self.poll_for(awaited);
             look().unwrap_or(Ok(true))
         })
     }

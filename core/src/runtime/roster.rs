@@ -9,9 +9,9 @@ use super::contexts::ContextTable;
 use super::recovery::Standing;
 use crate::engine::Address;
 use crate::envelope::{Context, Envelope, Lane, Rank, Tag};
-use crate::error;
 use crate::error::{Error, Result};
 use crate::group::Group;
+use crate::{calls, error};
 
 /// The part of a communicator that messages, collectives, recovery and deadlock reports need.
 pub(crate) struct Roster {
@@ -149,6 +149,22 @@ impl Roster {
 
     pub(crate) fn set_label(&self, label: &str) {
         *self.label.lock().unwrap_or_else(PoisonError::into_inner) = label.into();
+        calls::name_communicator(self.context, label);
+    }
+
+    /// Tells whoever follows the program's calls that this one is a collective, in which the rank has some `bytes`.
+    #[inline(always)]
+    pub(crate) fn note_collective(&self, bytes: impl FnOnce() -> usize) {
+        #[cold]
+        fn note(roster: &Roster, bytes: usize) {
+            // All members know the communicator by its first, and by the context that this receives on.
+            let first = roster.side(Lane::Local).map(|(group, contexts)| (group.peer(Rank(0)), contexts.of(Rank(0))));
+            let id = first.map_or(0, |(peer, context)| u64::from(peer.0) << 32 | u64::from(context.0));
+            calls::note_collective(id, roster.context, bytes);
+        }
+        if calls::is_on() {
+            note(self, bytes());
+        }
     }
 
     /// What reports call the communicator.

@@ -37,10 +37,12 @@ pub struct Surroundings {
 }
 
 impl Runtime {
-    /// Joins the job that the process was started in. Unless it `waits` for the other ranks, a thread does.
-    pub(crate) fn join_job(waits: bool) -> Result<Self> {
+    /// Joins the job that the process was started in. Unless it `waits` for the other ranks, a thread does. The
+    /// caller may first `prepare` what needs the launcher, which is then busy until all have come.
+    pub(crate) fn join_job(waits: bool, prepare: impl FnOnce(&Process)) -> Result<Self> {
         let (runtime, exchange) = Self::open()?;
         let process = Arc::clone(&runtime.0.process);
+        prepare(&process);
         if waits || process.job_size() == 1 {
             exchange.run(&process)?.into_iter().for_each(|memory| runtime.use_node_memory(memory));
             runtime.watch_job()?;

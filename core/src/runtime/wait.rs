@@ -112,6 +112,11 @@ impl Runtime {
     /// Advances everything that is pending, for a call that must not wait. A caller that does nothing but this still
     /// shares an oversubscribed core. True if anything moved.
     pub fn progress(&self) -> bool {
+        self.count_vain_tests() == 0
+    }
+
+    /// Does that, and gives how many such calls in a row have lately moved nothing.
+    pub(super) fn count_vain_tests(&self) -> u32 {
         let _waiting = self.show_waiting();
         let idle = if self.advance() { 0 } else { self.0.idle_tests.load(Relaxed) + 1 };
         let has_spun = idle >= self.0.spins;
@@ -119,7 +124,7 @@ impl Runtime {
         if has_spun || idle > 1 && self.is_oversubscribed() {
             self.0.oversubscription.try_yield(&*self.0.scheduler, Instant::now());
         }
-        idle == 0
+        idle
     }
 
     /// Advances everything until `ready` gives a value. That runs with no lock held, and whatever it waits for must

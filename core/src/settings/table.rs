@@ -249,6 +249,16 @@ settings! {
     "FERRULE_TCP_INTERFACES" tcp_interfaces: Interfaces = "auto";
     /// The ports that ranks listen on. Each rank of a node takes two, and four where it has RDMA too.
     "FERRULE_TCP_PORTS" tcp_ports: Ports = "auto";
+    /// Whether a finding of `FERRULE_CHECK` also fails its call. `mpiexec --check=warn` sets it to 0. All ranks need
+    /// the same value.
+    "FERRULE_CHECK_FAILS" check_fails: bool = "1";
+    /// Whether a rank that crashes shows its stack, and one that runs Python can show its lines.
+    "FERRULE_BACKTRACE" backtrace: bool = "1";
+    /// Under another launcher than `mpiexec`, a rank that has waited for so many seconds says what for. 0 is never.
+    "FERRULE_REPORT_AFTER" report_after: u32 = "60";
+    /// The most that a rank keeps in its temporary directory for `mpiexec --timeline`. A call or a message takes 32
+    /// bytes.
+    "FERRULE_TIMELINE_BYTES" timeline_bytes: usize = "1g";
 }
 
 #[cfg(test)]

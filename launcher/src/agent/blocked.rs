@@ -20,6 +20,8 @@ impl BlockedRanks {
     pub(super) fn hear(&mut self, rank: RankId, news: News) -> Option<Event> {
         let expiry = Instant::now() + SILENCE;
         let report = match news {
+            News::Found(finding) => return Some(Event::Found(finding)),
+            News::WaitsAt(report) => return self.hear(rank, News::Waits(report.into())),
             News::Waits(report) => {
                 self.waiting.insert(rank, (report.clone(), Some(expiry)));
                 Some(report)

@@ -3,10 +3,13 @@
 mod blocked;
 mod ending;
 mod hardware;
+mod inspect;
+mod journals;
 mod listener;
 mod other_mpi;
 mod rank;
 pub(crate) mod service;
+mod stacks;
 mod start;
 mod vfork;
 
@@ -23,10 +26,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 
 use self::ending::Ending;
+use self::journals::Journals;
 use self::listener::Doorway;
 use self::other_mpi::{Loaded, Lookout};
 use self::rank::Rank;
 use self::service::{Service, refusal};
+use self::stacks::Objects;
 use self::start::{Input, Place, Starter};
 use crate::channel::{Channel, Frame, MAX_BACKLOG, Poll, earliest};
 use crate::wire::{self, Audience, Event, Exit, Fault, Launch, NodeId, NotStarted, Order, Phase, RankId, Stream};
@@ -65,6 +70,10 @@ struct Agent {
     ending: Option<Ending>,
     /// The watch on [`FIRST_RANK`], while it is not known which MPI that uses.
     lookout: Option<Lookout>,
+    journals: Journals,
+    objects: Objects,
+    /// The head has been told the first job's processes.
+    has_listed: bool,
 }
 
 /// Serves the head or a relay through a pair of descriptors, for orders and for events, and gives an exit status. A
@@ -123,6 +132,9 @@ impl Agent {
             grace: Duration::ZERO,
             ending: None,
             lookout: None,
+            journals: Journals::default(),
+            objects: Objects::default(),
+            has_listed: false,
         })
     }
 
@@ -191,6 +203,7 @@ impl Agent {
     }
 
     fn queue_events(&mut self) {
+        self.list_processes();
         self.service.events.drain(..).for_each(|event| self.events.send(wire::encode(&(self.node, event))));
     }
 
@@ -242,6 +255,11 @@ impl Agent {
                 self.service.events.extend(self.service.blocked.expire(Instant::now()));
                 self.service.events.push(Event::Confirmed(round));
             }
+            Order::Sample(round) => self.sample(round),
+            Order::Interrupt => {
+                let debuggers = self.ranks.values().filter(|rank| rank.is_debugged && !rank.exited);
+                processes::signal(debuggers.filter_map(|rank| rank.process), Signal::SIGINT);
+            }
             Order::Signal(number) => self.ranks.values().for_each(|rank| rank.signal(known(number))),
             Order::OfferUsr1(round) => {
                 let mut takers = processes::descendants();
@@ -284,7 +302,11 @@ impl Agent {
                 false => Input::None,
             };
             let place = Place { id, size: launch.size, local_rank: index, local_size: ranks, input };
-            let rank = self.starter.start(&images[&program], place, mask)?;
+            let is_debugged = launch.is_debugged && input != Input::None;
+            let debugged =
+                is_debugged.then(|| self.starter.debugged_image(&launch.programs[program as usize])).transpose()?;
+            let mut rank = self.starter.start(debugged.as_ref().unwrap_or(&images[&program]), place, mask)?;
+            rank.is_debugged = is_debugged;
             if id == FIRST_RANK {
                 self.lookout = rank.process.map(Lookout::new);
             }
@@ -313,9 +335,9 @@ impl Agent {
 
     fn hear_rank(&mut self, id: RankId) {
         let Some(rank) = self.ranks.get_mut(&id) else { return };
-        if !rank.serve(id, &mut self.service) || rank.exited {
-            return;
-        }
+        let has_hung_up = rank.serve(id, &mut self.service) && !rank.exited;
+        self.do_tasks();
+        let Some(rank) = self.ranks.get_mut(&id).filter(|_| has_hung_up) else { return };
         match (rank.process, self.service.phase(id)) {
             (None, _) => self.exited(id, Exit::Status(0)),
             (Some(_), Phase::Initialized) => {
@@ -358,6 +380,7 @@ impl Agent {
         self.service.events.extend([Stream::Out, Stream::Err].into_iter().filter_map(|stream| rank.read(id, stream)));
         (rank.exited, rank.missed, rank.input) = (true, None, None);
         self.lookout.take_if(|_| id == FIRST_RANK);
+        self.journals.note_end(id);
         self.service.events.push(Event::Exited { rank: id, exit, phase: self.service.phase(id) });
     }
 
@@ -388,15 +411,19 @@ impl Agent {
         }
     }
 
-    /// Hands the head the last output.
+    /// Hands the head the last output, and the journals.
     fn leave(mut self) {
         for (&id, rank) in &mut self.ranks {
             for stream in [Stream::Out, Stream::Err] {
                 self.service.events.extend(std::iter::from_fn(|| rank.read(id, stream)).take(32));
             }
         }
-        self.service.events.push(Event::Left);
         self.queue_events();
-        self.events.drain();
+        let mut send = |event| {
+            self.events.send(wire::encode(&(self.node, event)));
+            self.events.drain();
+        };
+        self.journals.hand_over(&mut send);
+        send(Event::Left);
     }
 }

@@ -15,6 +15,8 @@ pub(super) struct Rank {
     /// The process that the agent started, which leads a group. An adopted rank has none.
     pub(super) process: Option<Pid>,
     pub(super) exited: bool,
+    /// That process is gdb.
+    pub(super) is_debugged: bool,
     /// Admits this rank at the PMI listener.
     pub(super) key: Option<u128>,
     /// `PMI_FD` at first, then the connection that the MPI program made through the PMI listener.
@@ -36,6 +38,7 @@ impl Rank {
         Self {
             process,
             exited: false,
+            is_debugged: false,
             key,
             connection: Some(connection),
             spare,
@@ -45,6 +48,11 @@ impl Rank {
             input,
             output,
         }
+    }
+
+    /// The MPI program, or until that has joined, what the agent has started.
+    pub(super) fn program(&self) -> Option<Pid> {
+        self.tenant.filter(|&tenant| kill(tenant, None).is_ok()).or(self.process).filter(|_| !self.exited)
     }
 
     /// Whether `process` may act as this rank: not while another that did is alive, which is then its ancestor.

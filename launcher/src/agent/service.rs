@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use ferrule_bootstrap::Departure;
 use ferrule_bootstrap::pmi::{MAPPING_KEY, Message, Spawn, address_key, escape, unescape};
 use ferrule_bootstrap::report::News;
+use ferrule_observe::crash::Registers;
+use ferrule_observe::journal::Purpose;
 
 use super::blocked::BlockedRanks;
 use super::hardware::{Affinity, Hardware};
@@ -19,14 +21,40 @@ pub(crate) struct Service {
     pub(super) blocked: BlockedRanks,
     pub(crate) replies: Vec<(RankId, Frame)>,
     pub(crate) events: Vec<Event>,
+    pub(super) tasks: Vec<(RankId, Task)>,
     /// The messages of all departures so far, for a rank that starts to watch.
     departures: Vec<u8>,
+}
+
+/// A request for which the agent has to look into the rank's process.
+pub(super) enum Task {
+    /// Open the journal that it has under these descriptors, and [answer](Service::answer).
+    OpenJournal([i32; 2]),
+    ReadCrash(Crash),
+}
+
+/// What a thread that has crashed says of itself.
+pub(super) struct Crash {
+    pub(super) signal: i32,
+    /// Its id, in its own namespace.
+    pub(super) thread: i32,
+    pub(super) address: Option<u64>,
+    pub(super) registers: Registers,
+}
+
+impl Crash {
+    fn of(request: &Message) -> Option<Self> {
+        let [pc, sp, fp, lr] = ["pc", "sp", "fp", "lr"].map(|key| request.number(key));
+        let (registers, address) = (Registers { pc: pc?, sp: sp?, fp: fp?, lr: lr? }, request.number("address"));
+        Some(Self { signal: request.number("signal")?, thread: request.number("thread")?, address, registers })
+    }
 }
 
 /// This node's part of a job.
 struct Job {
     name: u64,
     outlives_ranks: bool,
+    journal: Purpose,
     size: u32,
     /// -1 if it is not known.
     universe: i64,
@@ -60,6 +88,7 @@ impl Service {
         let job = Job {
             name: launch.name,
             outlives_ranks: launch.outlives_ranks,
+            journal: launch.journal,
             size: launch.size,
             universe: launch.universe.map_or(-1, i64::from),
             mapping: launch.mapping.clone(),
@@ -91,7 +120,7 @@ impl Service {
         let job = self.jobs.get_mut(&from.job).expect("a rank's job outlives it");
         let member = job.members.get_mut(&from.rank).expect("only members have connections");
         let command = request.command();
-        if let Some(reply) = member.awaits.filter(|_| command != "abort") {
+        if let Some(reply) = member.awaits.filter(|_| !["abort", "crash"].contains(&command)) {
             return Err(format!("it sent {command} while waiting for {reply}"));
         }
         let field = |key| request.get(key).ok_or_else(|| format!("its {command} has no {key}"));
@@ -119,8 +148,14 @@ impl Service {
                     .with("mapping", &job.mapping)
                     .with("appnum", member.program)
                     .with("universe", job.universe);
-                let welcome = if job.outlives_ranks { welcome.with("ft", 1) } else { welcome };
-                if from.job == 0 { welcome } else { welcome.with("spawned", 1) }
+                let flags = [
+                    ("news", true),
+                    ("ft", job.outlives_ranks),
+                    ("spawned", from.job != 0),
+                    ("timeline", job.journal.timeline),
+                    ("profile", job.journal.profile),
+                ];
+                flags.into_iter().filter(|&(_, is_set)| is_set).fold(welcome, |welcome, (key, _)| welcome.with(key, 1))
             }
             "get_maxes" => {
                 Message::new("maxes").with("kvsname_max", 256).with("keylen_max", 64).with("vallen_max", 1024)
@@ -173,6 +208,17 @@ impl Service {
             "report" => {
                 let news = News::from_hex(field("news")?).ok_or("its report is damaged")?;
                 self.events.extend(self.blocked.hear(from, news));
+                return Ok(());
+            }
+            "journal" => {
+                let (tables, spill) =
+                    request.number("tables").zip(request.number("spill")).ok_or("its journal has no files")?;
+                member.awaits = Some("journal_result");
+                self.tasks.push((from, Task::OpenJournal([tables, spill])));
+                return Ok(());
+            }
+            "crash" => {
+                self.tasks.push((from, Task::ReadCrash(Crash::of(request).ok_or("its crash report is damaged")?)));
                 return Ok(());
             }
             "watch" if job.outlives_ranks => {

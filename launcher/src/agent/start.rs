@@ -80,6 +80,15 @@ pub(super) struct Image {
 }
 
 impl Starter {
+    /// The same as [`Starter::image`], under gdb.
+    pub(super) fn debugged_image(&self, program: &Program) -> Result<Image, NotStarted> {
+        let executable = OsStr::from_bytes(self.image(program)?.executable.as_bytes()).to_owned();
+        let gdb =
+            ["gdb", "-quiet", "-return-child-result", "-ex", "set breakpoint pending on", "--args"].map(Into::into);
+        let words = gdb.into_iter().chain([executable]).chain(program.words[1..].iter().cloned()).collect();
+        self.image(&Program { words, ..program.clone() })
+    }
+
     pub(super) fn new(remote: bool, ticket: u64) -> io::Result<Self> {
         Ok(Self { remote, ticket, open_files: OpenFiles::raise(), no_input: File::open("/dev/null")? })
     }

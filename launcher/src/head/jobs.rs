@@ -1,6 +1,8 @@
 //! The head's part in running jobs: starting them, their barriers, spawning, and the name service.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use ferrule_bootstrap::pmi::mapping;
@@ -10,14 +12,15 @@ use super::barrier::Barrier;
 use super::input::Input;
 use super::nodes::Loss;
 use super::plan::{self, Plan};
+use super::stacks::Crash;
 use super::verdict::Verdict;
 use super::{Head, Stage};
-use crate::Result;
 use crate::options::Writer;
 use crate::wire::{
     Audience, Event, Exit, Fault, Launch, NodeId, NotStarted, Order, Pairs, Phase, Placement, RankId, Readers, Request,
     job_name,
 };
+use crate::{RankProcess, Result};
 
 /// How long ranks that handle SIGTERM have after it, unless `--grace` says.
 const GRACE: Duration = Duration::from_secs(30);
@@ -75,7 +78,7 @@ impl Head {
         }
         let readers = if parent.is_none() { self.options.readers.clone() } else { Readers::NONE };
         let reading: Vec<_> = writers.filter(|it| readers.include(it.id.rank)).map(|it| it.node).collect();
-        let inherits_input = matches!(reading[..], [node] if self.nodes.is_local(node));
+        let inherits_input = matches!(reading[..], [node] if self.nodes.is_local(node) && !self.options.is_debugged);
         let (input, grace) =
             (Input::to(reading.into_iter().filter(|_| !inherits_input).collect()), self.options.grace.unwrap_or(GRACE));
         self.live.extend((0..).zip(&plan.ranks).map(|(rank, &host)| (RankId { job, rank }, nodes[host as usize])));
@@ -90,6 +93,8 @@ impl Head {
             placement,
             readers,
             inherits_input,
+            is_debugged: self.options.is_debugged,
+            journal: self.recording.purpose(),
             grace,
             outlives_ranks: self.options.outlives_ranks,
             programs,
@@ -197,8 +202,20 @@ impl Head {
             Event::Blocked { rank, report } => {
                 self.watch.update(rank, report.filter(|_| self.live.contains_key(&rank)), Instant::now());
             }
-            Event::Confirmed(round) if self.watch.confirm(round) => self.deadlocked(),
+            Event::Confirmed(round) if self.watch.confirm(round) => self.report_standstill(),
             Event::Confirmed(_) => {}
+            Event::Found(finding) => self.hear_finding(&finding),
+            Event::Sampled { round, stacks } => self.hear_stacks(node, round, stacks),
+            Event::Crashed { rank, signal, address, stack } => {
+                self.hear_crash(Crash { rank, host: self.nodes.name(node).into(), signal, address, stack });
+            }
+            Event::Processes(processes) => self.note_processes(node, processes),
+            Event::Journal(record) => {
+                self.recording.add_journal(node, self.nodes.name(node), *record, || {
+                    self.jobs.iter().map(|job| job.size).collect()
+                });
+            }
+            Event::Events(bytes) => self.recording.add_events(node, &bytes),
             Event::InputTaken { has_readers } => self.input.note_taken(node, has_readers),
             Event::Offered { round, is_handled } => self.hear_answer(round, is_handled),
             Event::Reprieved(time) => self.hear_reprieve(time),
@@ -244,10 +261,22 @@ impl Head {
         }
     }
 
+    fn note_processes(&mut self, node: NodeId, processes: BTreeMap<OsString, Vec<(u32, i32)>>) {
+        let Some((table, _)) = &mut self.processes else { return };
+        table.resize(self.jobs[0].size as usize, RankProcess::default());
+        for (executable, ranks) in processes {
+            for (rank, id) in ranks {
+                table[rank as usize] =
+                    RankProcess { host: self.nodes.name(node).into(), executable: executable.clone(), id };
+            }
+        }
+    }
+
     fn arrived(&mut self, index: u32, pairs: Pairs) {
         let job = &mut self.jobs[index as usize];
         if let Some(orders) = job.barrier.arrive(pairs, &job.nodes) {
             job.waiting = false;
+            self.processes.take_if(|_| index == 0).into_iter().for_each(|(table, on_start)| on_start(table));
             orders.into_iter().for_each(|frame| self.nodes.tree.send(&job.nodes, &frame));
         }
     }

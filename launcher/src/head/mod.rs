@@ -2,13 +2,16 @@
 
 mod barrier;
 mod console;
+mod explain;
 mod files;
 mod input;
 mod jobs;
 mod losses;
 mod nodes;
 mod plan;
+mod recording;
 mod signals;
+mod stacks;
 mod terminal;
 mod verdict;
 mod wait_for;
@@ -23,21 +26,22 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::getppid;
 
+use self::explain::Explanations;
 use self::input::Input;
 use self::jobs::Job;
 use self::losses::Losses;
 use self::nodes::Nodes;
 use self::plan::{Plan, Planner};
+use self::recording::Recording;
 use self::signals::Signals;
 use self::terminal::Terminal;
 use self::verdict::{Verdict, signal_status};
-use self::wait_for::WaitForGraph;
 use self::watch::Watch;
 use crate::channel::{Poll, earliest};
-use crate::options::{OnDeadlock, Options};
+use crate::options::Options;
 use crate::tree::LinkId;
 use crate::wire::{Event, Exit, NodeId, Order, RankId, SIGNAL_GRACE};
-use crate::{Result, processes};
+use crate::{RankProcess, Result, processes};
 
 /// After a failure, how long the other ranks have to explain it or to turn out to be its cause.
 const INQUEST: Duration = Duration::from_millis(100);
@@ -55,6 +59,8 @@ const FAREWELL: Duration = Duration::from_secs(4);
 const TIMEOUT_STATUS: u8 = 124;
 
 const FIRST_RANK: RankId = RankId { job: 0, rank: 0 };
+
+type OnStart = fn(Vec<RankProcess>);
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -87,6 +93,10 @@ struct Head {
     /// The ranks that have ended in each way, if the user wants to know.
     exits: BTreeMap<Exit, Vec<RankId>>,
     watch: Watch,
+    explanations: Explanations,
+    recording: Recording,
+    /// The first job's processes, until they have been given to this function.
+    processes: Option<(Vec<RankProcess>, OnStart)>,
     losses: Losses,
     stage: Stage,
     verdict: Option<Verdict>,
@@ -97,7 +107,7 @@ struct Head {
 }
 
 /// Runs a job and gives its exit status. An error means that nothing was started.
-pub(crate) fn run(mut options: Options) -> Result<u8> {
+pub(crate) fn run(mut options: Options, on_start: OnStart) -> Result<u8> {
     options.notices().for_each(|notice| eprintln!("mpiexec: {notice}"));
     let adopter = options.programs.is_empty().then(getppid);
     let mut planner = Planner::new(&options)?;
@@ -110,6 +120,9 @@ pub(crate) fn run(mut options: Options) -> Result<u8> {
         exits: BTreeMap::new(),
         deadline: options.timeout.map(|timeout| Instant::now() + timeout),
         nodes: Nodes::new(&options)?,
+        recording: Recording::new(&options)?,
+        explanations: Explanations::default(),
+        processes: Some((Vec::new(), on_start)),
         options,
         planner,
         jobs: Vec::new(),
@@ -123,6 +136,9 @@ pub(crate) fn run(mut options: Options) -> Result<u8> {
     };
     if head.options.shows.allocation {
         head.terminal.say(&head.planner.describe_allocation());
+    }
+    if head.options.is_debugged && !head.options.is_quiet {
+        head.terminal.say("gdb has the input. `run` starts its rank, Ctrl-C stops it, and `quit` ends the job.");
     }
     if let Err(reason) = head.launch(plan, None, &Vec::new()) {
         head.fail(Verdict::outside(1, reason));
@@ -150,7 +166,9 @@ impl Head {
         // While output is stalled nothing more is taken, so the ranks wait instead of filling memory.
         self.nodes.tree.watch(&mut poll, Source::Link, flushed);
         let stage_ends = match self.stage {
-            Stage::Running => earliest([self.deadline, self.watch.deadline(), self.losses.deadline()]),
+            Stage::Running => {
+                earliest([self.deadline, self.watch.deadline(), self.losses.deadline(), self.explanations_due()])
+            }
             Stage::Failing(until) => Some(until),
             Stage::Ending(heard) => Some(self.farewell(heard)),
         };
@@ -206,12 +224,14 @@ impl Head {
         let now = Instant::now();
         self.settle_inquiry(now);
         self.announce_finalized();
+        self.explain(now);
         match self.stage {
             Stage::Running if self.live.is_empty() => self.end(LEFTOVER_DELAY, Signal::SIGTERM, FAILURE_GRACE),
             Stage::Running if self.deadline.is_some_and(|deadline| deadline <= now) => {
                 let seconds = self.options.timeout.unwrap_or_default().as_secs_f64();
                 let message = format!("the time limit of {seconds} s is up:{}", self.graph());
                 self.verdict = Some(Verdict::outside(TIMEOUT_STATUS, message));
+                self.ask_for_stacks();
                 match self.options.grace {
                     Some(_) => self.end_by(&Order::Terminate),
                     None => self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE),
@@ -227,22 +247,6 @@ impl Head {
             }
             Stage::Ending(heard) if self.farewell(heard) <= now => self.nodes.tree.abandon(),
             _ => {}
-        }
-    }
-
-    fn graph(&self) -> String {
-        WaitForGraph::new(&self.watch.reports).draw(self.live.keys().copied())
-    }
-
-    fn deadlocked(&mut self) {
-        let report = || format!("deadlock: every rank is waiting, and no message is on its way:{}", self.graph());
-        match self.options.on_deadlock {
-            OnDeadlock::Report => {
-                self.terminal
-                    .say(&(report() + "\nThe job is left running, for a debugger. `--on-deadlock abort` ends it."));
-            }
-            OnDeadlock::Abort => self.fail(Verdict::outside(1, report())),
-            OnDeadlock::Ignore => {}
         }
     }
 
@@ -269,7 +273,7 @@ impl Head {
         (self.stage, self.input) = (Stage::Ending(Instant::now()), Input::default());
     }
 
-    /// Prints the rest of the output and the verdict, and gives the exit status.
+    /// Writes what has been recorded, prints the rest of the output and the verdict, and gives the exit status.
     fn conclude(mut self) -> u8 {
         self.stage = Stage::Ending(Instant::now());
         self.terminal.advance(true);
@@ -278,10 +282,15 @@ impl Head {
             self.terminal.say(&format!("{}: {exit}", words::ranks(ranks)));
             self.drain();
         }
-        if let Some(verdict) = self.verdict.as_ref().filter(|verdict| !verdict.message.is_empty()) {
-            self.terminal.say(&verdict.message);
-            self.drain();
+        let ending = self.verdict.as_ref().map(|verdict| verdict.message.clone()).filter(|message| !message.is_empty());
+        for outcome in self.recording.finish(ending.as_deref()) {
+            self.status = if outcome.is_err() && self.status == 0 { 1 } else { self.status };
+            self.terminal.say(&outcome.unwrap_or_else(|failure| failure));
         }
+        self.print_backtraces();
+        ending.iter().for_each(|message| self.terminal.say(message));
+        self.print_stacks();
+        self.drain();
         self.nodes.tree.finish();
         self.verdict.map_or(self.losses.status().unwrap_or(self.status), |verdict| verdict.status)
     }

@@ -104,7 +104,8 @@ impl Planner {
             plan.programs.push(self.program(program, start..start + ranks, options));
         }
         if let Some(rank) = options.readers.last().filter(|&rank| first && rank as usize >= plan.ranks.len()) {
-            return Err(format!("rank {rank} is to read the input, and the job has only {} ranks", plan.ranks.len()));
+            let role = if options.is_debugged { "run under gdb" } else { "read the input" };
+            return Err(format!("rank {rank} is to {role}, and the job has only {} ranks", plan.ranks.len()));
         }
         plan.check_crowding()?;
         Ok(plan)

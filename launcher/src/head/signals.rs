@@ -47,6 +47,9 @@ impl Head {
                     self.nodes.order_all(&Order::OfferUsr1(self.signals.round));
                 }
                 signal @ (Signal::SIGCONT | Signal::SIGUSR2) => self.nodes.order_all(&Order::Signal(signal as i32)),
+                Signal::SIGINT if self.options.is_debugged && matches!(self.stage, Stage::Running) => {
+                    self.nodes.order_all(&Order::Interrupt);
+                }
                 signal => self.interrupt(signal),
             }
         }
@@ -59,6 +62,7 @@ impl Head {
         let is_second = now - *self.signals.interrupted.get_or_insert(now) > ECHO;
         if is_second || signal == Signal::SIGINT && matches!(self.stage, Stage::Ending(_)) {
             self.signals.reprieve_ends = None;
+            self.recording.hurry();
             self.end(Duration::ZERO, Signal::SIGKILL, Duration::ZERO);
         } else if signal == Signal::SIGTERM {
             self.end_by(&Order::Terminate);
@@ -75,10 +79,11 @@ impl Head {
         }
     }
 
-    /// Prints who waits for whom, once it is clear that no rank has taken SIGUSR1.
+    /// Prints who waits for whom and where the ranks are, once it is clear that no rank has taken SIGUSR1.
     pub(super) fn settle_inquiry(&mut self, now: Instant) {
         if self.signals.inquiry.take_if(|(awaited, until)| *awaited == 0 || *until <= now).is_some() {
             self.terminal.say(&format!("the ranks now:{}", self.graph()));
+            self.ask_for_stacks();
         }
     }
 

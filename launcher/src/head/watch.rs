@@ -1,4 +1,4 @@
-//! Decides when the ranks are deadlocked.
+//! Decides when the ranks have come to a standstill.
 //!
 //! That is when all of them have waited for a while with nothing changing and nothing in flight, and every agent then
 //! confirms that it has no news on the way.
@@ -6,12 +6,34 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use ferrule_bootstrap::report::Report;
+use ferrule_bootstrap::report::{Call, Report};
+use ferrule_observe::source::Site;
 
 use crate::wire::RankId;
 
 /// Longer than an agent takes to notice that a rank has fallen silent.
 const STILLNESS: Duration = Duration::from_secs(2);
+
+/// What a standstill is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standstill {
+    Deadlock,
+    /// Some ranks poll, and may give up at any time.
+    Polling,
+    /// `--check` holds back sends that have been buffered, and soon lets them go.
+    Buffering,
+}
+
+impl Standstill {
+    /// How long it must last.
+    fn stillness(self) -> Duration {
+        match self {
+            Self::Deadlock => STILLNESS,
+            Self::Polling => Duration::from_secs(5),
+            Self::Buffering => Duration::from_millis(400),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -21,6 +43,10 @@ pub(super) struct Watch {
     round: u32,
     /// Whether this standstill has been reported. A thread's waking and sleeping again makes it no new one.
     reported: Option<BTreeMap<RankId, Report>>,
+    /// How many of the reports poll, and how many await a receipt.
+    counts: [usize; 2],
+    /// The polls and the buffered sends that have been reported. A right program may stand still in them often.
+    reported_sites: HashSet<Site>,
 }
 
 #[derive(Default)]
@@ -37,21 +63,49 @@ enum State {
 impl Watch {
     /// Notes what a rank waits for now, if anything.
     pub(super) fn update(&mut self, rank: RankId, report: Option<Report>, now: Instant) {
-        match report {
-            Some(report) => self.reports.insert(rank, report),
-            None => self.reports.remove(&rank),
+        let counts = |report: Option<&Report>| {
+            let has = |is_so: fn(&Call) -> bool| usize::from(report.is_some_and(|it| it.calls.iter().any(is_so)));
+            [has(|call| call.is_polling), has(Call::awaits_receipt)]
         };
+        let (new, old) = (counts(report.as_ref()), counts(self.reports.remove(&rank).as_ref()));
+        self.counts = std::array::from_fn(|index| self.counts[index] + new[index] - old[index]);
+        self.reports.extend(report.map(|report| (rank, report)));
         self.state = if self.reports.is_empty() { State::Idle } else { State::Still(now) };
     }
 
+    /// What it is if the ranks stay as they are.
+    pub(super) fn standstill(&self) -> Standstill {
+        match self.counts {
+            [0, 0] => Standstill::Deadlock,
+            [_, 0] => Standstill::Polling,
+            _ => Standstill::Buffering,
+        }
+    }
+
+    /// The sites at which that is no deadlock.
+    fn soft_sites(&self) -> impl Iterator<Item = &Site> {
+        let is_polling = self.standstill() == Standstill::Polling;
+        let calls = self.reports.values().flat_map(|report| &report.calls);
+        calls
+            .filter(move |call| if is_polling { call.is_polling } else { call.awaits_receipt() })
+            .map(|call| &call.site)
+    }
+
+    fn is_new(&self) -> bool {
+        match self.standstill() {
+            Standstill::Deadlock => self.reported.as_ref() != Some(&self.reports),
+            _ => self.soft_sites().any(|site| !self.reported_sites.contains(site)),
+        }
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
-        if let State::Still(since) = self.state { Some(since + STILLNESS) } else { None }
+        if let State::Still(since) = self.state { Some(since + self.standstill().stillness()) } else { None }
     }
 
     /// The round that all `agents` are to confirm, if the `live` ranks look deadlocked by `now`.
     pub(super) fn suspect(&mut self, live: usize, agents: usize, now: Instant) -> Option<u32> {
         self.deadline().filter(|&deadline| deadline <= now)?;
-        let is_new = self.reports.len() == live && self.is_hopeless() && self.reported.as_ref() != Some(&self.reports);
+        let is_new = self.reports.len() == live && self.is_hopeless() && self.is_new();
         self.state = if is_new { State::Confirming(agents) } else { State::Idle };
         self.round += 1;
         is_new.then_some(self.round)
@@ -62,6 +116,7 @@ impl Watch {
         match &mut self.state {
             State::Confirming(1) if round == self.round => {
                 (self.state, self.reported) = (State::Idle, Some(self.reports.clone()));
+                self.reported_sites.extend(Vec::from_iter(self.soft_sites().cloned()));
                 return true;
             }
             State::Confirming(left) if round == self.round => *left -= 1,

@@ -1,7 +1,6 @@
-//! Short ways to write many numbers, and a place in a program.
+//! Short ways to write many numbers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::{Command, Stdio};
 
 use crate::wire::RankId;
 
@@ -41,13 +40,4 @@ pub(super) fn ranks(ids: impl IntoIterator<Item = RankId>) -> String {
         format!("{noun} {}{suffix}", spans(ranks))
     };
     jobs.into_iter().map(of_job).collect::<Vec<_>>().join(" and ")
-}
-
-/// Such as `heat.c:42`, if the program has debugging information and binutils are installed.
-pub(super) fn source_line((object, address): &(String, u64)) -> Option<String> {
-    let mut addr2line = Command::new("addr2line");
-    addr2line.args(["--basenames", "--exe", object, &format!("{address:#x}")]).stdin(Stdio::null());
-    // It would otherwise ask a server for what the file lacks.
-    let output = String::from_utf8(addr2line.env_remove("DEBUGINFOD_URLS").output().ok()?.stdout).ok()?;
-    output.split_whitespace().next().filter(|line| !line.contains('?') && !line.ends_with(":0")).map(Into::into)
 }

@@ -15,16 +15,19 @@ const IGNORED: [(&[&str], usize, &str); 6] = [
     (&["prefix"], 1, "every host runs this mpiexec, from the path that it has here"),
     (&["arch"], 1, "the hosts alone decide where ranks run"),
     (&["membind"], 1, "memory goes where it is first touched. For another policy, start the program with numactl"),
-    (&["get-stack-traces"], 0, "at the time limit, mpiexec shows who waits for whom"),
+    (&["get-stack-traces"], 0, "at the time limit, mpiexec always shows the ranks' stacks"),
     (&["nooversubscribe"], 0, "only max_slots in a hostfile limits a host's ranks"),
     (&["tune", "am"], 1, "Ferrule's own defaults for a site are in etc/ferrule.conf"),
 ];
 
 const REFUSED: [(&[&str], &str); 4] = [
     (&["xterm"], "Start the terminal as the program: `mpiexec -n 2 xterm -hold -e ./program`."),
-    (&["gdb", "gdba", "debug", "tv"], "Start the debugger as the program: `mpiexec -n 2 xterm -e gdb ./program`."),
+    (
+        &["gdba", "debug", "tv"],
+        "Use `mpiexec -n 2 --gdb 0 ./program`, or start mpiexec under a debugger that knows MPIR.",
+    ),
     (&["gtool", "gtoolfile"], "Start the tool as one of the programs: `mpiexec -n 1 TOOL ./program : -n 3 ./program`."),
-    (&["trace", "aps", "mps"], "--profile shows where the time goes."),
+    (&["trace", "aps", "mps"], "--profile-to and --timeline show where the time goes."),
 ];
 
 /// Takes an option that is not Ferrule's own. False if it is nobody's.

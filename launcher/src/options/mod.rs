@@ -9,7 +9,7 @@ mod words;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferrule_bootstrap::settings;
@@ -65,12 +65,33 @@ pub(crate) struct Options {
     pub(crate) outlives_ranks: bool,
     pub(crate) grace: Option<Duration>,
     pub(crate) readers: Readers,
+    /// `--gdb`: the readers run under the debugger.
+    pub(crate) is_debugged: bool,
+    pub(crate) timeline: Option<PathBuf>,
+    pub(crate) profiles: Vec<(PathBuf, Format)>,
     pub(crate) output: Output,
     pub(crate) shows: Shows,
     pub(crate) universe: Option<u32>,
     /// What the user is told of options that do nothing, unless `is_quiet`.
     notices: Vec<String>,
     pub(crate) is_quiet: bool,
+}
+
+/// What a profile is written as.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Html,
+    Json,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("html" | "htm") => Ok(Self::Html),
+            Some("json") => Ok(Self::Json),
+            _ => Err(format!("--profile-to needs a file that ends in .html or .json, not {path:?}")),
+        }
+    }
 }
 
 /// What `mpiexec` is to print of the job, besides its bindings.
@@ -246,6 +267,9 @@ impl Invocation {
             program.environment.set = exported.chain(&program.environment.set).cloned().collect();
             options.programs.push(program);
             if words.rest.is_empty() {
+                if options.is_debugged && !options.readers.is_one() {
+                    options.output.label_unless_chosen();
+                }
                 return Ok(Self::Run(Box::new(options)));
             }
         }
@@ -316,8 +340,21 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         "output" => words.read(|text| options.output.read_directives(text))?,
         "outfile-pattern" => words.read(|pattern| options.output.name_files(Stream::Out, pattern))?,
         "errfile-pattern" => words.read(|pattern| options.output.name_files(Stream::Err, pattern))?,
+        "stdin" | "s" if options.is_debugged => {
+            return Err(format!("{} cannot go with --gdb, which takes the input", words.option));
+        }
         "stdin" | "s" => options.readers = words.read(Readers::parse)?,
+        "gdb" => (options.readers, options.is_debugged) = (words.read(Readers::parse)?, true),
+        "timeline" => options.timeline = Some(words.value()?.into()),
+        "profile-to" => {
+            let path = PathBuf::from(words.value()?);
+            options.profiles.push((path.clone(), Format::of(&path)?));
+        }
         "q" | "quiet" => options.is_quiet = true,
+        "check" if words.has_value => {
+            options.set("FERRULE_CHECK_FAILS", words.read(findings_fail)?);
+            options.set("FERRULE_CHECK", "1");
+        }
         "check" | "profile" => options.set(&format!("FERRULE_{}", name.to_uppercase()), "1"),
         "usize" => options.universe = Some(words.count()?),
         "configfile" | "app" => words.include()?,
@@ -325,6 +362,15 @@ fn apply(name: &str, words: &mut Words, options: &mut Options, program: &mut Pro
         _ => return Err(unknown(&words.option, name)),
     }
     Ok(())
+}
+
+/// The setting that a value of `--check` stands for.
+fn findings_fail(text: &str) -> Result<&'static str> {
+    match &*text.to_ascii_lowercase() {
+        "fail" | "error" => Ok("1"),
+        "warn" => Ok("0"),
+        _ => Err("give fail or warn".into()),
+    }
 }
 
 /// The value of `--with-ft`.

@@ -24,6 +24,13 @@ pub(crate) struct Destination {
 }
 
 impl Output {
+    /// Starts each line with its rank, unless the user has asked for something else there.
+    pub(super) fn label_unless_chosen(&mut self) {
+        if self.label.0.is_empty() {
+            self.label = Pattern::rank();
+        }
+    }
+
     pub(crate) fn label_of(&self, writer: Writer) -> String {
         let stamp = if self.has_time_stamps { format!("[{}] ", time_stamp()) } else { String::new() };
         stamp + &self.label.expand(writer)

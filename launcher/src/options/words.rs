@@ -20,6 +20,8 @@ pub(super) struct Words {
     pub(super) rest: VecDeque<OsString>,
     /// The option being read, as it was typed.
     pub(super) option: String,
+    /// It was typed with `=` and a value.
+    pub(super) has_value: bool,
     /// How many configuration files have been read.
     files: u32,
 }
@@ -27,13 +29,14 @@ pub(super) struct Words {
 impl Words {
     /// The words after an `option`.
     pub(super) fn new(option: &str, rest: impl Into<VecDeque<OsString>>) -> Self {
-        Self { rest: rest.into(), option: option.into(), files: 0 }
+        Self { rest: rest.into(), option: option.into(), has_value: false, files: 0 }
     }
 
     /// The name of the next option, if one comes next. It is empty for `--`.
     pub(super) fn next_option(&mut self) -> Option<String> {
         self.rest.front().filter(|word| word.as_bytes().starts_with(b"-"))?;
         let mut word = self.rest.pop_front()?;
+        self.has_value = word.as_bytes().contains(&b'=');
         if let Some((name, value)) = assignment(&word) {
             self.rest.push_front(value);
             word = name;

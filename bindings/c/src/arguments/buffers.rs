@@ -1,12 +1,11 @@
 //! The program's data: an address, with counts and datatypes.
 
-use ferrule_core::{Datatype, ensure, error};
+use ferrule_core::{Datatype, calls, ensure, error};
 
 use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
 use crate::failure::Result;
 use crate::handle::{Handle, Object, RawHandle};
-use crate::profile;
 
 /// Checked data. The compiler knows no lifetime for a C program's memory, so rule 2 of the crate stands in for one.
 pub(crate) type Buffer = ferrule_core::Buffer<'static>;
@@ -38,7 +37,7 @@ impl Data {
 
     #[inline(always)]
     fn checked_datatype(self) -> Result<Handle<Datatype>> {
-        let is_ordinary = is_ordinary_address(self.address) && self.count.0 >= 0 && !profile::is_on();
+        let is_ordinary = is_ordinary_address(self.address) && self.count.0 >= 0 && !calls::is_on();
         match Datatype::slab().get(self.datatype) {
             Some(datatype) if is_ordinary => Ok(datatype),
             _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps),
@@ -58,8 +57,8 @@ impl Data {
         let (datatype, each) = (self.checked_datatype()?, self.count.0 as usize);
         let count =
             each.checked_mul(times).ok_or_else(|| error!(Count, "{times} times {each} elements do not fit 63 bits"))?;
-        if profile::is_on() {
-            profile::count(count.saturating_sub(each).saturating_mul(datatype.size()));
+        if calls::is_on() {
+            calls::count(count.saturating_sub(each).saturating_mul(datatype.size()));
         }
         // SAFETY: the standard has the program give so many blocks, back to back (rule 2 of the crate).
         Ok(unsafe { Buffer::new(self.address, count, datatype) }?)
@@ -109,8 +108,8 @@ fn check_slowly(
         // From `MPI_BOTTOM`, a datatype's displacements are addresses.
         ensure!(!address.is_null() || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
     }
-    if profile::is_on() {
-        profile::count(count.saturating_mul(datatype.size()));
+    if calls::is_on() {
+        calls::count(count.saturating_mul(datatype.size()));
     }
     Ok(datatype)
 }

@@ -169,7 +169,9 @@ fn some(
 
 #[inline(always)]
 pub(crate) fn wait(request: Variable<Request>, status: StatusOutput) -> Result<()> {
-    conclude(life::runtime()?, request, status, Action::Take)
+    let runtime = life::runtime()?;
+    runtime.await_receipts(std::iter::once_with(|| request.request().ok().flatten()).flatten());
+    conclude(runtime, request, status, Action::Take)
 }
 
 /// The requests of `MPI_Waitall` or `MPI_Testall` from `next` on. Its loop is compiled for each ABI, and only made for
@@ -254,7 +256,9 @@ fn take_after_loss(call: &str, requests: &Requests, statuses: StatusOutput, firs
 }
 
 pub(crate) fn waitall(requests: Requests, statuses: StatusOutput) -> Result<()> {
-    take_all("MPI_Waitall", &requests, statuses, life::runtime()?.outlives_ranks())
+    let runtime = life::runtime()?;
+    runtime.await_receipts(requests.iter().filter_map(|variable| variable.request().ok().flatten()));
+    take_all("MPI_Waitall", &requests, statuses, runtime.outlives_ranks())
 }
 
 pub(crate) fn waitany(requests: Requests, index: Output, status: StatusOutput) -> Result<()> {

@@ -11,10 +11,10 @@ use super::groups::Sizes;
 use crate::coll::select::{Operation, Shape, log_choice, select};
 use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
-use crate::log;
 use crate::process::Process;
 use crate::runtime::{Participants, Runtime};
 use crate::settings::{Algorithm, Settings};
+use crate::{calls, log};
 
 /// The calls that a segment serves.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(in crate::coll) struct Segment {
     longest_merged: usize,
     /// For each operation, whether [`select`] gives it the segment on just these ranks. The length has no part in that.
     is_selected: [bool; Operation::ALL.len()],
-    /// The members, if `--profile` is on.
+    /// The members, if there is to be a profile.
     tallied: Option<Box<[Peer]>>,
 }
 
@@ -106,11 +106,14 @@ impl Segment {
         is_selected
     }
 
-    /// Has `--profile` show the `bytes` that this rank has written for another as a message.
+    /// Has a profile show the `bytes` that this rank has written for another as a message.
     #[inline(always)]
     pub(super) fn tally(&self, to: usize, bytes: usize) {
         if let Some(members) = self.tallied.as_ref().filter(|_| to != self.rank()) {
-            self.runtime.lock().tally(members[to], 1, bytes as i64);
+            if self.settings().profile {
+                self.runtime.lock().tally(members[to], 1, bytes as i64);
+            }
+            calls::note_traffic(members[to], bytes);
         }
     }
 
@@ -172,6 +175,7 @@ impl Segment {
         let one_step_below = if shared.is_tree() { 0 } else { longest + 1 };
         let shape = Shape { ranks: team.size, has_segment: true, ..Shape::default() };
         let is_selected = Operation::ALL.map(|operation| select(operation, shape, settings) == Algorithm::Segment);
+        let is_profiled = settings.profile || calls::journal().is_some_and(|journal| journal.purpose().profile);
         Ok(Some(Self {
             shared: ManuallyDrop::new(shared),
             runtime: runtime.clone(),
@@ -180,7 +184,7 @@ impl Segment {
             one_step_below,
             longest_merged: longest,
             is_selected,
-            tallied: settings.profile.then(|| (0..team.size).map(|rank| team.peer(rank)).collect()),
+            tallied: is_profiled.then(|| (0..team.size).map(|rank| team.peer(rank)).collect()),
         }))
     }
 }

@@ -1,21 +1,26 @@
-//! The blocked-rank report: tells `mpiexec` what a long wait is for, so that it can explain a deadlock.
+//! The blocked-rank report: tells `mpiexec` what a long wait is for, so that it can explain a deadlock. Under another
+//! launcher, the rank [says so itself](aloud).
 //!
-//! All of this runs in a thread that has slept for a while and has nothing else to do. A wait that is shorter costs
-//! nothing: what it is for is only a closure, and the call's name is read off the stack.
+//! All of this runs in a thread that has slept or [polled](polling) for a while. A wait that is shorter costs nothing:
+//! what it is for is only a closure, and the call's name is read off the stack.
 
-mod caller;
+mod aloud;
 mod needs;
+mod polling;
 mod threads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use ferrule_bootstrap::Listener;
 use ferrule_bootstrap::report::{Call, Hope, News, Report};
+use ferrule_observe::source::Site;
 use nix::unistd::{Pid, gettid};
 
 pub(crate) use self::needs::Awaited;
 use super::Runtime;
+use crate::calls;
 
 /// How long a wait lasts before it is reported, and the least time between two reports.
 const INTERVAL: Duration = Duration::from_millis(240);
@@ -30,76 +35,107 @@ pub(super) struct Waiters(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    calls: BTreeMap<Pid, Call>,
+    threads: BTreeMap<Pid, Waiter>,
     /// What the launcher was last told, with the engine's epoch, and when.
     told: Option<(Report, u64, Instant)>,
+    /// The calls that the rank has spoken of by itself.
+    spoken_of: BTreeSet<Site>,
 }
 
-/// One thread's wait, since anything last moved.
-pub(super) struct LongWait<'a> {
-    runtime: &'a Runtime,
+struct Waiter {
+    /// The call that it is in, or those that it keeps making.
+    calls: Vec<Call>,
     since: Instant,
-    /// The thread, once it is among the waiters.
-    thread: Option<Pid>,
+    /// For a thread that polls, when it no longer counts unless it is seen again.
+    until: Option<Instant>,
 }
 
-impl<'a> LongWait<'a> {
-    pub(super) fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, since: Instant::now(), thread: None }
+fn is_connecting(call: &Call) -> bool {
+    CONNECTING.contains(&call.name())
+}
+
+impl Runtime {
+    fn waiters(&self) -> MutexGuard<'_, State> {
+        self.0.waiters.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Called between sleeps.
-    #[cold]
-    pub(super) fn report(&mut self, awaited: &dyn Fn() -> Awaited) {
-        let runtime = self.runtime;
-        if self.since.elapsed() < INTERVAL || !runtime.process().try_job().is_some_and(|job| job.takes_reports()) {
-            return;
+    /// Nobody, while another thread is talking to the launcher.
+    pub(super) fn listener(&self) -> Listener {
+        self.process().try_job().map_or(Listener::Nobody, |job| job.listener())
+    }
+
+    /// Tells the listener how the threads wait, if that is due.
+    fn report_waiters(&self, state: &mut State) {
+        state.threads.retain(|_, waiter| waiter.until.is_none_or(|until| until > Instant::now()));
+        if self.listener() != Listener::Mpiexec {
+            return self.speak_of_long_waits(state);
         }
-        if self.thread.is_none() {
-            let (name, site) = caller::find().unzip();
-            let call = Call { name, site: site.flatten(), needs: awaited().needs(runtime) };
-            self.state().calls.insert(*self.thread.insert(gettid()), call);
-        }
-        let mut state = self.state();
         if state.told.as_ref().is_some_and(|(.., at)| at.elapsed() < INTERVAL) {
             return;
         }
-        let (transit, calls) = (runtime.lock().transit(), state.calls.values());
+        let (transit, calls) = (self.lock().transit(), state.threads.values().flat_map(|waiter| &waiter.calls));
         let hopes = [
-            (
-                Hope::Connection,
-                calls.clone().any(|call| call.name.as_deref().is_some_and(|it| CONNECTING.contains(&it))),
-            ),
-            (Hope::Transfer, transit.is_moving || runtime.lock().transports().is_delivering()),
-            (Hope::Thread, threads::any_may_run(|thread| state.calls.contains_key(&thread))),
+            (Hope::Connection, calls.clone().any(is_connecting)),
+            (Hope::Transfer, transit.is_moving || self.lock().transports().is_delivering()),
+            (Hope::Thread, threads::any_may_run(|thread| state.threads.contains_key(&thread))),
         ];
         let report = Report {
-            job: runtime.process().id().job,
+            job: self.process().id().job,
             calls: calls.cloned().collect(),
             hope: hopes.into_iter().find_map(|(hope, holds)| holds.then_some(hope)),
             messages: transit.messages,
             unanswered: transit.unanswered,
         };
         let is_same = state.told.as_ref().is_some_and(|(told, epoch, _)| *told == report && *epoch == transit.epoch);
-        if let Some(mut job) = runtime.process().try_job() {
+        if let Some(mut job) = self.process().try_job() {
             job.report(&if is_same { News::StillWaits } else { News::Waits(report.clone()) });
             state.told = Some((report, transit.epoch, Instant::now()));
         }
     }
 
-    fn state(&self) -> MutexGuard<'a, State> {
-        self.runtime.0.waiters.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Takes the calling thread off the waiters.
+    fn resume(&self) {
+        let mut state = self.waiters();
+        state.threads.remove(&gettid());
+        // If another thread is talking to the launcher, that learns of the change from the silence.
+        if let Some((_, mut job)) = state.told.take().zip(self.process().try_job()) {
+            job.report(&News::Resumed);
+        }
+    }
+}
+
+/// One thread's wait, since anything last moved.
+pub(super) struct LongWait<'a> {
+    runtime: &'a Runtime,
+    since: Instant,
+    /// The thread is among the waiters.
+    is_listed: bool,
+}
+
+impl<'a> LongWait<'a> {
+    pub(super) fn new(runtime: &'a Runtime) -> Self {
+        Self { runtime, since: Instant::now(), is_listed: false }
+    }
+
+    /// Called between sleeps.
+    #[cold]
+    pub(super) fn report(&mut self, awaited: &dyn Fn() -> Awaited) {
+        let runtime = self.runtime;
+        if self.since.elapsed() < INTERVAL || runtime.listener() == Listener::Nobody {
+            return;
+        }
+        if !std::mem::replace(&mut self.is_listed, true) {
+            let call = Call { site: calls::find_site(), needs: awaited().needs(runtime), is_polling: false };
+            runtime.waiters().threads.insert(gettid(), Waiter { calls: vec![call], since: self.since, until: None });
+        }
+        runtime.report_waiters(&mut runtime.waiters());
     }
 }
 
 impl Drop for LongWait<'_> {
     fn drop(&mut self) {
-        let Some(thread) = self.thread else { return };
-        let mut state = self.state();
-        state.calls.remove(&thread);
-        // If another thread is talking to the launcher, that learns of the change from the silence.
-        if let Some((_, mut job)) = state.told.take().zip(self.runtime.process().try_job()) {
-            job.report(&News::Resumed);
+        if self.is_listed {
+            self.runtime.resume();
         }
     }
 }

@@ -3,7 +3,7 @@
 use ferrule_bootstrap::report::{Communicator, Kind, Member, NearMiss, Need};
 use ferrule_transports::Peer;
 
-use crate::engine::{Pending, Request};
+use crate::engine::{Address, Pending, Request};
 use crate::envelope::{Context, Envelope, Lane, Source};
 use crate::group::Group;
 use crate::runtime::{Roster, Runtime};
@@ -17,6 +17,8 @@ const MAX_ARRIVALS: usize = 4096;
 /// What a blocking call waits for.
 pub(crate) enum Awaited {
     Requests(Vec<Request>),
+    /// With `--check`, a receive for a message that has left.
+    Receipt(Address),
     /// A message to fit this pattern.
     Probe(Envelope),
     /// The others in a blocking collective, on the communicator with this context.
@@ -31,6 +33,11 @@ impl Awaited {
         let scene = Scene { runtime, comms: rosters.iter().map(|roster| &**roster).collect() };
         let in_collectives = || runtime.lock().pending(None, |context| !context.is_point_to_point(), MAX_NEEDS);
         let pending = match self {
+            Self::Receipt(Address { peer, envelope }) => {
+                return Vec::from_iter(
+                    scene.need(Pending::Send(peer, envelope)).map(|need| Need { kind: Kind::Receipt, ..need }),
+                );
+            }
             Self::Probe(pattern) => vec![Pending::Receive(pattern)],
             Self::Steps => in_collectives(),
             Self::Collective(context) => vec![Pending::Collective(context)],

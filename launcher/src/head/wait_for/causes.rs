@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ferrule_bootstrap::report::{Call, Communicator, Hope, Kind};
 
-use super::{WaitForGraph, name};
+use super::WaitForGraph;
 use crate::head::words::ranks;
 use crate::wire::RankId;
 
@@ -26,7 +26,7 @@ impl WaitForGraph<'_> {
     pub(super) fn causes(&self, is_in_flight: bool) -> Vec<String> {
         let is_held_up =
             |id: &RankId| is_in_flight || self.reports.get(id).is_some_and(|it| it.hope == Some(Hope::Transfer));
-        let is_finalizing = |call: &Call| name(call) == FINALIZE;
+        let is_finalizing = |call: &Call| call.name() == FINALIZE;
         let finalizing: BTreeSet<_> = self.calls().filter(|(_, call)| is_finalizing(call)).map(|(id, _)| id).collect();
         let mut by_comm = BTreeMap::new();
         let mut waits: BTreeMap<RankId, Vec<(RankId, Kind)>> = BTreeMap::new();
@@ -36,7 +36,7 @@ impl WaitForGraph<'_> {
                 if need.kind == Kind::Collective {
                     let collectives =
                         by_comm.entry(need.comm.id).or_insert(Collectives { comm: &need.comm, calls: BTreeMap::new() });
-                    collectives.calls.entry(name(call)).or_default().insert(id);
+                    collectives.calls.entry(call.name()).or_default().insert(id);
                 }
             }
         }
@@ -114,6 +114,6 @@ fn describe(cycle: &[(RankId, Kind)]) -> Vec<String> {
         length = format!(" ({} ranks)", cycle.len());
     }
     let advice = "Each sends before it receives, and a send may wait for its receive. Use MPI_Sendrecv or MPI_Isend.";
-    let advice = cycle.iter().all(|&(_, kind)| kind == Kind::Send).then(|| advice.to_owned());
+    let advice = cycle.iter().all(|&(_, kind)| matches!(kind, Kind::Send | Kind::Receipt)).then(|| advice.to_owned());
     [format!("Cycle: {}{length}", steps.join(" -> "))].into_iter().chain(advice).collect()
 }

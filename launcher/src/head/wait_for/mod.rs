@@ -4,10 +4,11 @@ mod causes;
 
 use std::collections::{BTreeMap, HashMap};
 
-use ferrule_bootstrap::report::{Call, Communicator, Hope, Kind, Member, NearMiss, Need, Report};
+use ferrule_bootstrap::report::{Call, Communicator, Hope, Member, Need, Report};
+use ferrule_observe::source::Places;
 
 use super::watch::is_balanced;
-use super::words::{ranks, source_line, spans};
+use super::words::{ranks, spans};
 use crate::wire::RankId;
 
 const MAX_GROUPS: usize = 10;
@@ -32,14 +33,15 @@ impl<'a> WaitForGraph<'a> {
     /// The lines that describe the `live` ranks, each after a newline.
     pub(super) fn draw(&self, live: impl Iterator<Item = RankId>) -> String {
         let groups = self.groups();
-        let mut lines: Vec<_> = groups.iter().take(MAX_GROUPS).flat_map(|group| self.describe(group)).collect();
+        let places = Places::of(groups.iter().take(MAX_GROUPS).flat_map(|group| &group[0].1.site.frame));
+        let mut lines: Vec<_> =
+            groups.iter().take(MAX_GROUPS).flat_map(|group| self.describe(group, &places)).collect();
         let rest = groups.iter().skip(MAX_GROUPS).flatten().map(|&(id, _)| id);
         lines.extend((groups.len() > MAX_GROUPS).then(|| format!("{}: in yet other calls", ranks(rest))));
         let running: Vec<_> = live.filter(|id| !self.reports.contains_key(id)).collect();
         let causes = self.causes(running.is_empty() && !is_balanced(self.reports.values()));
         lines.extend(
-            (!running.is_empty())
-                .then(|| format!("{}: not waiting in MPI (computing, polling or stopped)", ranks(running))),
+            (!running.is_empty()).then(|| format!("{}: not waiting in MPI (computing or stopped)", ranks(running))),
         );
         lines.extend(causes);
         lines.iter().map(|line| format!("\n  {line}")).collect()
@@ -56,7 +58,7 @@ impl<'a> WaitForGraph<'a> {
                 (need.kind, need.peer.is_some(), need.tag.is_some(), &need.comm.name, miss, details)
             };
             let shapes: Vec<_> = call.needs.iter().map(shape).collect();
-            groups.entry((&call.name, &call.site, self.reports[&id].hope, shapes)).or_default().push((id, call));
+            groups.entry((&call.site, call.is_polling, self.reports[&id].hope, shapes)).or_default().push((id, call));
         }
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| (if exact { 0 } else { group.len() }, group[0].0));
@@ -67,10 +69,11 @@ impl<'a> WaitForGraph<'a> {
         self.reports.iter().flat_map(|(&id, report)| report.calls.iter().map(move |call| (id, call)))
     }
 
-    fn describe(&self, group: &Group) -> Vec<String> {
+    fn describe(&self, group: &Group, places: &Places) -> Vec<String> {
         let (first, call) = group[0];
-        let mut heading = format!("{}: in {}", ranks(group.iter().map(|&(id, _)| id)), name(call));
-        heading.extend(call.site.as_ref().and_then(source_line).map(|line| format!(" at {line}")));
+        let mut heading =
+            format!("{}: {}", ranks(group.iter().map(|&(id, _)| id)), places.describe(&call.site, call.name()));
+        heading += if call.is_polling { ", again and again" } else { "" };
         heading += match self.reports[&first].hope {
             Some(Hope::Thread) => ", while another thread runs",
             Some(Hope::Transfer) => ", with a transfer under way",
@@ -98,11 +101,7 @@ impl<'a> WaitForGraph<'a> {
             true => self.communicator(&first.comm),
             false => format!("several communicators, such as {}", self.communicator(&first.comm)),
         };
-        match first.kind {
-            Kind::Receive => format!("for a message from {} with {tag} on {comm}", self.peers(needs)),
-            Kind::Send => format!("for {} to receive a message with {tag} on {comm}", self.peers(needs)),
-            Kind::Collective => format!("for the other members of {comm}"),
-        }
+        first.kind.describe(&self.peers(needs), &tag, &comm)
     }
 
     fn peers(&self, needs: &[(RankId, &Need)]) -> String {
@@ -123,11 +122,8 @@ impl<'a> WaitForGraph<'a> {
     }
 
     fn near_miss(&self, (id, need): (RankId, &Need)) -> Option<String> {
-        let difference = match need.near_miss.as_ref()? {
-            NearMiss::Source(source) => format!("it is from {}", self.member(*source)),
-            NearMiss::Tag(tag) => format!("it has tag {tag}"),
-            NearMiss::Communicator(comm) => format!("it is on {}", self.communicator(comm)),
-        };
+        let difference =
+            need.near_miss.as_ref()?.describe(|member| self.member(member), |comm| self.communicator(comm));
         Some(format!("a message that nearly fits has reached {id}, but {difference}"))
     }
 
@@ -152,17 +148,11 @@ impl<'a> WaitForGraph<'a> {
     }
 }
 
-fn name(call: &Call) -> &str {
-    call.name.as_deref().unwrap_or(match call.needs.first().map(|need| need.kind) {
-        Some(Kind::Receive) => "a receive",
-        Some(Kind::Send) => "a send",
-        Some(Kind::Collective) => "a collective",
-        None => "a call",
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use ferrule_bootstrap::report::Kind;
+    use ferrule_observe::source::Site;
+
     use super::*;
 
     fn ring(size: u32) -> String {
@@ -175,7 +165,11 @@ mod tests {
         let report = |rank| {
             let peer = Some((7, (rank + 1) % size));
             let need = Need { kind: Kind::Receive, peer, tag: Some(rank), comm: comm.clone(), near_miss: None };
-            let call = Call { name: Some("MPI_Recv".into()), site: None, needs: vec![need] };
+            let call = Call {
+                site: Site { call: Some("MPI_Recv".into()), frame: None },
+                needs: vec![need],
+                is_polling: false,
+            };
             (RankId { job: 0, rank }, Report { job: 7, calls: vec![call], ..rest.clone() })
         };
         let reports: BTreeMap<_, _> = (0..size).map(report).collect();

@@ -3,6 +3,7 @@
 //! `TESTS` has further arguments for their own drivers: `-i test_win` for mpi4py's, or `-j2 pt2pt/bsend1` for MPICH's.
 
 use super::super::adapter::{on_model, share_the_model};
+use super::super::launch::names_lines;
 use super::prelude::*;
 
 fn further_arguments() -> String {
@@ -42,6 +43,18 @@ pub(super) fn mpi4py() -> Suite {
             });
         }
     }
+    suite.test("reports_name_pythons_lines", || {
+        let (home, file) = (fetch(RELEASE), "launch/stuck.py");
+        export("PYTHONPATH", home.join("wheel").to_string_lossy());
+        export("LD_LIBRARY_PATH", prefix().join("lib").to_string_lossy());
+        let (program, at) = (format!("{home}/bin/python {}", source(file)), |mark| line_of(file, mark));
+        names_lines(file, &program);
+        exits(124, format!("mpiexec --timeout 5 -n 2 {program} compute"))
+            .has(format!("^ +<module> at {}$", at("the call of compute")))
+            .has("^ +compute at stuck.py:")
+            .lacks("PyEval");
+        exits(139, format!("mpiexec -n 2 {program} crash")).has(format!("^  compute at {}$", at("the crash")))
+    });
     suite
 }
 

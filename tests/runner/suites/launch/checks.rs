@@ -1,5 +1,6 @@
 //! `--check` finds each kind of mistake and nothing in a right program, and `--profile` counts what was done.
 
+use super::local_rsh;
 use super::prelude::*;
 
 pub(super) fn suite() -> Suite {
@@ -33,5 +34,50 @@ pub(super) fn suite() -> Suite {
             .has("rank 0 -> rank 1 by shm: 3 messages, 48 bytes")
             .has("rank 1 -> rank 0 by shm: 1 messages, 16 bytes")
     });
+    suite
+}
+
+/// Findings in programs that go on.
+pub(super) fn findings() -> Suite {
+    let mut suite = Suite::new("findings", Tier::Test).load(Load::Waiting).set_up(|| compile("launch/habits"));
+    let side = |deed: &str, call: &str, mark| format!("^  {deed}, in {call} at {}$", line_of("launch/habits.c", mark));
+    for (option, errors) in [("--check", "^5 errors"), ("--check=warn", "^0 errors")] {
+        suite.test(format!("types_are_told_once_with_both_lines{}", &option[7..]), move || {
+            run(format!("mpiexec {option} --rsh {} -host a:3,b ./habits other-type", local_rsh()))
+                .has_times(1, "^mpiexec: check: a message is received as another type")
+                .has(side("rank [02] sends MPI_INT with tag 0", "MPI_Send", "the send of integers"))
+                .has(side("rank [13] receives MPI_UNSIGNED", "MPI_Recv", "the unsigned receive"))
+                .has(errors);
+            run(format!("mpiexec {option} -n 4 ./habits other-type-in-a-collective"))
+                .has_times(1, "^mpiexec: check: ")
+                .has(side("rank 0 gives 16 bytes of MPI_INT", "MPI_Bcast", "the broadcast"))
+                .has(side("rank [123] expects 16 of MPI_UNSIGNED", "MPI_Bcast", "the broadcast"))
+                .has(errors)
+        });
+    }
+    suite.test("receives_that_overlap", move || {
+        run("mpiexec --check -n 4 ./habits overlap")
+            .has_times(1, "^mpiexec: check: two receives under way share memory")
+            .has(side("rank . starts one", "MPI_Irecv", "the first column"))
+            .has(side(".*another", "MPI_Irecv", "the second column"))
+            .has("^0 errors")
+    });
+    for (habit, call, mark) in
+        [("send-first", "MPI_Send", "the buffered send"), ("wait-first", "MPI_Wait", "the early wait")]
+    {
+        suite.test(habit, move || {
+            run(format!("mpiexec --check --on-deadlock abort -n 2 ./habits {habit}"))
+                .has_times(1, "^mpiexec: check: a send completes only because it is buffered")
+                .has(format!("rank 1: in {call} at {}", line_of("launch/habits.c", mark)))
+                .has("Cycle: rank 0 -> rank 1 -> rank 0")
+                .has("^0 errors")
+        });
+    }
+    for habit in ["columns", "late-receiver", "bsend-first"] {
+        suite.test(format!("innocent::{habit}"), move || {
+            assert_eq!(run(format!("mpiexec --check -n 2 ./habits {habit}")).text(), "0 errors\n");
+        });
+    }
+    suite.test("a_wrong_mode_is_named", || exits(2, "mpiexec --check=loud ./habits").has("give fail or warn"));
     suite
 }

@@ -8,14 +8,31 @@ fn deadlock(ranks: u32, scenario: &str) -> Output {
     exits(1, format!("mpiexec --on-deadlock abort -n {ranks} ./stuck {scenario}")).has("^mpiexec: deadlock")
 }
 
+fn fortran() -> String {
+    run(format!("mpifort -g {} -o program", source("launch/stuck.f90")));
+    "./program".into()
+}
+
+fn rust() -> String {
+    rust_program("stuck").to_string()
+}
+
+/// The report and the profile of a `program` that is stuck have the lines of its `file`.
+pub(in crate::suites) fn names_lines(file: &str, program: &str) {
+    exits(1, format!("mpiexec --on-deadlock abort -n 2 {program}"))
+        .has(format!("rank 1: in MPI_Allreduce at {}", line_of(file, "the blocked line")))
+        .has("MPI_Allreduce on MPI_COMM_WORLD lacks rank 0");
+    exits(1, format!("mpiexec --on-deadlock abort --profile-to p.json --timeline t.json -n 2 {program}"));
+    let barrier = format!(r#""MPI_Barrier",("args":\{{)?"at":"{}"#, line_of(file, "the first barrier"));
+    assert!(["p.json", "t.json"].iter().all(|file| regex(&barrier).is_match(&read(file))), "{}", read("p.json"));
+}
+
 pub(super) fn suite() -> Suite {
     const AWAITED_IN_FINALIZE: &str = r"Already in MPI_Finalize, and still waited for: rank 0\.";
     let mut suite = Suite::new("deadlocks", Tier::Test).load(Load::Waiting).set_up(|| compile("launch/stuck"));
     suite.test("receive_cycle", || {
-        let line =
-            1 + read(&*source("launch/stuck.c")).lines().position(|line| line.contains("the blocked line")).unwrap();
         deadlock(2, "receive-cycle")
-            .has(format!("rank 0: in MPI_Recv at stuck.c:{line}$"))
+            .has(format!("rank 0: in MPI_Recv at {}$", line_of("launch/stuck.c", "the blocked line")))
             .has("for a message from rank 1 with tag 7 on MPI_COMM_WORLD")
             .has("Cycle: rank 0 -> rank 1 -> rank 0")
     });
@@ -78,10 +95,31 @@ pub(super) fn suite() -> Suite {
         ("semaphore_of_another_process", "semaphore process"),
         ("semaphore_of_a_signal_handler", "semaphore handler"),
         ("stopped_rank", "stopped"),
+        ("work_between_tests", "working-between-tests"),
     ] {
         suite.test(format!("innocent::{name}"), move || {
             run(format!("mpiexec --on-deadlock abort -n 2 ./stuck {scenario}")).says_nothing()
         });
+    }
+    for pause in [0, 200, 50_000] {
+        suite.test(format!("polling_with_pauses_of_{pause}_us_is_explained_and_never_ended"), move || {
+            let job = start(format!("nice mpiexec --on-deadlock abort -n 3 ./stuck polling {pause}"));
+            eventually(|| job.has_printed("left running"));
+            job.signal(Signal::SIGTERM);
+            job.exits(143)
+                .has_times(1, "^mpiexec: the job may be stuck")
+                .has(format!("rank 0: in MPI_Test at {}, again and again", line_of("launch/stuck.c", "the test")))
+                .has("for a message from rank 2 with tag 6 on MPI_COMM_WORLD")
+                .has("rank 1: in MPI_Iprobe")
+                .has("nearly fits has reached rank 1, but it has tag 5")
+                .has("rank 2: in MPI_Recv")
+                .lacks("deadlock")
+        });
+    }
+    for (language, file, program) in
+        [("fortran", "launch/stuck.f90", fortran as fn() -> String), ("rust", "launch/stuck.rs", rust)]
+    {
+        suite.test(format!("lines_in_{language}"), move || names_lines(file, &program()));
     }
     suite.test("a_time_limit_shows_who_waits", || {
         exits(124, "mpiexec --timeout 8 -n 3 ./stuck computing 100")

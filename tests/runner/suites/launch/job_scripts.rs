@@ -97,7 +97,7 @@ pub(super) fn suite() -> Suite {
             --get-stack-traces -genv I_MPI_PIN_DOMAIN omp";
         run(format!("mpiexec {ignored} -ordered-output true")).has_times(9, "^mpiexec: ignoring ");
         run(format!("mpiexec {ignored} -q true")).says_nothing();
-        for option in ["--xterm 0", "-gdb", "-gtool gdb:0", "-trace"] {
+        for option in ["--xterm 0", "-gdba", "-gtool gdb:0", "-trace"] {
             exits(2, format!("mpiexec {option} true")).has("Ferrule has no .*(`mpiexec -n|--profile)");
         }
     });

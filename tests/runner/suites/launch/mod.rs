@@ -9,12 +9,15 @@ mod namespaces;
 mod other_launchers;
 mod outages;
 mod placement;
+mod recordings;
 mod schedulers;
 mod signals;
 mod ssh;
+mod stacks;
 mod surroundings;
 mod tree;
 
+pub(super) use self::deadlocks::names_lines;
 use super::prelude::{self, Quoted, Suite, source};
 
 /// Stands in for ssh: every host is this machine.
@@ -22,13 +25,18 @@ pub(super) fn local_rsh() -> Quoted {
     source("launch/local-rsh")
 }
 
-pub(super) fn suites() -> [Suite; 14] {
+pub(super) fn suites() -> [Suite; 19] {
     [
         placement::suite(),
         job_scripts::suite(),
         schedulers::suite(),
         signals::suite(),
         checks::suite(),
+        checks::findings(),
+        stacks::crashes(),
+        stacks::suite(),
+        recordings::suite(),
+        recordings::browser(),
         surroundings::suite(),
         deadlocks::suite(),
         other_launchers::suite(),

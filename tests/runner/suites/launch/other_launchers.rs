@@ -26,6 +26,25 @@ pub(super) fn suite() -> Suite {
         let hosts = "-launcher fork -localhost 127.0.0.1 -hosts 127.0.0.1:2,127.0.0.2:1";
         run(format!("FERRULE_STATS=1 {} {hosts} -n 5 ./hello", hydra())).has("^5 ranks on 2 nodes$").has("rank 2 tcp: ")
     });
+    suite.test("a_rank_that_waits_long_says_so_by_itself", || {
+        compile("launch/stuck");
+        let job = start(format!("FERRULE_REPORT_AFTER=1 {} -n 3 ./stuck polling 1000", hydra()));
+        eventually(|| job.output().count("^ferrule: rank") == 3);
+        job.signal(Signal::SIGTERM);
+        job.output()
+            .has(format!("rank 0 on .*: has polled for 1 s in MPI_Test at {}$", line_of("launch/stuck.c", "the test")))
+            .has("nearly fits has come, but it has tag 5$")
+            .has("rank 2 on .*: has waited for 1 s in MPI_Recv")
+    });
+    suite.test("findings_and_crashes_are_told_by_each_rank", || {
+        ["launch/habits", "launch/crashes"].into_iter().for_each(compile);
+        run(format!("FERRULE_CHECK=1 {} -n 2 ./habits other-type", hydra()))
+            .has_times(1, "^ferrule: rank 1 on .*: check: a message is received as another type")
+            .has(line_of("launch/habits.c", "the send of integers"));
+        fails(format!("{} -n 2 ./crashes store", hydra()))
+            .has("rank 1 on .*: crashed with SIGSEGV")
+            .has(r"crashes\(\+0x")
+    });
     suite.test("spawn", || run("mpiexec -n 2 ./spawner").has(SPAWNED));
     suite.test("spawn_across_hosts", || {
         run(format!("mpiexec --rsh {} -host a,b,c -n 2 ./spawner", local_rsh())).has(SPAWNED)
