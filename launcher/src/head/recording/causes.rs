@@ -218,12 +218,11 @@ impl Inquiry<'_> {
                 _ => (format!("{call} takes time of its own"), ""),
             };
             let data = if each > 0 { format!(" and {}", bytes(each)) } else { String::new() };
-            let time = duration(seconds(total.nanoseconds) / count as f64);
-            (
-                Kind::Cost,
-                title,
-                format!("{site} was called {count} times, with {time}{data} for each on average.{advice}"),
-            )
+            let time = duration((open - waited).max(0.0) / count as f64);
+            let text = format!(
+                "{site} was called {count} times. Waits for others aside, each had {time}{data} on average.{advice}"
+            );
+            (Kind::Cost, title, text)
         };
         Cause { kind, ranks: Vec::new(), seconds: open - waited, title, text }
     }

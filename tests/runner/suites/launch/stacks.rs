@@ -123,10 +123,7 @@ pub(super) fn suite() -> Suite {
         let job = start("sh -c 'exec mpiexec --gdb 0 -n 2 ./stuck receive-cycle <commands'");
         eventually(|| job.has_printed("left running"));
         job.signal(Signal::SIGINT);
-        job.fails()
-            .has("received signal SIGINT")
-            .has(r" receive \(")
-            .has(line_of("launch/stuck.c", "the blocked line"))
+        job.fails().has("received signal SIGINT").has(r" receive \(").has(line_of("launch/stuck.c", "the blocked line"))
     });
     suite.test("gdb_needs_ranks_of_the_job", || {
         exits(2, "mpiexec --gdb 2 -n 2 ./hello").has("rank 2 is to run under gdb, and the job has only 2 ranks");
