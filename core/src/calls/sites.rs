@@ -15,13 +15,18 @@ use super::{lock, with_writer};
 pub(crate) struct SiteId(pub(super) u32);
 
 /// The sites by number, and the reverse. The first is the unknown one.
-static SITES: LazyLock<Mutex<(Vec<Site>, FxHashMap<Site, SiteId>)>> =
-    LazyLock::new(|| Mutex::new((vec![Site::default()], FxHashMap::default())));
+struct Sites {
+    all: Vec<Site>,
+    numbers: FxHashMap<Site, SiteId>,
+}
+
+static SITES: LazyLock<Mutex<Sites>> =
+    LazyLock::new(|| Mutex::new(Sites { all: vec![Site::default()], numbers: FxHashMap::default() }));
 
 impl SiteId {
     #[cold]
     pub(crate) fn of(site: Site) -> Self {
-        let (all, numbers) = &mut *lock(&SITES);
+        let Sites { all, numbers } = &mut *lock(&SITES);
         *numbers.entry(site).or_insert_with_key(|site| {
             all.push(site.clone());
             let number = all.len() as u32 - 1;
@@ -31,7 +36,7 @@ impl SiteId {
     }
 
     pub(crate) fn site(self) -> Site {
-        lock(&SITES).0[self.0 as usize].clone()
+        lock(&SITES).all[self.0 as usize].clone()
     }
 }
 

@@ -68,9 +68,10 @@ impl Memory {
             let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
             return objects.get(identity, || self.file.read_exact_at(&mut bytes, addresses.start).ok().map(|()| bytes));
         }
-        // SAFETY: the kernel lets nobody write a running program. A library that is written to breaks the ranks too.
         objects.get(identity, || {
-            unsafe { Mmap::map(&File::open(format!("/proc/{}/root{name}", self.process)).ok()?) }.ok()
+            let file = File::open(format!("/proc/{}/root{name}", self.process)).ok()?;
+            // SAFETY: the kernel lets nobody write a running program. Writing to a library breaks the ranks too.
+            unsafe { Mmap::map(&file) }.ok()
         })
     }
 

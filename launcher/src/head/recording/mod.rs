@@ -83,7 +83,10 @@ struct Ranks {
 
 impl Ranks {
     fn new(sizes: &[u32]) -> Self {
-        let ends = sizes.iter().scan(0, |end, &size| Some(*end += size as usize).map(|()| *end));
+        let ends = sizes.iter().scan(0, |end, &size| {
+            *end += size as usize;
+            Some(*end)
+        });
         Self { starts: [0].into_iter().chain(ends).collect() }
     }
 

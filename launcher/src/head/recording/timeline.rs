@@ -2,6 +2,7 @@
 //!
 //! Messages with one envelope arrive in order. So both ends can number them, and agree on a flow's id with no word.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::fs::File;
@@ -197,9 +198,9 @@ impl Timeline {
 impl Track {
     /// The id of one of the rank's threads. A new one is counted among all `threads`.
     fn thread(&mut self, out: &mut impl Write, thread: u32, threads: &mut u64) -> io::Result<u64> {
-        if !self.threads.contains_key(&thread) {
+        if let Entry::Vacant(entry) = self.threads.entry(thread) {
             *threads += 1;
-            self.threads.insert(thread, *threads);
+            entry.insert(*threads);
             let args = json!({"name": format!("thread {thread}")});
             write!(
                 out,
