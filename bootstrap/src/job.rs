@@ -146,6 +146,16 @@ pub trait Job: Send {
     /// Tells [`Listener::Mpiexec`] some news. There is no answer.
     fn report(&mut self, _news: &News) {}
 
+    /// Asks [`Listener::Mpiexec`] whether other ranks wait in vain for this one, which has reported that it is leaving.
+    fn is_awaited(&mut self) -> bool {
+        false
+    }
+
+    /// Whether another copy of the library in this process is the launcher's rank, and this one its guest.
+    fn is_guest(&self) -> bool {
+        false
+    }
+
     /// The connection on which a signal handler can tell that of a crash.
     fn connection(&self) -> Option<Arc<OwnedFd>> {
         None
@@ -185,4 +195,9 @@ pub trait Job: Send {
 /// The job id that goes with a launcher's name for a job: its FNV-1a hash, which every build computes alike.
 pub fn id_from_name(name: &[u8]) -> u64 {
     name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// The universe of a job that has been given no hosts.
+pub fn usable_cpus() -> Option<u32> {
+    std::thread::available_parallelism().ok().map(|cpus| cpus.get() as u32)
 }

@@ -56,6 +56,8 @@ pub struct Call {
     pub needs: Vec<Need>,
     /// It is a test that the thread keeps repeating, and may give up at any time.
     pub is_polling: bool,
+    /// The rank may be on its way out with an error, and gives the call up if others are seen to wait for it.
+    pub is_leaving: bool,
 }
 
 /// A blocked call's name, the file and address of its caller, and its needs.
@@ -66,7 +68,7 @@ impl From<Report<CallAt>> for Report {
     fn from(Report { job, calls, hope, messages, unanswered }: Report<CallAt>) -> Self {
         let call = |CallAt(call, code, needs)| {
             let frame = code.map(|(object, address)| Frame::Machine { object, address, symbol: None });
-            Call { site: Site { call, frame }, needs, is_polling: false }
+            Call { site: Site { call, frame }, needs, ..Call::default() }
         };
         Self { job, calls: calls.into_iter().map(call).collect(), hope, messages, unanswered }
     }
@@ -191,6 +193,13 @@ pub struct Communicator {
     pub name: Option<String>,
     /// Runs of ranks: the first of each, and how many.
     pub members: Vec<(Member, u32)>,
+}
+
+impl Communicator {
+    /// Whether a process is in it.
+    pub fn has(&self, (job, rank): Member) -> bool {
+        self.members.iter().any(|&((of, first), count)| of == job && rank.wrapping_sub(first) < count)
+    }
 }
 
 impl News {

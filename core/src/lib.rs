@@ -19,6 +19,10 @@ mod maps;
 
 mod threads;
 
+mod fences;
+
+mod lock;
+
 mod settings;
 
 mod envelope;
@@ -71,15 +75,17 @@ pub use engine::{Attachment, Generalized, Request, Traffic};
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::{Command, Departure, is_launched};
+pub use ferrule_observe::python::has_ended as python_has_ended;
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};
 #[cfg(fuzzing)]
 pub use file::{fuzz_file_hints, fuzz_lustre_layout};
 pub use group::{Comparison, Group};
 pub use info::{Info, MEMORY_KINDS};
+pub use job::{CLibrary, Host, Outcome, Stage};
 pub use op::{Builtin, Kernel, Op};
 pub use p2p::{BsendBuffer, Message, Mode, Outbound};
-pub use process::host_name;
+pub use process::{at_successful_exit, host_name, tick, time};
 #[cfg(fuzzing)]
 pub use rma::fuzz_window_header;
 pub use rma::{Allocation, Flavor, Lock, Operation, Part, TargetBuffer, Window};

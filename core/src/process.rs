@@ -1,6 +1,7 @@
 //! This process's place in its job, and its voice on stderr.
 
 use std::collections::BTreeSet;
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,6 +12,7 @@ use ferrule_bootstrap::{Hardware, Job, Listener, NodeMap};
 use ferrule_hwloc_topo::{Cpus, Machine};
 use ferrule_observe::source::Site;
 use ferrule_transports::{Detour, EndpointAddress, NodeMemory, Peer, ProcessId};
+use nix::time::ClockId;
 
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -26,6 +28,8 @@ pub(crate) struct Origin {
 
 pub(crate) struct Process {
     id: ProcessId,
+    /// Its id in the system.
+    pid: u32,
     nodes: NodeMap,
     settings: Settings,
     origin: Origin,
@@ -46,11 +50,37 @@ pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// `MPI_Wtime`: the seconds on the machine's monotonic clock.
+#[inline]
+pub fn time() -> f64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0.0, |time| time.tv_sec() as f64 + time.tv_nsec() as f64 * 1e-9)
+}
+
+/// `MPI_Wtick`: that clock's resolution, in seconds.
+pub fn tick() -> f64 {
+    ClockId::CLOCK_MONOTONIC.res().map_or(0.0, |tick| std::time::Duration::from(tick).as_secs_f64())
+}
+
+/// Has `work` done when this process exits with the status 0, but not when a forked child does.
+pub fn at_successful_exit<F: FnOnce() + Send + 'static>(work: F) {
+    unsafe extern "C" {
+        fn on_exit(handler: unsafe extern "C" fn(c_int, *mut ()), argument: *mut ()) -> c_int;
+    }
+    unsafe extern "C" fn handle<F: FnOnce()>(status: c_int, argument: *mut ()) {
+        // SAFETY: the argument is the box from below, and a handler runs once.
+        let (pid, work) = *unsafe { Box::from_raw(argument.cast::<(u32, F)>()) };
+        if status as u8 == 0 && pid == std::process::id() { work() } else { std::mem::forget(work) }
+    }
+    // SAFETY: the handler takes such an argument.
+    unsafe { on_exit(handle::<F>, Box::into_raw(Box::new((std::process::id(), work))).cast()) };
+}
+
 impl Process {
     pub(crate) fn new(mut job: Box<dyn Job>, settings: Settings) -> Result<Self> {
         let parent_port = job.parent_port().map_err(|cause| error!(Spawn, "{cause}"))?;
         Ok(Self {
             id: ProcessId { job: job.id(), rank: job.rank() },
+            pid: std::process::id(),
             nodes: job.nodes(),
             settings,
             origin: Origin { app_number: job.app_number(), universe_size: job.universe_size(), parent_port },
@@ -65,6 +95,10 @@ impl Process {
 
     pub(crate) fn id(&self) -> ProcessId {
         self.id
+    }
+
+    pub(crate) fn is_forked(&self) -> bool {
+        self.pid != std::process::id()
     }
 
     /// The peer that stands for this process.

@@ -3,7 +3,7 @@
 //! The checker knows no `membarrier`. What that call promises is that the light fence acts as a full one, so here both
 //! are.
 
-#[path = "../src/runtime/lock.rs"]
+#[path = "../src/lock.rs"]
 mod lock;
 
 mod fences {

@@ -21,7 +21,7 @@ mod relay;
 mod tree;
 mod wire;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 
 use nix::sys::signal::Signal;
@@ -44,6 +44,11 @@ type Result<T> = std::result::Result<T, String>;
 /// This takes the process over: it blocks signals and forks, so no other thread may be at work.
 pub fn mpiexec(arguments: Vec<OsString>) -> u8 {
     mpiexec_with(arguments, drop)
+}
+
+/// Whether a process that has this first `argument` has been started by `mpiexec`, to be its part on another host.
+pub fn is_agent(argument: &OsStr) -> bool {
+    argument.as_encoded_bytes().starts_with(options::AGENT.as_bytes())
 }
 
 /// The process of a rank.

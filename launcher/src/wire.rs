@@ -154,6 +154,8 @@ pub(crate) enum Order {
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Answer with [`Event::Confirmed`], after any news of the ranks.
     Confirm(u32),
+    /// Tell a rank that is leaving, when it asks, that others wait for it in vain.
+    Awaited(RankId),
     /// Answer with [`Event::Sampled`].
     Sample(u32),
     /// Have each debugger stop its rank.

@@ -1,4 +1,4 @@
-//! The lines of a Python program, from the CPython that the process has loaded.
+//! The lines and the fate of a Python program, from the CPython that the process has loaded.
 //!
 //! There are two ways. A report must never wait for the interpreter's lock, so it has Python's own `faulthandler` write
 //! the stack to a file in memory, on a signal that is otherwise ignored. `mpiexec` can do that from outside too. A
@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
@@ -23,6 +24,7 @@ pub const SIGNAL: c_int = libc::SIGURG;
 pub const FILE: &str = "ferrule-python-stack";
 
 type Object = *mut c_void;
+type AuditHook = unsafe extern "C" fn(*const c_char, Object, *mut c_void) -> c_int;
 
 macro_rules! interpreter {
     ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)+) => {
@@ -57,6 +59,8 @@ interpreter! {
     PyGILState_Release(c_int);
     PyObject_GetAttrString(Object, *const c_char) -> Object;
     PyRun_SimpleStringFlags(*const c_char, *mut c_void) -> c_int;
+    PySys_AddAuditHook(AuditHook, *mut c_void) -> c_int;
+    PySys_GetObject(*const c_char) -> Object;
     PyUnicode_AsUTF8(Object) -> *const c_char;
 }
 
@@ -67,6 +71,43 @@ fn interpreter() -> Option<&'static Interpreter> {
     INTERPRETER
         .as_ref()
         .filter(|it| unsafe { (it.Py_IsInitialized)() != 0 && !(it.PyGILState_GetThisThreadState)().is_null() })
+}
+
+/// Whether the process has an interpreter that is not running, as in the handlers that follow its end.
+pub fn has_ended() -> bool {
+    // SAFETY: it needs no lock.
+    INTERPRETER.as_ref().is_some_and(|it| unsafe { (it.Py_IsInitialized)() == 0 })
+}
+
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// Whether an exception has reached the top of the program.
+pub fn has_failed() -> bool {
+    HAS_FAILED.load(Relaxed)
+}
+
+/// Has that noticed, if this thread holds an interpreter's lock. An audit hook works whatever `sys.excepthook` is.
+pub fn watch_for_failure() {
+    unsafe extern "C" fn hear(event: *const c_char, _: Object, _: *mut c_void) -> c_int {
+        // SAFETY: the interpreter passes the event's name.
+        if unsafe { CStr::from_ptr(event) } == c"sys.excepthook" {
+            // A program goes on after an exception if it has a prompt.
+            // SAFETY: a hook runs with the lock held.
+            HAS_FAILED.store(
+                INTERPRETER.as_ref().is_some_and(|it| unsafe { (it.PySys_GetObject)(c"ps1".as_ptr()) }.is_null()),
+                Relaxed,
+            );
+        }
+        0
+    }
+    // SAFETY: the first call needs no lock, and the second is made with it.
+    unsafe {
+        if let Some(python) = interpreter().filter(|it| (it.PyGILState_Check)() != 0)
+            && (python.PySys_AddAuditHook)(hear, ptr::null_mut()) != 0
+        {
+            (python.PyErr_Clear)();
+        }
+    }
 }
 
 /// The file, and the handler that writes to it.

@@ -32,6 +32,11 @@ fn whole_workspace() -> Command {
     cargo
 }
 
+/// The file of an example that is a library for C.
+fn library(message: &Value) -> Option<&str> {
+    message["filenames"][0].as_str().filter(|_| message["target"]["kind"][0] == "example")
+}
+
 /// Builds the tests and the examples.
 pub(crate) fn artifacts() -> Vec<Artifact> {
     let mut cargo = whole_workspace();
@@ -41,7 +46,7 @@ pub(crate) fn artifacts() -> Vec<Artifact> {
     let artifact = |message: Value| {
         Some(Artifact {
             name: message["target"]["name"].as_str()?.into(),
-            executable: message["executable"].as_str()?.into(),
+            executable: message["executable"].as_str().or_else(|| library(&message))?.into(),
             package: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
             is_test: message["profile"]["test"].as_bool()?,
         })

@@ -26,6 +26,7 @@ mod attribute;
 mod code;
 mod dialect;
 mod failure;
+mod for_rust;
 mod fortran;
 mod handle;
 mod handler;

@@ -24,7 +24,6 @@ pub(crate) struct Membership {
     pub(crate) attributes: [(Constant, Option<Value>); 7],
     /// The parent communicator's handle, which goes stale when the program frees it.
     pub(crate) parent: Option<RawHandle>,
-    process: u32,
 }
 
 /// What `MPI_Init` settled.
@@ -82,6 +81,7 @@ fn join(start: fn() -> ferrule_core::Result<(Comm, Comm)>) -> Result<&'static Me
     if MEMBERSHIP.get().is_some() {
         return membership();
     }
+    crate::for_rust::keep();
     let (world, alone) = start()?;
     let value = |value: i32| Some(Value::Int(Arc::new(value)));
     let attributes = [
@@ -98,15 +98,14 @@ fn join(start: fn() -> ferrule_core::Result<(Comm, Comm)>) -> Result<&'static Me
         (notes.name, notes.handler) = (Some(b"MPI_COMM_PARENT".into()), Some(Errhandler::at_launch()));
         parent.raw()
     });
-    let membership =
-        MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, parent, process: std::process::id() });
+    let membership = MEMBERSHIP.get_or_init(|| Membership { world, alone, attributes, parent });
     RUNTIME.store(std::ptr::from_ref(membership.world.runtime()).cast_mut(), Release);
     Ok(membership)
 }
 
 fn leave() -> Result<()> {
     let (runtime, Membership { world, .. }) = (runtime()?, membership()?);
-    if runtime.settings().check {
+    if runtime.settings().check && !runtime.is_forked() {
         // Those of `MPI_Type_create_f90_real` and its like may not be freed.
         let is_own = |datatype: &Datatype| !datatype.contents().types().is_empty();
         for (left, noun) in
@@ -117,7 +116,13 @@ fn leave() -> Result<()> {
             }
         }
     }
-    let result = runtime.finalize(world);
+    let result = if ferrule_core::python_has_ended() {
+        // The script may have failed, which only the exit status will tell.
+        runtime.take_last_step("MPI_Finalize", || runtime.finalize(world).unwrap_or_else(|error| runtime.say(error)));
+        Ok(())
+    } else {
+        runtime.finalize(world)
+    };
     RUNTIME.store(std::ptr::null_mut(), Release);
     Ok(result?)
 }
@@ -145,6 +150,11 @@ pub(crate) fn initialize(thread_level: i32) -> Result<()> {
 pub(crate) fn finalize() -> Result<()> {
     let comms = [mpi::COMM_SELF, mpi::COMM_WORLD].map(|comm| Comm::slab().get(comm.into()));
     let [Some(alone), Some(world)] = comms else { return Err(absence()) };
+    // A child inherits its parent's exit handlers, but not its place in the job.
+    if runtime()?.is_forked() {
+        FINALIZED.store(true, Release);
+        return Ok(());
+    }
     // Libraries hang their own last calls on these attributes, so MPI must still work.
     alone.delete_attributes()?;
     world.delete_attributes()?;
@@ -162,8 +172,7 @@ pub(crate) fn finalize() -> Result<()> {
 pub(crate) fn open_session() -> Result<()> {
     extern "C" fn leave_at_exit() {
         let is_done = *lock(&SESSIONS) == Some(0) && (INITIALIZATION.get().is_none() || is_finalized());
-        // A forked child inherits this handler, but is no member.
-        if is_done && membership().is_ok_and(|membership| membership.process == std::process::id()) {
+        if is_done {
             let _ = leave();
         }
     }

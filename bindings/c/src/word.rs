@@ -29,7 +29,7 @@ const FORTRAN_HANDLE: i32 = (1 << mpi::FORTRAN_HANDLE_BITS) - 1;
 /// A handle in C. Every 64-bit Linux passes an `int` in the low half of the place where it would pass this.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Word(isize);
+pub(crate) struct Word(pub(crate) isize);
 
 impl Word {
     /// The handle that this is in an ABI that has no objects.

@@ -1,141 +1,169 @@
 //! Blocking collectives. Every rank calls each, in the same order.
 
 use ferrule_core::calls::RustCall;
-use ferrule_core::{Blocks, Collective, Reduction, Result, Root, ensure};
+use ferrule_core::{Result, Root};
 
 use crate::communicator::rank;
-use crate::data::Buffer;
-use crate::data::sealed::{Lend, LendMut};
 use crate::data::zeroed;
-use crate::{Communicator, Data, ElementsMut, Op};
-
-pub(crate) fn broadcast(buffer: Buffer, root: usize) -> Collective<'static> {
-    Collective::Bcast { buffer, root: Root::Rank(rank(root)) }
-}
-
-/// # Safety
-///
-/// As for [`Lend::lend`] of `mine`.
-#[inline]
-pub(crate) unsafe fn reduction<T: Data>(mine: &[T], recv: Buffer, op: &Op<T>) -> Result<Reduction<'static>> {
-    ensure!(
-        mine.len() == recv.count(),
-        Count,
-        "there are {} values, but room for {} results",
-        mine.len(),
-        recv.count()
-    );
-    // SAFETY: the caller holds the borrow of `mine` (rule 2 of `data`).
-    Ok(Reduction { send: Some(unsafe { mine.lend() }), recv, op: op.op.clone() })
-}
-
-/// The buffers of a blocking call, which must not outlive it.
-#[inline]
-pub(crate) fn lend<T: Data>(send: &[T], recv: &mut [T]) -> (Buffer, Buffer) {
-    // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
-    unsafe { (send.lend(), recv.lend_mut()) }
-}
-
-/// `all` as `parts` equal blocks.
-pub(crate) fn equal(all: Buffer, parts: usize) -> Result<Blocks<'static>> {
-    ensure!(all.count().is_multiple_of(parts), Count, "{} values do not divide among {parts} ranks", all.count());
-    Ok(Blocks::Regular { count: all.count() / parts.max(1), all })
-}
+use crate::plan::is_root;
+use crate::{Communicator, Data, Elements, ElementsMut, Op, Operation, Status};
 
 impl Communicator<'_> {
-    /// `all` as a block for each rank, with these `counts`.
-    fn counted(&self, all: &Buffer, counts: &[usize]) -> Result<Blocks<'static>> {
-        let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
-        let fits = counts.len() == self.size() && total == Some(all.count());
-        ensure!(
-            fits,
-            Count,
-            "the counts {counts:?} are not one for each of {} ranks, adding up to {}",
-            self.size(),
-            all.count()
-        );
-        let block = |start: &mut usize, &count| Some(all.elements(std::mem::replace(start, *start + count)..*start));
-        Ok(Blocks::Irregular(counts.iter().scan(0, block).collect()))
+    /// Does an `operation`, and returns when this rank's part of it is complete. The status says something only of a
+    /// receive.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut all = [0; 2];
+    /// world.run(Operation::gather(&[me + 5], &mut all, 1))?;
+    /// assert_eq!(all, [[0, 0], [5, 6]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn run<S: Elements, R: ElementsMut>(&self, operation: Operation<S, R>) -> Result<Status> {
+        let Operation { data, mut room, kind } = operation;
+        let _call = RustCall::begin(kind.names().blocking);
+        // SAFETY: both stay here until the operation is complete (rules 2 and 3 of `data`).
+        let (sent, (filled, _bools)) = unsafe { (data.lend(), room.lend_mut()) };
+        Status::of::<R::Item>(kind.plan(&self.comm, sent, filled)?.run(&self.comm)?)
     }
 
     /// Returns once all ranks have called it.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// world.barrier()?;
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        let _call = RustCall::begin("MPI_Barrier");
-        self.comm.run(&Collective::Barrier)
+        self.run(Operation::barrier()).map(drop)
     }
 
     /// Gives every rank the root's `data`.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut data = [me; 3];
+    /// world.broadcast(&mut data, 1)?;
+    /// assert_eq!(data, [1, 1, 1]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn broadcast(&self, data: &mut (impl ElementsMut + ?Sized), root: usize) -> Result<()> {
-        let _call = RustCall::begin("MPI_Bcast");
-        // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
-        self.comm.run(&broadcast(unsafe { data.lend_mut() }, root))
+        self.run(Operation::broadcast(data, root)).map(drop)
     }
 
     /// Gives the root everyone's values, in rank order. The ranks may have different numbers of them.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let all = world.gather(&vec![me; me + 1], 0)?;
+    /// assert_eq!(all, (me == 0).then(|| vec![0, 1, 1]));
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn gather<T: Data>(&self, mine: &[T], root: usize) -> Result<Option<Vec<T>>> {
         let _call = RustCall::begin("MPI_Gatherv");
-        let (is_root, root) = (self.rank() == root, Root::Rank(rank(root)));
-        let mut counts = vec![0; self.size()];
+        Ok(self.gather_with_counts(mine, root)?.map(|(all, _)| all))
+    }
 
-        let count = [mine.len()];
-        let (send, recv) = lend(&count, &mut counts);
-        self.comm.run(&Collective::Gather { send: Some(send), recv: equal(recv, self.size())?, root })?;
+    #[track_caller]
+    pub(crate) fn gather_with_counts<T: Data>(&self, mine: &[T], root: usize) -> Result<Option<(Vec<T>, Vec<usize>)>> {
+        let mut counts = vec![0; self.size()];
+        self.run(Operation::gather([mine.len()], &mut counts, root))?;
         let mut all = vec![zeroed(); counts.iter().sum()];
-        let (send, recv) = lend(mine, &mut all);
-        self.comm.run(&Collective::Gather { send: Some(send), recv: self.counted(&recv, &counts)?, root })?;
-        Ok(is_root.then_some(all))
+        self.run(Operation::gather_counted(mine, &mut all, &counts, root))?;
+        Ok(self.is_root(root).then_some((all, counts)))
+    }
+
+    pub(crate) fn is_root(&self, root: usize) -> bool {
+        is_root(&self.comm, Root::Rank(rank(root)))
     }
 
     /// Gives each rank its equal share of the root's values. The other ranks' `all` is ignored.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut mine = [0; 2];
+    /// world.scatter(&[1, 2, 3, 4], &mut mine, 0)?;
+    /// assert_eq!(mine, [[1, 2], [3, 4]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn scatter<T: Data>(&self, all: &[T], mine: &mut [T], root: usize) -> Result<()> {
-        let _call = RustCall::begin("MPI_Scatter");
-        let (send, recv) = lend(if self.rank() == root { all } else { &[] }, mine);
-        self.comm.run(&Collective::Scatter {
-            send: equal(send, self.size())?,
-            recv: Some(recv),
-            root: Root::Rank(rank(root)),
-        })
+        self.run(Operation::scatter(all, mine, root)).map(drop)
     }
 
     /// Like [`scatter`](Self::scatter), with the root's `counts` for each rank.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let counts = [1, 2];
+    /// let mut mine = vec![0; counts[me]];
+    /// world.scatter_counted(&[7, 8, 9], &counts, &mut mine, 0)?;
+    /// assert_eq!(mine[0], 7 + me);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn scatter_counted<T: Data>(&self, all: &[T], counts: &[usize], mine: &mut [T], root: usize) -> Result<()> {
-        let _call = RustCall::begin("MPI_Scatterv");
-        let (send, recv) = lend(all, mine);
-        let send = if self.rank() == root { self.counted(&send, counts)? } else { Blocks::Irregular(Vec::new()) };
-        self.comm.run(&Collective::Scatter { send, recv: Some(recv), root: Root::Rank(rank(root)) })
+        self.run(Operation::scatter_counted(all, counts, mine, root)).map(drop)
     }
 
     /// Fills `all` with everyone's equally many values, in rank order.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut all = [0; 2];
+    /// world.all_gather(&[10 * me], &mut all)?;
+    /// assert_eq!(all, [0, 10]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn all_gather<T: Data>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
-        let _call = RustCall::begin("MPI_Allgather");
-        let (send, recv) = lend(mine, all);
-        self.comm.run(&Collective::Allgather { send: Some(send), recv: equal(recv, self.size())? })
+        self.run(Operation::all_gather(mine, all)).map(drop)
     }
 
     /// Like [`all_gather`](Self::all_gather), with the `counts` that each rank has.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut all = [0; 3];
+    /// world.all_gather_counted(&vec![me; me + 1], &mut all, &[1, 2])?;
+    /// assert_eq!(all, [0, 1, 1]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn all_gather_counted<T: Data>(&self, mine: &[T], all: &mut [T], counts: &[usize]) -> Result<()> {
-        let _call = RustCall::begin("MPI_Allgatherv");
-        let (send, recv) = lend(mine, all);
-        self.comm.run(&Collective::Allgather { send: Some(send), recv: self.counted(&recv, counts)? })
+        self.run(Operation::all_gather_counted(mine, all, counts)).map(drop)
     }
 
     /// Sends each rank its equal share of `send`, and fills `receive` with theirs for this one.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut column = [0; 2];
+    /// world.all_to_all(&[[1, 2], [3, 4]][me], &mut column)?;
+    /// assert_eq!(column, [[1, 3], [2, 4]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn all_to_all<T: Data>(&self, send: &[T], receive: &mut [T]) -> Result<()> {
-        let _call = RustCall::begin("MPI_Alltoall");
-        let (send, recv) = lend(send, receive);
-        self.comm.run(&Collective::Alltoall { send: Some(equal(send, self.size())?), recv: equal(recv, self.size())? })
+        self.run(Operation::all_to_all(send, receive)).map(drop)
     }
 
     /// Like [`all_to_all`](Self::all_to_all), with counts for each rank in both directions.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// // Rank 0 gets one value from each, and rank 1 two.
+    /// let mut received = vec![0; 2 * (me + 1)];
+    /// world.all_to_all_counted(&[me; 3], &[1, 2], &mut received, &[me + 1; 2])?;
+    /// assert_eq!(received, [vec![0, 1], vec![0, 0, 1, 1]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn all_to_all_counted<T: Data>(
         &self,
@@ -144,51 +172,59 @@ impl Communicator<'_> {
         receive: &mut [T],
         receive_counts: &[usize],
     ) -> Result<()> {
-        let _call = RustCall::begin("MPI_Alltoallv");
-        let (send, recv) = lend(send, receive);
-        self.comm.run(&Collective::Alltoall {
-            send: Some(self.counted(&send, send_counts)?),
-            recv: self.counted(&recv, receive_counts)?,
-        })
-    }
-
-    #[inline]
-    fn reduce_as<T: Data>(
-        &self,
-        kind: impl FnOnce(Reduction<'static>) -> Collective<'static>,
-        mine: &[T],
-        result: &mut [T],
-        op: &Op<T>,
-    ) -> Result<()> {
-        // SAFETY: the data is borrowed for the call, which returns once the collective is complete (rule 2 of `data`).
-        self.comm.run(&kind(unsafe { reduction(mine, result.lend_mut(), op) }?))
+        self.run(Operation::all_to_all_counted(send, send_counts, receive, receive_counts)).map(drop)
     }
 
     /// Combines everyone's values, place by place, for the root.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let sums = world.reduce(&[1, me], &Op::SUM, 0)?;
+    /// assert_eq!(sums, (me == 0).then(|| vec![2, 1]));
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn reduce<T: Data>(&self, mine: &[T], op: &Op<T>, root: usize) -> Result<Option<Vec<T>>> {
-        let _call = RustCall::begin("MPI_Reduce");
-        let mut result = vec![zeroed(); mine.len()];
-        self.reduce_as(|reduction| Collective::Reduce(reduction, Root::Rank(rank(root))), mine, &mut result, op)?;
-        Ok((self.rank() == root).then_some(result))
+        let mut result = self.is_root(root).then(|| vec![zeroed(); mine.len()]);
+        self.run(Operation::reduce(mine, result.as_deref_mut().unwrap_or_default(), op, root)).map(|_| result)
     }
 
     /// Combines everyone's values, place by place, for everyone. All ranks get the same bits.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut greatest = [0; 2];
+    /// world.all_reduce(&[me, 5 - me], &mut greatest, &Op::MAX)?;
+    /// assert_eq!(greatest, [1, 5]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn all_reduce<T: Data>(&self, mine: &[T], result: &mut [T], op: &Op<T>) -> Result<()> {
-        let _call = RustCall::begin("MPI_Allreduce");
-        self.reduce_as(Collective::Allreduce, mine, result, op)
+        self.run(Operation::all_reduce(mine, result, op)).map(drop)
     }
 
     /// Like [`all_reduce`](Self::all_reduce), with the result replacing the values.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut values = [1.0, 2.0];
+    /// world.all_reduce_in_place(&mut values, &Op::SUM)?;
+    /// assert_eq!(values, [2.0, 4.0]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn all_reduce_in_place<T: Data>(&self, values: &mut [T], op: &Op<T>) -> Result<()> {
-        let _call = RustCall::begin("MPI_Allreduce");
-        self.comm.run(&Collective::Allreduce(Reduction { send: None, recv: lend(&[], values).1, op: op.op.clone() }))
+        self.run(Operation::all_reduce_in_place(values, op)).map(drop)
     }
 
     /// Like [`all_reduce`](Self::all_reduce), for one value.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// assert!(world.all_reduce_one(me == 1, &Op::OR)?);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn all_reduce_one<T: Data>(&self, mine: T, op: &Op<T>) -> Result<T> {
@@ -197,24 +233,72 @@ impl Communicator<'_> {
     }
 
     /// Combines everyone's values, and gives each rank its equal share of the result.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut share = [0];
+    /// world.reduce_scatter(&[1, 10], &mut share, &Op::SUM)?;
+    /// assert_eq!(share, [[2], [20]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn reduce_scatter<T: Data>(&self, mine: &[T], share: &mut [T], op: &Op<T>) -> Result<()> {
-        let _call = RustCall::begin("MPI_Reduce_scatter_block");
-        let (counts, (send, recv)) = (vec![share.len(); self.size()], lend(mine, share));
-        self.comm.run(&Collective::ReduceScatter(Reduction { send: Some(send), recv, op: op.op.clone() }, counts))
+        self.run(Operation::reduce_scatter(mine, share, op)).map(drop)
     }
 
     /// Combines the values of the ranks up to and including this one.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut so_far = [0];
+    /// world.scan(&[5], &mut so_far, &Op::SUM)?;
+    /// assert_eq!(so_far, [[5], [10]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn scan<T: Data>(&self, mine: &[T], result: &mut [T], op: &Op<T>) -> Result<()> {
-        let _call = RustCall::begin("MPI_Scan");
-        self.reduce_as(Collective::Scan, mine, result, op)
+        self.run(Operation::scan(mine, result, op)).map(drop)
     }
 
     /// Combines the values of the ranks before this one. Rank 0's `result` stays as it is.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut offset = [0];
+    /// world.exclusive_scan(&[5], &mut offset, &Op::SUM)?;
+    /// assert_eq!(offset, [[0], [5]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn exclusive_scan<T: Data>(&self, mine: &[T], result: &mut [T], op: &Op<T>) -> Result<()> {
-        let _call = RustCall::begin("MPI_Exscan");
-        self.reduce_as(Collective::Exscan, mine, result, op)
+        self.run(Operation::exclusive_scan(mine, result, op)).map(drop)
+    }
+
+    /// In a grid or a graph, sends `mine` to each neighbour, and fills an equal share of `theirs` from each.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let (line, mut theirs) = (world.grid([2], [false])?.unwrap(), [9; 2]);
+    /// line.neighbor_all_gather(&[me], &mut theirs)?;
+    /// assert_eq!(theirs, [[9, 1], [0, 9]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn neighbor_all_gather<T: Data>(&self, mine: &[T], theirs: &mut [T]) -> Result<()> {
+        self.run(Operation::neighbor_all_gather(mine, theirs)).map(drop)
+    }
+
+    /// In a grid or a graph, sends each neighbour its equal share of `send`, and fills a share of `receive` from each.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let (line, mut halo) = (world.grid([2], [false])?.unwrap(), [0; 2]);
+    /// line.neighbor_all_to_all(&[[1, 2], [3, 4]][me], &mut halo)?;
+    /// assert_eq!(halo, [[0, 3], [2, 0]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn neighbor_all_to_all<T: Data>(&self, send: &[T], receive: &mut [T]) -> Result<()> {
+        self.run(Operation::neighbor_all_to_all(send, receive)).map(drop)
     }
 }

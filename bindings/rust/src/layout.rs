@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use ferrule_core::{Contents, Datatype, Order, Result, ensure};
 
 use crate::data::Buffer;
-use crate::data::sealed::{Lend, LendMut};
+use crate::data::sealed::{Bools, Lend, LendMut};
 use crate::data::{Data, Elements, ElementsMut, committed};
 
 /// Which values of a slice take part. It is compiled once, and can then view any slice that is long enough.
@@ -118,8 +118,8 @@ impl<T: Data> Lend for ViewMut<'_, T> {
 }
 
 impl<T: Data> LendMut for ViewMut<'_, T> {
-    unsafe fn lend_mut(&mut self) -> Buffer {
+    unsafe fn lend_mut(&mut self) -> (Buffer, Bools) {
         // SAFETY: the layout was checked to stay within the values, whose borrow the caller holds (rule 2 of `data`).
-        unsafe { through(self.datatype, self.values.as_mut_ptr()) }
+        Bools::beside::<T>(unsafe { through(self.datatype, self.values.as_mut_ptr()) })
     }
 }

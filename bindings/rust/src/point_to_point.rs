@@ -4,8 +4,6 @@ use ferrule_core::calls::RustCall;
 use ferrule_core::{self as core, Completion, Mode, Outbound, Result, Tag, ensure};
 
 use crate::communicator::rank;
-use crate::data::sealed::LendMut;
-use crate::data::zeroed;
 use crate::{Communicator, Data, Elements, ElementsMut};
 
 /// As a receive's tag, accepts any.
@@ -81,6 +79,16 @@ impl Status {
 
 impl Communicator<'_> {
     /// Sends `data` to a rank, or to nobody for `None`. It may wait until the message is received.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send(&[1, 2, 3], 1, 7)?;
+    /// } else {
+    ///     world.receive(&mut [0; 3], 0, 7)?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn send(&self, data: &(impl Elements + ?Sized), to: impl Into<Option<usize>>, tag: u32) -> Result<()> {
@@ -88,6 +96,16 @@ impl Communicator<'_> {
     }
 
     /// Like [`send`](Self::send), in another mode. MPI's ready mode is the standard one here.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send_in(Mode::Synchronous, &[1], 1, 0)?; // Rank 1 has now begun its receive.
+    /// } else {
+    ///     world.receive(&mut [0], 0, 0)?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn send_in(
@@ -103,6 +121,18 @@ impl Communicator<'_> {
     }
 
     /// Receives a message that fits `data`. A longer one is an error.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send(&[1, 2, 3], 1, 7)?;
+    /// } else {
+    ///     let mut room = [0; 8];
+    ///     let status = world.receive(&mut room, Source::Any, ANY_TAG)?;
+    ///     assert_eq!((&room[..status.count], status.source, status.tag), (&[1, 2, 3][..], Some(0), 7));
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn receive<B: ElementsMut + ?Sized>(
@@ -112,11 +142,22 @@ impl Communicator<'_> {
         tag: impl Into<Option<u32>>,
     ) -> Result<Status> {
         let _call = RustCall::begin("MPI_Recv");
-        // SAFETY: the receive is complete when the call returns (rule 2 of `data`).
-        Status::after::<B::Item>(self.comm.recv(&unsafe { data.lend_mut() }, source(from), tag.into().map(Tag))?)
+        // SAFETY: the receive is complete when the call returns (rules 2 and 3 of `data`).
+        let (room, _bools) = unsafe { data.lend_mut() };
+        Status::after::<B::Item>(self.comm.recv(&room, source(from), tag.into().map(Tag))?)
     }
 
     /// Receives a message of any length.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send(&[1, 2, 3], 1, 7)?;
+    /// } else {
+    ///     assert_eq!(world.receive_vec::<i32>(0, 7)?.0, [1, 2, 3]);
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn receive_vec<T: Data>(
         &self,
@@ -124,16 +165,19 @@ impl Communicator<'_> {
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
         let _call = RustCall::begin("MPI_Recv");
-        let (message, status) =
-            self.comm.matched_probe(source(from), tag.into().map(Tag), true)?.expect("the probe waits");
-        let (runtime, mut data) =
-            (self.comm.runtime(), vec![zeroed(); status.bytes.div_ceil(T::datatype().size().max(1))]);
-        // SAFETY: the receive is waited for at once (rule 2 of `data`).
-        let request = runtime.receive_message(message, &unsafe { data.lend_mut() })?;
-        Status::after::<T>(runtime.wait(request)?).map(|status| (data, status))
+        self.matched_probe(from, tag)?.receive_vec()
     }
 
     /// Sends and receives at once, with one tag, so that a ring of ranks cannot deadlock.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(3, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// // On 3 ranks.
+    /// let mut theirs = [0];
+    /// world.send_receive(&[me], (me + 1) % 3, &mut theirs, (me + 2) % 3, 0)?;
+    /// assert_eq!(theirs, [(me + 2) % 3]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn send_receive<B: ElementsMut + ?Sized>(
         &self,
@@ -144,13 +188,48 @@ impl Communicator<'_> {
         tag: u32,
     ) -> Result<Status> {
         let _call = RustCall::begin("MPI_Sendrecv");
-        // SAFETY: both halves are complete when the call returns (rule 2 of `data`).
-        let (send, receive) = unsafe { (send.lend(), receive.lend_mut()) };
+        // SAFETY: both halves are complete when the call returns (rules 2 and 3 of `data`).
+        let (send, (receive, _bools)) = unsafe { (send.lend(), receive.lend_mut()) };
         let outbound = Outbound { buffer: Some(&send), to: to.into().map(rank), tag: Tag(tag) };
         Status::after::<B::Item>(self.comm.sendrecv(outbound, &receive, source(from), Some(Tag(tag)))?)
     }
 
+    /// Like [`send_receive`](Self::send_receive), with what arrives replacing the `data` that is sent.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let mut data = [me];
+    /// world.send_receive_replace(&mut data, 1 - me, 1 - me, 0)?;
+    /// assert_eq!(data, [1 - me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn send_receive_replace<B: ElementsMut + ?Sized>(
+        &self,
+        data: &mut B,
+        to: impl Into<Option<usize>>,
+        from: impl Into<Source>,
+        tag: u32,
+    ) -> Result<Status> {
+        let _call = RustCall::begin("MPI_Sendrecv_replace");
+        // SAFETY: both halves are complete when the call returns (rules 2 and 3 of `data`).
+        let (data, _bools) = unsafe { data.lend_mut() };
+        let outbound = Outbound { buffer: None, to: to.into().map(rank), tag: Tag(tag) };
+        Status::after::<B::Item>(self.comm.sendrecv(outbound, &data, source(from), Some(Tag(tag)))?)
+    }
+
     /// Waits for a message, and says what a receive of `T`s would get.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send(&[1, 2, 3], 1, 7)?;
+    /// } else {
+    ///     let mut room = vec![0; world.probe::<i32>(0, 7)?.count];
+    ///     world.receive(&mut room, 0, 7)?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Status> {
         let _call = RustCall::begin("MPI_Probe");
@@ -158,6 +237,19 @@ impl Communicator<'_> {
     }
 
     /// Like [`probe`](Self::probe), if there is a message now.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// if me == 0 {
+    ///     world.send(&[1, 2, 3], 1, 7)?;
+    /// } else {
+    ///     while world.try_probe::<i32>(0, 7)?.is_none() {
+    ///         // Compute here.
+    ///     }
+    ///     world.receive(&mut [0; 3], 0, 7)?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn try_probe<T: Data>(&self, from: impl Into<Source>, tag: impl Into<Option<u32>>) -> Result<Option<Status>> {
         let _call = RustCall::begin("MPI_Iprobe");

@@ -1,9 +1,10 @@
 //! Going on after a rank has died, in a job that was started with `mpiexec --with-ft mpi`.
 
+use std::fmt;
 use std::sync::mpsc::{Receiver, channel};
 
 use ferrule_core::calls::RustCall;
-use ferrule_core::{Comm, Error, Group, Rank, Request, Result};
+use ferrule_core::{Comm, Error, Group, Rank, Request, Result, error};
 
 use crate::Communicator;
 
@@ -22,11 +23,20 @@ pub struct Deciding<'mpi, T> {
     comm: Comm,
     request: Option<Request>,
     /// Gives the decision, which the request's error is part of.
-    conclude: Box<dyn Fn(Option<Error>) -> T + Send + 'mpi>,
+    conclude: Box<dyn Fn(Option<Error>) -> Result<T> + Send + 'mpi>,
 }
 
 impl<T> Deciding<'_, T> {
     /// Whether waiting would return at once.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let agreement = world.start_agreement(1)?;
+    /// while !agreement.is_complete()? {
+    ///     // Compute here.
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
         let _call = RustCall::begin("MPI_Test");
@@ -34,11 +44,17 @@ impl<T> Deciding<'_, T> {
     }
 
     /// Waits for the decision.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// assert_eq!(world.start_agreement(1)?.wait()?.flag, 1);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn wait(mut self) -> Result<T> {
         let _call = RustCall::begin("MPI_Wait");
         let completion = self.comm.runtime().wait(self.request.take().expect("only this call takes it"))?;
-        Ok((self.conclude)(completion.error))
+        (self.conclude)(completion.error)
     }
 }
 
@@ -48,9 +64,26 @@ impl<T> Drop for Deciding<'_, T> {
     }
 }
 
+impl<T> fmt::Debug for Deciding<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deciding").finish_non_exhaustive()
+    }
+}
+
 impl<'mpi> Communicator<'mpi> {
     /// Makes every rank's operations on the communicator fail with [`Class::Revoked`](crate::Class::Revoked), those
     /// under way and later ones. Only agreeing and shrinking still work. Any one rank may call it.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let comm = world.duplicate()?;
+    /// # comm.agree(1)?;
+    /// if me == 0 {
+    ///     comm.revoke()?;
+    /// }
+    /// assert_eq!(comm.receive(&mut [0], 1 - me, 0).unwrap_err().class(), Class::Revoked);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn revoke(&self) -> Result<()> {
         let _call = RustCall::begin("MPIX_Comm_revoke");
@@ -84,6 +117,12 @@ impl<'mpi> Communicator<'mpi> {
     }
 
     /// Agrees with the ranks that live, however many die meanwhile. Collective.
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// assert_eq!(world.agree([0b011, 0b110][me])?.flag, 0b010);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn agree(&self, flag: u32) -> Result<Agreement> {
         let _call = RustCall::begin("MPIX_Comm_agree");
@@ -91,12 +130,20 @@ impl<'mpi> Communicator<'mpi> {
     }
 
     /// Starts an [`agree`](Self::agree).
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// let agreement = world.start_agreement(1)?;
+    /// // Compute here.
+    /// assert_eq!(agreement.wait()?.failure, None);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn start_agreement(&self, flag: u32) -> Result<Deciding<'mpi, Agreement>> {
         let _call = RustCall::begin("MPIX_Comm_iagree");
         let (deliver, delivered) = channel();
         let request = self.comm.start_agreement(flag, move |flag| _ = deliver.send(flag))?;
-        Ok(self.deciding(request, delivered, |flag, failure| Agreement { flag, failure }))
+        Ok(self.deciding(request, delivered, |flag, failure| Ok(Agreement { flag, failure })))
     }
 
     /// A communicator of the ranks that have not failed, in their order. All of them get the same. Collective.
@@ -120,19 +167,28 @@ impl<'mpi> Communicator<'mpi> {
     }
 
     /// Starts a [`shrink`](Self::shrink).
+    ///
+    /// ```
+    /// # use ferrule_mpi::*; launch(2, |mpi| { let (world, me) = (mpi.world(), mpi.world().rank());
+    /// assert_eq!(world.start_shrinking()?.wait()?.size(), 2);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn start_shrinking(&self) -> Result<Deciding<'mpi, Self>> {
         let _call = RustCall::begin("MPIX_Comm_ishrink");
         let (deliver, delivered) = channel();
         let request = self.comm.start_shrinking(move |shrunk| _ = deliver.send(shrunk))?;
-        Ok(self.deciding(request, delivered, |shrunk, _| Self::new(shrunk.expect("the caller is in the only group"))))
+        let make = |shrunk: Option<_>, _| {
+            shrunk.map(Self::new).ok_or_else(|| error!(ProcFailed, "the other group has no ranks left"))
+        };
+        Ok(self.deciding(request, delivered, make))
     }
 
     fn deciding<V: Send + 'static, T: 'mpi>(
         &self,
         request: Request,
         delivered: Receiver<V>,
-        make: fn(V, Option<Error>) -> T,
+        make: fn(V, Option<Error>) -> Result<T>,
     ) -> Deciding<'mpi, T> {
         let conclude =
             move |error| make(delivered.recv().expect("it is delivered before the request completes"), error);

@@ -301,6 +301,10 @@ impl Job for Client {
         }
     }
 
+    fn is_awaited(&mut self) -> bool {
+        self.ask(Message::new("get_awaited"), "awaited").is_ok_and(|reply| reply.get("is") == Some("1"))
+    }
+
     fn outlives_ranks(&self) -> bool {
         self.is_welcome_with("ft")
     }

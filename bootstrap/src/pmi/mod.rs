@@ -8,6 +8,7 @@
 //! | `exchange card=HEX` | `cards`, with `RANK=HEX` for each rank of the node: a put, a barrier and gets in one |
 //! | `get_hardware adapters=0` | `hardware`, with `machine`, and `cpus` if that is imaginary |
 //! | `report news=HEX` | none: see [`crate::report`] |
+//! | `get_awaited` | `awaited`, with `is=1` if other ranks wait in vain for this one |
 //! | `journal tables=FD spill=FD` | `journal_result`, once the agent has opened those files |
 //! | `crash signal=N thread=ID pc=N sp=N fp=N lr=N address=N` | none, but the thread gets a signal once its stack has been read |
 //! | `finalize ack=0` | none: the agent reads all that a rank has sent before it judges the rank's exit |

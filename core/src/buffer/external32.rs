@@ -4,8 +4,8 @@ use super::Buffer;
 use crate::datatype::Datatype;
 use crate::datatype::float::LongDouble;
 use crate::datatype::predefined::{Number, Scalar};
-use crate::ensure;
 use crate::error::Result;
+use crate::{ensure, error};
 
 /// Native bytes converted at a time; a multiple of every scalar's size.
 const STAGE: usize = 4096;
@@ -36,6 +36,31 @@ impl Buffer<'_> {
                 }
                 to.copy_from_slice(&value.to_be_bytes()[16 - external..]);
             }
+        })
+    }
+
+    /// Fails if `external32` has too few bytes for one of the integers, of which it would keep only the lowest.
+    pub fn check_external32(&self) -> Result<()> {
+        let mut misfit = None;
+        if self.datatype().external32_size(self.count())? < self.len() {
+            self.datatype().convert(self.count(), usize::MAX, |scalar, offset, native, _| {
+                self.pack(offset, native);
+                let (width, external) = widths(scalar);
+                let values = native.chunks(width).filter(|_| external < width).map(|bytes| {
+                    let mut bits = [0; 16];
+                    bits[low_bytes(width)].copy_from_slice(bytes);
+                    i128::from_ne_bytes(bits)
+                });
+                let cut = |value: i128, bytes: usize| match (value << (128 - 8 * bytes), scalar.number) {
+                    (high, Number::Signed) => high >> (128 - 8 * bytes),
+                    (high, _) => (high.cast_unsigned() >> (128 - 8 * bytes)).cast_signed(),
+                };
+                let found = values.map(|value| cut(value, width)).find(|&value| cut(value, external) != value);
+                misfit = misfit.or(found.map(|value| (value, external)));
+            })?;
+        }
+        misfit.map_or(Ok(()), |(value, bytes)| {
+            Err(error!(Conversion, "{value} does not fit the {bytes} bytes that its type has in external32"))
         })
     }
 

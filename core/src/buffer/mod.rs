@@ -16,6 +16,7 @@
 //! 4. The library polls each of its own futures to the end. So a future that awaits a request has seen it complete
 //!    before the future's borrows end.
 
+mod bools;
 mod external32;
 mod scratch;
 

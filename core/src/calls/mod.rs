@@ -11,9 +11,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ferrule_observe::journal::{Event, Journal, Message, Subject, Tally, Writer, now};
+use ferrule_observe::journal::{Clock, Event, Journal, Message, Subject, Tally, Writer, now};
 use ferrule_observe::python;
 use ferrule_observe::source::Site;
 use ferrule_transports::Peer;
@@ -21,15 +21,25 @@ use ferrule_transports::Peer;
 use self::sites::Met;
 pub(crate) use self::sites::SiteId;
 use crate::envelope::{Context, Envelope};
+use crate::lock::{BiasedLock, Shared};
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static JOURNAL: OnceLock<Journal> = OnceLock::new();
-static BOOKS: Mutex<Books> = Mutex::new(Books { writer: None, by_name: None });
+/// An atomic instruction at the end of a send would wait until its message had reached the other core.
+static BOOKS: LazyLock<BiasedLock<Books>> = LazyLock::new(|| BiasedLock::new(Books { writer: None, by_name: None }));
 
 /// What all threads write when a call ends.
 struct Books {
     writer: Option<Writer>,
     by_name: Option<ByName>,
+}
+
+impl Shared for Books {
+    fn before_unlock(&mut self) {}
+
+    fn allows_bias(&self) -> bool {
+        true
+    }
 }
 
 /// The tallies that `--profile` prints.
@@ -42,6 +52,7 @@ pub(crate) struct ByName {
 struct Thread {
     number: u32,
     met: Met,
+    clock: Clock,
     /// How many calls it is in. The rest is about the outermost.
     depth: u32,
     name: &'static str,
@@ -74,7 +85,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn with_writer(write: impl FnOnce(&mut Writer)) {
-    lock(&BOOKS).writer.as_mut().map(write);
+    BOOKS.lock().writer.as_mut().map(write);
 }
 
 /// The thread's storage is gone by the time that exit handlers run, and their calls are not followed.
@@ -98,7 +109,7 @@ pub fn is_on() -> bool {
 /// Follows calls from now on: in a `journal`, by name for `--profile`, or else only so that their sites are known.
 pub(crate) fn follow(journal: Option<(Journal, Writer)>, is_by_name: bool) {
     let (journal, writer) = journal.unzip();
-    *lock(&BOOKS) = Books { writer, by_name: is_by_name.then(|| ByName { start: now(), calls: BTreeMap::new() }) };
+    *BOOKS.lock() = Books { writer, by_name: is_by_name.then(|| ByName { start: now(), calls: BTreeMap::new() }) };
     journal.into_iter().for_each(|journal| JOURNAL.get_or_init(|| journal).begin());
     name_communicator(Context::WORLD, "MPI_COMM_WORLD");
     name_communicator(Context::SELF, "MPI_COMM_SELF");
@@ -110,7 +121,7 @@ pub(crate) fn journal() -> Option<&'static Journal> {
 }
 
 pub(crate) fn take_by_name() -> Option<ByName> {
-    lock(&BOOKS).by_name.take()
+    BOOKS.lock().by_name.take()
 }
 
 pub(crate) fn name_communicator(context: Context, name: &str) {
@@ -189,6 +200,18 @@ impl Drop for RustCall {
     }
 }
 
+/// Has reports name a call and its place while a thread of the library's takes some `steps` for it.
+pub(crate) fn named<T>(
+    name: &'static str,
+    location: Option<&'static Location<'static>>,
+    steps: impl FnOnce() -> T,
+) -> T {
+    let outer = NAMED.replace(Some((name, location)));
+    let value = steps();
+    NAMED.set(outer);
+    value
+}
+
 /// The site of the call that this thread is in, while calls are followed.
 pub(crate) fn site() -> SiteId {
     with_call(|call| call.site).unwrap_or_default()
@@ -263,7 +286,7 @@ impl Thread {
         self.depth += 1;
         if self.depth == 1 {
             (self.name, self.site) = (name, site(&mut self.met));
-            (self.start, self.bytes, self.subject, self.epoch) = (now(), 0, None, None);
+            (self.start, self.bytes, self.subject, self.epoch) = (self.clock.now(), 0, None, None);
             self.waited_until = self.start;
             journal().inspect(|journal| journal.set_under_way(self.number, self.site.0, self.start));
         }
@@ -273,7 +296,7 @@ impl Thread {
     #[inline(always)]
     fn end_wait(&mut self, subject: Subject, bytes: u64, epoch: u64) {
         if journal().is_some_and(|journal| journal.purpose().profile) {
-            let until = if self.epoch.replace(epoch) == Some(epoch) { self.waited_until } else { now() };
+            let until = if self.epoch.replace(epoch) == Some(epoch) { self.waited_until } else { self.clock.now() };
             let nanoseconds = until - std::mem::replace(&mut self.waited_until, until);
             self.waits.push((subject, Tally { count: 1, nanoseconds, bytes }));
         }
@@ -285,7 +308,7 @@ impl Thread {
         if self.depth > 0 {
             return;
         }
-        let (site, start, end) = (self.site.0, self.start, now());
+        let (site, start, end) = (self.site.0, self.start, self.clock.now());
         // The Rust binding does not count its buffers.
         let is_counted = self.bytes > 0 || NAMED.get().is_none();
         let bytes = if is_counted { self.bytes } else { self.messages.iter().map(|message| message.bytes).sum() };
@@ -293,8 +316,10 @@ impl Thread {
             Some(Subject::Polls) if !self.messages.is_empty() => Subject::Calls,
             subject => subject.unwrap_or(Subject::Calls),
         };
-        let (Books { writer, by_name }, tally) =
-            (&mut *lock(&BOOKS), Tally { count: 1, nanoseconds: end - start, bytes });
+        let (mut as_owner, mut contended) = (BOOKS.lock_as_owner(), None);
+        let Books { writer, by_name } =
+            as_owner.as_deref_mut().unwrap_or_else(|| &mut **contended.insert(BOOKS.lock()));
+        let tally = Tally { count: 1, nanoseconds: end - start, bytes };
         if let Some(by_name) = by_name {
             *by_name.calls.entry(self.name).or_default() += tally;
         }

@@ -130,6 +130,11 @@ impl Comm {
         self.participants().is_inter()
     }
 
+    /// Whether its local group has only ranks of this process's job.
+    pub fn is_within_job(&self) -> bool {
+        self.group().peers().all(|peer| self.runtime().process().is_in_job(peer))
+    }
+
     /// Its virtual topology.
     pub fn topology(&self) -> Option<&Topology> {
         self.0.topology.as_deref()
@@ -180,7 +185,12 @@ impl Comm {
         *self.0.hints.lock().unwrap_or_else(PoisonError::into_inner) = hints;
     }
 
-    /// Sets what reports call it.
+    /// What reports call it.
+    pub fn label(&self) -> Option<String> {
+        self.participants().label()
+    }
+
+    /// Sets that.
     pub fn set_label(&self, label: &str) {
         self.participants().set_label(label);
     }

@@ -1,4 +1,4 @@
-//! The floating-point formats that stable Rust lacks: half and quadruple precision, and C's `long double`.
+//! The floating-point formats that stable Rust lacks: half and quadruple precision, bfloat16, and C's `long double`.
 
 use std::cmp::Ordering;
 use std::ops::{Add, Mul, Sub};
@@ -40,6 +40,7 @@ macro_rules! formats {
 }
 formats! {
     Half(u16) = ieee::Half;
+    Bfloat(u16) = ieee::BFloat;
     Quad(u128) = ieee::Quad;
     LongDouble(u128) = Extended;
 }
@@ -58,7 +59,7 @@ macro_rules! in_software {
         }
     )+};
 }
-in_software!(Half, Quad);
+in_software!(Half, Bfloat, Quad);
 #[cfg(not(target_arch = "x86_64"))]
 in_software!(LongDouble);
 

@@ -7,6 +7,8 @@ pub(crate) enum Number {
     Unsigned,
     /// IEEE 754 binary floating point.
     Float,
+    /// The upper half of a 32-bit one.
+    Brain,
     /// C's `long double`, which differs between processors.
     Extended,
 }
@@ -154,6 +156,8 @@ predefined! {
         Complex16            "MPI_COMPLEX16"               Complex Float    16 16,
         Complex32            "MPI_COMPLEX32"               Complex Float    32 32,
         CFloat16             "MPIX_C_FLOAT16"              Real    Float     2  2,
+        Bfloat16             "MPIX_BFLOAT16"               Real    Brain     2  2,
+        Uint128T             "MPIX_UINT128_T"              Integer Unsigned 16 16,
     }
     pairs {
         FloatInt           "MPI_FLOAT_INT"         Float           Int,

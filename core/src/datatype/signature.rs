@@ -1,6 +1,6 @@
 //! Type signatures: the sequence of basic types, without their places.
 
-use super::predefined::{Form, Predefined, Scalar};
+use super::predefined::{Family, Form, Predefined, Scalar};
 use super::shape::Elements;
 use super::{Contents, Datatype};
 use crate::error;
@@ -116,6 +116,22 @@ impl Datatype {
                 part.for_each_scalar(*copies, visit);
             }
         }
+    }
+
+    /// Its signature, if that is two integers or real numbers.
+    pub(crate) fn as_two_numbers(&self) -> Option<(Predefined, Predefined)> {
+        fn leaves(datatype: &Datatype) -> Vec<Predefined> {
+            let of_part =
+                |(copies, part): (usize, Datatype)| if copies == 0 { Vec::new() } else { leaves(&part).repeat(copies) };
+            match datatype.named().filter(|named| named.scalar().is_some()) {
+                Some(named) => vec![named],
+                None => datatype.parts().into_iter().flat_map(of_part).collect(),
+            }
+        }
+        let is_number =
+            |named: &Predefined| named.scalar().is_some_and(|it| matches!(it.family, Family::Integer | Family::Real));
+        let leaves = (self.shape().tally.elements == 2).then(|| leaves(self))?;
+        leaves.iter().all(is_number).then(|| (leaves[0], leaves[1]))
     }
 
     /// The signature, one level down, as copies of other types. A scalar has no parts.

@@ -1,11 +1,18 @@
 //! What all ranks of a job do together: starting, and finalizing with the reports that were asked for.
 
+mod c_library;
+mod copies;
+mod guest;
 mod leftovers;
 mod observing;
 mod profile;
 
 use std::io::Write;
 
+pub use self::c_library::{CLibrary, Stage};
+pub use self::copies::Outcome;
+use self::guest::Guest;
+pub use self::guest::Host;
 use crate::calls;
 use crate::comm::Comm;
 use crate::engine::Traffic;
@@ -32,8 +39,11 @@ impl Runtime {
     }
 
     fn start_observed(waits: bool) -> Result<(Comm, Comm)> {
+        if let Some(host) = guest::find_host()? {
+            return Self::start_as_guest(host);
+        }
         let mut journal = None;
-        let runtime = Self::join_job(waits, |process| {
+        let runtime = Self::join_job(Self::launched_job()?, waits, |process| {
             observing::watch_for_crashes(process);
             journal = observing::open_journal(process);
         })?;
@@ -44,7 +54,13 @@ impl Runtime {
         if waits {
             world.fix_clocks().or_else(unless_interruption)?;
         }
+        guest::offer(&world);
         Ok((world, alone))
+    }
+
+    /// Like [`Runtime::start`], for a job of the ranks of a `host`, who all call it.
+    pub fn start_as_guest(host: Host) -> Result<(Comm, Comm)> {
+        Ok(Comm::predefined(&Self::join_job(Box::new(Guest::of(host)?), true, |_| ())?))
     }
 
     /// Like [`Runtime::start`], in surroundings that the caller provides. One process can so hold a whole job.
@@ -52,10 +68,16 @@ impl Runtime {
         Ok(Comm::predefined(&Self::within(surroundings)?))
     }
 
-    /// Leaves the job, together with all of `world`. No communication may follow.
+    /// Leaves the job, together with all of `world`. No communication may follow. In a forked child it does nothing.
     pub fn finalize(&self, world: &Comm) -> Result<()> {
+        if self.is_forked() {
+            return Ok(());
+        }
         self.await_job();
-        calls::take_by_name().map_or(Ok(()), |tallies| profile::report(tallies, world))?;
+        guest::withdraw(world);
+        // The calls that are followed are those of the launcher's rank.
+        let is_followed = !self.process().job().is_guest();
+        is_followed.then(calls::take_by_name).flatten().map_or(Ok(()), |tallies| profile::report(tallies, world))?;
         if self.settings().stats {
             self.lock().empty_registration_cache();
             self.print_traffic();
@@ -67,7 +89,8 @@ impl Runtime {
         self.wait_for(|| (!self.lock().owes_other_jobs()).then_some(()));
         // Whoever still needs something of this rank has not reached the barrier, so it is served meanwhile.
         if self.outlives_ranks() { self.agree_to_finalize() } else { world.last_barrier() }?;
-        self.leave_job().inspect(|()| calls::journal().into_iter().for_each(|journal| journal.end()))
+        self.leave_job()
+            .inspect(|()| calls::journal().filter(|_| is_followed).into_iter().for_each(|journal| journal.end()))
     }
 
     fn print_traffic(&self) {

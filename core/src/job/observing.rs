@@ -17,12 +17,15 @@ use crate::process::Process;
 /// The round trips of one comparison of clocks. The shortest counts.
 const ROUND_TRIPS: usize = 32;
 
-/// Has crashes told, if a launcher has started the process.
+/// Has crashes and uncaught exceptions noticed, if a launcher has started the process.
 pub(super) fn watch_for_crashes(process: &Process) {
     let (listener, connection) = {
         let job = process.job();
         (job.listener(), job.connection())
     };
+    if listener != Listener::Nobody {
+        python::watch_for_failure();
+    }
     if process.settings().backtrace && listener != Listener::Nobody {
         crash::tell(connection.map_or_else(|| Witness::Reader(process.speaker()), Witness::Agent));
         python::offer_stacks();

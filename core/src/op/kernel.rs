@@ -14,7 +14,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::Builtin;
-use crate::datatype::float::{Half, LongDouble, Quad};
+use crate::datatype::float::{Bfloat, Half, LongDouble, Quad};
 use crate::datatype::predefined::{Family, Form, Number, Scalar};
 use crate::datatype::{Elements, Predefined};
 
@@ -46,13 +46,14 @@ macro_rules! with_type {
             (Number::Signed, 1) => i8, (Number::Signed, 2) => i16, (Number::Signed, 4) => i32,
             (Number::Signed, 8) => i64, (Number::Signed, _) => i128,
             (Number::Unsigned, 1) => u8, (Number::Unsigned, 2) => u16, (Number::Unsigned, 4) => u32,
-            (Number::Unsigned, _) => u64,
+            (Number::Unsigned, 8) => u64, (Number::Unsigned, _) => u128, (Number::Brain, _) => Bfloat,
             (Number::Float, 2) => Half, (Number::Float, 4) => f32, (Number::Float, 8) => f64,
             (Number::Float, _) => Quad, (Number::Extended, _) => LongDouble)
     };
     (float $number:expr, $size:expr, |$t:ident| $body:expr) => {
         with_type!(($number, $size), $t, $body,
-            (Number::Extended, _) => LongDouble, (_, 2) => Half, (_, 4) => f32, (_, 8) => f64, _ => Quad)
+            (Number::Extended, _) => LongDouble, (Number::Brain, _) => Bfloat,
+            (_, 2) => Half, (_, 4) => f32, (_, 8) => f64, _ => Quad)
     };
     (unsigned $size:expr, |$t:ident| $body:expr) => {
         with_type!($size, $t, $body, 1 => u8, 2 => u16, 4 => u32, 8 => u64, _ => u128)

@@ -10,8 +10,8 @@ pub use kernel::Kernel;
 
 use crate::buffer::Buffer;
 use crate::datatype::{Datatype, Elements};
-use crate::ensure;
 use crate::error::Result;
+use crate::{ensure, error};
 
 /// Scattered operands are packed and combined this many bytes at a time.
 const STAGE: usize = 4096;
@@ -112,6 +112,32 @@ impl Op {
         };
         ensure!(defined, Op, "{self} is not defined for {datatype}");
         Ok(())
+    }
+
+    /// The same operation, for a language whose pairs are records. `MPI_MAXLOC` and `MPI_MINLOC` then take any
+    /// `datatype` of two numbers as a value and its index.
+    #[inline]
+    pub fn on_records(self, datatype: &Datatype) -> Result<Self> {
+        #[cold]
+        fn locate(op: Builtin, datatype: &Datatype) -> Result<Op> {
+            let pair = datatype.as_two_numbers().map(|(value, index)| Elements::Pairs(value, index));
+            let kernel = pair.and_then(|pair| Kernel::find(op, pair));
+            let kernel =
+                kernel.ok_or_else(|| error!(Op, "{} needs two numbers: a value, and then its index", op.name()))?;
+            Ok(Op::user(true, move |input, inout, count, datatype| {
+                // SAFETY: the library passes `count` elements at each, and only the second are written.
+                let [input, inout] =
+                    [input.cast_mut(), inout].map(|base| unsafe { Buffer::new(base, count, datatype) });
+                input
+                    .into_iter()
+                    .zip(inout)
+                    .for_each(|(input, inout)| apply_staged(kernel, &input, &inout, input.len()));
+            }))
+        }
+        match self.builtin() {
+            Some(op @ (Builtin::Maxloc | Builtin::Minloc)) => locate(op, datatype),
+            _ => Ok(self),
+        }
     }
 
     /// The bare loop, for a predefined operation on a type whose arrays have no gaps and hold one number or pair in

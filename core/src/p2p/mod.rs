@@ -3,6 +3,7 @@
 //! A blocking call may be given a buffer of any lifetime, since it waits for its requests before it returns. That is
 //! [rule 3 of buffers](crate::buffer), on which the unsafe code here relies.
 
+mod any_length;
 mod bsend;
 mod partitioned;
 mod shortcuts;
@@ -291,6 +292,22 @@ impl Comm {
         Ok(request)
     }
 
+    /// Tries once to `find` a message, and fails if none can come.
+    #[inline]
+    fn look_for<T>(
+        &self,
+        engine: &mut Engine,
+        pattern: Envelope,
+        find: impl FnOnce(&mut Engine) -> Option<Result<T>>,
+    ) -> Option<Result<T>> {
+        let roster = self.participants();
+        if !roster.is_disturbed() {
+            return find(engine);
+        }
+        let found = roster.check_revocation(Tag(0)).map_or_else(|error| Some(Err(error)), |()| find(engine));
+        found.or_else(|| roster.check_probe(engine, pattern).err().map(Err))
+    }
+
     /// Tries to `find` something until that works or never can, or if not `blocking` until progress has been made once.
     fn search<T>(
         &self,
@@ -298,14 +315,8 @@ impl Comm {
         blocking: bool,
         mut find: impl FnMut(&mut Engine) -> Option<Result<T>>,
     ) -> Option<Result<T>> {
-        let (runtime, roster) = (self.runtime(), self.participants());
-        let mut look = |engine: &mut Engine| match roster.is_disturbed() {
-            false => find(engine),
-            true => {
-                let found = roster.check_revocation(Tag(0)).map_or_else(|error| Some(Err(error)), |()| find(engine));
-                found.or_else(|| roster.check_probe(engine, pattern).err().map(Err))
-            }
-        };
+        let runtime = self.runtime();
+        let mut look = |engine: &mut Engine| self.look_for(engine, pattern, &mut find);
         if blocking && let Some(mut engine) = runtime.lock_as_owner() {
             let mut found = None;
             runtime.spin_until(&mut engine, |engine| {

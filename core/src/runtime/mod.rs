@@ -1,20 +1,20 @@
 //! The runtime: one process's instance of MPI. It keeps the engine behind a lock, and makes threads wait for it.
 //!
 //! A blocking call [waits](wait): it spins, yields and then [parks](parker). An operation of many steps is a
-//! [task](tasks). While the program computes, a [progress thread](progress_thread) drives the engine.
+//! [task](tasks). While the program computes, a [progress thread](progress_thread) drives the engine, and while it
+//! awaits futures, the [`reactor`] does.
 //! When a rank dies, [`recovery`] fails what depended on it.
 
 mod affinity;
 mod blocked;
 mod contexts;
 mod dynamic;
-mod fences;
-mod lock;
 mod open;
 mod oversubscription;
 mod parker;
 mod participants;
 mod progress_thread;
+mod reactor;
 mod recovery;
 mod requests;
 mod roster;
@@ -34,7 +34,6 @@ use ferrule_transports::NodeMemory;
 
 pub(crate) use self::blocked::Awaited;
 pub(crate) use self::contexts::{ContextTable, OwnContext};
-use self::lock::{BiasedLock, Guard, OwnerGuard};
 pub use self::open::probe_transport;
 pub(crate) use self::participants::Participants;
 #[cfg(fuzzing)]
@@ -47,6 +46,7 @@ pub use self::startup::Surroundings;
 use crate::engine::{Attachment, Engine, Signals, Traffic};
 use crate::error::Result;
 use crate::info::Info;
+use crate::lock::{BiasedLock, Guard, OwnerGuard};
 use crate::process::Process;
 use crate::settings::Settings;
 
@@ -54,6 +54,12 @@ use crate::settings::Settings;
 /// any number of threads.
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
+
+impl PartialEq for Runtime {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 struct Inner {
     locked: BiasedLock<Locked>,
@@ -79,6 +85,8 @@ struct Inner {
     segments: segments::Segments,
     ports: dynamic::Ports,
     waiters: blocked::Waiters,
+    stragglers: blocked::Stragglers,
+    reactor: Arc<reactor::Reactor>,
     attachment: Attachment,
 }
 
@@ -151,6 +159,11 @@ impl Runtime {
     #[inline(always)]
     pub fn settings(&self) -> &Settings {
         self.process().settings()
+    }
+
+    /// Whether this is a child that has forked from the process that joined the job, and so is no member of it.
+    pub fn is_forked(&self) -> bool {
+        self.process().is_forked()
     }
 
     /// `MPI_APPNUM`.

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use ferrule_transports::Sleep;
 
-use super::lock::Shared;
 use super::scheduler::Sleeper;
 use super::{Locked, Runtime};
+use crate::lock::Shared;
 
 const NAP: Duration = Duration::from_millis(1);
 /// The bound on a deep sleep, after which a blocked rank reports what it waits for.

@@ -11,10 +11,10 @@ use ferrule_hwloc_topo::Cpus;
 use ferrule_transports::Sleep;
 
 use super::affinity::Affinity;
-use super::lock::Guard;
 use super::scheduler::{Sleeper, Work};
 use super::{Locked, Runtime};
 use crate::engine::{Duty, Request};
+use crate::lock::Guard;
 
 /// Two ticks bound how long a transport holds a frame back.
 const TICK: Duration = Duration::from_micros(300);

@@ -49,7 +49,7 @@ fn interrupted((error, context): (Error, Context)) -> Completion {
 
 impl Locked {
     /// Ends a receive that a failure interrupts. True if the request is not active.
-    fn settle(&mut self, request: Request) -> bool {
+    pub(super) fn settle(&mut self, request: Request) -> bool {
         self.interruption(request).into_iter().for_each(|(error, context)| self.abort(request, error, context));
         !self.is_active(request)
     }

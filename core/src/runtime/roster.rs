@@ -168,11 +168,13 @@ impl Roster {
     }
 
     /// What reports call the communicator.
-    pub(super) fn label(&self) -> Option<String> {
+    pub(crate) fn label(&self) -> Option<String> {
+        let label = self.label.lock().unwrap_or_else(PoisonError::into_inner).clone();
         match self.context() {
+            _ if !label.is_empty() => Some(label),
             Context::WORLD => Some("MPI_COMM_WORLD".into()),
             Context::SELF => Some("MPI_COMM_SELF".into()),
-            _ => Some(self.label.lock().unwrap_or_else(PoisonError::into_inner).clone()).filter(|it| !it.is_empty()),
+            _ => None,
         }
     }
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use ferrule_bootstrap::Job;
 use ferrule_transports::{Network, NodeMemory, TransportSet};
 
-use super::lock::BiasedLock;
 use super::open::{self, Exchange, failed};
 use super::oversubscription::Oversubscription;
 use super::recovery::Recovery;
@@ -14,6 +13,7 @@ use super::scheduler::{Kernel, Scheduler};
 use super::{Inner, Locked, Runtime};
 use crate::engine::{Background, Engine, Signals};
 use crate::error::Result;
+use crate::lock::BiasedLock;
 use crate::process::Process;
 use crate::settings::Settings;
 use crate::{log, threads};
@@ -37,10 +37,10 @@ pub struct Surroundings {
 }
 
 impl Runtime {
-    /// Joins the job that the process was started in. Unless it `waits` for the other ranks, a thread does. The
+    /// Joins a `job`. Unless it `waits` for the other ranks, a thread does. The
     /// caller may first `prepare` what needs the launcher, which is then busy until all have come.
-    pub(crate) fn join_job(waits: bool, prepare: impl FnOnce(&Process)) -> Result<Self> {
-        let (runtime, exchange) = Self::open()?;
+    pub(crate) fn join_job(job: Box<dyn Job>, waits: bool, prepare: impl FnOnce(&Process)) -> Result<Self> {
+        let (runtime, exchange) = Self::open(job)?;
         let process = Arc::clone(&runtime.0.process);
         prepare(&process);
         if waits || process.job_size() == 1 {
@@ -54,9 +54,13 @@ impl Runtime {
         Ok(runtime)
     }
 
-    fn open() -> Result<(Self, Exchange)> {
+    /// The job that a launcher has started the process in, or else a job of one.
+    pub(crate) fn launched_job() -> Result<Box<dyn Job>> {
         ferrule_transports::occupy_standard_descriptors();
-        let job = ferrule_bootstrap::join().map_err(failed)?;
+        ferrule_bootstrap::join().map_err(failed)
+    }
+
+    fn open(job: Box<dyn Job>) -> Result<(Self, Exchange)> {
         let (settings, warnings) = Settings::from_environment()?;
         let process = Process::new(job, settings)?;
         if process.id().rank == 0 {
@@ -107,6 +111,8 @@ impl Runtime {
                 segments: Default::default(),
                 ports: Default::default(),
                 waiters: Default::default(),
+                stragglers: Default::default(),
+                reactor: Default::default(),
                 attachment: Default::default(),
             }
         }))
@@ -124,6 +130,7 @@ impl Runtime {
 
     /// Closes the transports and takes leave of the launcher, once no peer needs anything more of this process.
     pub(crate) fn leave_job(&self) -> Result<()> {
+        self.stop_reactor();
         self.stop_progress_thread();
         let deadline = Instant::now() + LINGER + 2 * self.settings().link_timeout();
         while self.lock().owes_answers() && Instant::now() < deadline {

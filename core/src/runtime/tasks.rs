@@ -11,12 +11,12 @@ use std::ptr;
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::blocked::Awaited;
-use super::lock::Guard;
 use super::{Locked, Roster, Runtime};
 use crate::buffer::{Buffer, Scratch};
 use crate::engine::{Address, Attendance, Engine, Request, SendMode, Steps, Task};
 use crate::envelope::{Context, Envelope};
 use crate::error::Result;
+use crate::lock::Guard;
 use crate::status::{Completion, Status};
 
 /// A task awaits one thing at a time. If that is a request, it notes it here, and is not polled until that is complete.

@@ -254,7 +254,8 @@ settings! {
     "FERRULE_CHECK_FAILS" check_fails: bool = "1";
     /// Whether a rank that crashes shows its stack, and one that runs Python can show its lines.
     "FERRULE_BACKTRACE" backtrace: bool = "1";
-    /// Under another launcher than `mpiexec`, a rank that has waited for so many seconds says what for. 0 is never.
+    /// Under another launcher than `mpiexec`, a rank that has waited for so many seconds says what for, and a wait that
+    /// may hide an error is given up. 0 is never.
     "FERRULE_REPORT_AFTER" report_after: u32 = "60";
     /// The most that a rank keeps in its temporary directory for `mpiexec --timeline`. A call or a message takes 32
     /// bytes.

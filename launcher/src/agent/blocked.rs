@@ -1,6 +1,6 @@
 //! Passes on to the head what ranks wait for, but only when that changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ferrule_bootstrap::report::{News, Report};
@@ -14,6 +14,8 @@ const SILENCE: Duration = Duration::from_millis(1500);
 pub(super) struct BlockedRanks {
     /// The last report of each waiting rank, and when it stops counting unless it has already.
     waiting: BTreeMap<RankId, (Report, Option<Instant>)>,
+    /// Those of them that are leaving, and that the head has seen others wait for.
+    awaited: BTreeSet<RankId>,
 }
 
 impl BlockedRanks {
@@ -30,9 +32,20 @@ impl BlockedRanks {
                 let (report, until) = self.waiting.get_mut(&rank)?;
                 Some(until.replace(expiry).is_none().then(|| report.clone())?)
             }
-            News::Resumed => self.waiting.remove(&rank).map(|_| None)?,
+            News::Resumed => {
+                self.awaited.remove(&rank);
+                self.waiting.remove(&rank).map(|_| None)?
+            }
         };
         Some(Event::Blocked { rank, report })
+    }
+
+    pub(super) fn note_awaited(&mut self, rank: RankId) {
+        self.awaited.extend(self.waiting.contains_key(&rank).then_some(rank));
+    }
+
+    pub(super) fn is_awaited(&self, rank: RankId) -> bool {
+        self.awaited.contains(&rank)
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {

@@ -255,6 +255,7 @@ impl Agent {
                 self.service.events.extend(self.service.blocked.expire(Instant::now()));
                 self.service.events.push(Event::Confirmed(round));
             }
+            Order::Awaited(rank) => self.service.blocked.note_awaited(rank),
             Order::Sample(round) => self.sample(round),
             Order::Interrupt => {
                 let debuggers = self.ranks.values().filter(|rank| rank.is_debugged && !rank.exited);

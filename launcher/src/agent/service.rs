@@ -210,6 +210,7 @@ impl Service {
                 self.events.extend(self.blocked.hear(from, news));
                 return Ok(());
             }
+            "get_awaited" => Message::new("awaited").with("is", u8::from(self.blocked.is_awaited(from))),
             "journal" => {
                 let (tables, spill) =
                     request.number("tables").zip(request.number("spill")).ok_or("its journal has no files")?;

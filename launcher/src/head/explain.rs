@@ -44,6 +44,16 @@ impl Head {
         WaitForGraph::new(&self.watch.reports).draw(self.live.keys().copied())
     }
 
+    /// Acts on ranks that have waited for a while with nothing changing.
+    pub(super) fn look_at_waits(&mut self, now: Instant) {
+        for rank in self.watch.take_awaited(self.live.len(), now) {
+            self.live.get(&rank).inspect(|&&node| self.nodes.order(node, &Order::Awaited(rank)));
+        }
+        if let Some(round) = self.watch.suspect(self.live.len(), self.nodes.count(), now) {
+            self.nodes.order_all(&Order::Confirm(round));
+        }
+    }
+
     pub(super) fn report_standstill(&mut self) {
         const STILL: &str = "and no message is on its way";
         match (self.watch.standstill(), self.options.on_deadlock) {

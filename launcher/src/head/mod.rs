@@ -237,10 +237,7 @@ impl Head {
                     None => self.end(Duration::ZERO, Signal::SIGTERM, SIGNAL_GRACE),
                 }
             }
-            Stage::Running if self.watch.deadline().is_some_and(|deadline| deadline <= now) => {
-                let suspicion = self.watch.suspect(self.live.len(), self.nodes.count(), now);
-                suspicion.into_iter().for_each(|round| self.nodes.order_all(&Order::Confirm(round)));
-            }
+            Stage::Running if self.watch.deadline().is_some_and(|deadline| deadline <= now) => self.look_at_waits(now),
             Stage::Running => self.settle_disputes(now),
             Stage::Failing(until) if until <= now || self.live.is_empty() => {
                 self.end(Duration::ZERO, Signal::SIGTERM, FAILURE_GRACE);

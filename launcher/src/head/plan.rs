@@ -112,7 +112,8 @@ impl Planner {
     }
 
     fn program(&self, program: &options::Program, ranks: Range<u32>, options: &Options) -> Program {
-        let environment = program.environment.resolve(&options.environment);
+        let mut environment = program.environment.resolve(&options.environment);
+        show_library_to_python(&mut environment);
         let path = environment.get(&OsString::from("PATH")).cloned().or_else(|| env::var_os("PATH"));
         let directory = program
             .directory
@@ -182,6 +183,17 @@ impl Plan {
             },
         )
     }
+}
+
+/// mpi4py looks for a library only in Python's own `lib` and where the dynamic linker does, unless it is given a list. The
+/// user's `LD_LIBRARY_PATH` still comes first.
+fn show_library_to_python(environment: &mut BTreeMap<OsString, OsString>) -> Option<()> {
+    let library =
+        Some(env::current_exe().ok()?.ancestors().nth(2)?.join("lib/libmpi.so.12")).filter(|it| it.exists())?;
+    let chosen = environment.get(&OsString::from("LD_LIBRARY_PATH")).into_iter().flat_map(env::split_paths);
+    let places = env::join_paths(chosen.filter(|place| place.is_dir()).chain([library])).ok()?;
+    environment.entry("MPI4PY_LIBMPI".into()).or_insert(places);
+    Some(())
 }
 
 /// Puts the `hosts` of some ranks in the order in which each has so many ranks `in_a_row`.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use ferrule_bootstrap::report::{Call, Report};
+use ferrule_bootstrap::report::{Call, Hope, Kind, Member, Report};
 use ferrule_observe::source::Site;
 
 use crate::wire::RankId;
@@ -102,6 +102,42 @@ impl Watch {
         if let State::Still(since) = self.state { Some(since + self.standstill().stillness()) } else { None }
     }
 
+    /// The leaving ranks that others wait for in vain. They then have time to go before anything is reported.
+    ///
+    /// That is plain when all `live` ranks stand still, or one waits for nothing but the leaving rank. Another thread of
+    /// the waiting rank may yet come to meet the leaving one, but that would be of no use in `MPI_Finalize`.
+    pub(super) fn take_awaited(&mut self, live: usize, now: Instant) -> Vec<RankId> {
+        let (do_all_wait, mut hopes) = (self.reports.len() == live, HashMap::<Member, Option<Hope>>::new());
+        let (mut collectives, mut leaving) = (HashMap::new(), Vec::new());
+        for (&id, report) in self.reports.iter().filter(|(_, it)| it.hope.is_none_or(|hope| hope == Hope::Thread)) {
+            for call in &report.calls {
+                if call.is_leaving {
+                    leaving.push((id, (report.job, id.rank), call.name() == "MPI_Finalize"));
+                } else if let Some(need) = call.needs.first().filter(|need| need.kind != Kind::Receipt) {
+                    match need.peer.filter(|_| call.needs.iter().all(|other| other.peer == need.peer)) {
+                        Some(peer) => {
+                            _ = hopes.entry(peer).and_modify(|it| *it = report.hope.min(*it)).or_insert(report.hope)
+                        }
+                        None if do_all_wait && need.kind == Kind::Collective => {
+                            _ = collectives.insert(need.comm.id, &need.comm)
+                        }
+                        None => {}
+                    }
+                }
+            }
+        }
+        let is_standstill = do_all_wait && self.standstill() != Standstill::Buffering && self.is_hopeless();
+        leaving.retain(|&(_, member, is_final)| {
+            is_standstill
+                || hopes.get(&member).is_some_and(|hope| is_final || hope.is_none())
+                || is_final && collectives.values().any(|comm| comm.has(member))
+        });
+        if !leaving.is_empty() {
+            self.state = State::Still(now);
+        }
+        leaving.into_iter().map(|(id, ..)| id).collect()
+    }
+
     /// The round that all `agents` are to confirm, if the `live` ranks look deadlocked by `now`.
     pub(super) fn suspect(&mut self, live: usize, agents: usize, now: Instant) -> Option<u32> {
         self.deadline().filter(|&deadline| deadline <= now)?;
@@ -146,7 +182,7 @@ pub(super) fn is_balanced<'a>(reports: impl Iterator<Item = &'a Report>) -> bool
 
 #[cfg(test)]
 mod tests {
-    use ferrule_bootstrap::report::Hope;
+    use ferrule_bootstrap::report::Need;
 
     use super::*;
 
@@ -165,6 +201,33 @@ mod tests {
         assert_eq!([watch.confirm(round), watch.confirm(round)], [false, true]);
         watch.update(RankId { job: 0, rank: 1 }, Some(Report::default()), later);
         assert_eq!(watch.suspect(2, 2, later + STILLNESS), None);
+    }
+
+    #[test]
+    fn a_leaving_rank_is_let_go_only_if_nothing_else_can_end_a_wait_for_it() {
+        let report = |call: Call, hope| Some(Report { calls: vec![call], hope, ..Report::default() });
+        let need = |rank| Need {
+            kind: Kind::Receive,
+            peer: Some((0, rank)),
+            tag: None,
+            comm: <_>::default(),
+            near_miss: None,
+        };
+        for (name, peers, hope, is_let_go) in [
+            ("MPI_Win_free", &[0][..], None, true),
+            ("MPI_Win_free", &[2], None, false),
+            ("MPI_Win_free", &[0, 2], None, false),
+            ("MPI_Win_free", &[0], Some(Hope::Thread), false),
+            ("MPI_Finalize", &[0], Some(Hope::Thread), true),
+            ("MPI_Finalize", &[0], Some(Hope::Transfer), false),
+        ] {
+            let (mut watch, now, first) = (Watch::default(), Instant::now(), RankId { job: 0, rank: 0 });
+            let site = Site { call: Some(name.into()), frame: None };
+            watch.update(first, report(Call { site, is_leaving: true, ..Call::default() }, None), now);
+            let needs = peers.iter().copied().map(need).collect();
+            watch.update(RankId { job: 0, rank: 1 }, report(Call { needs, ..Call::default() }, hope), now);
+            assert_eq!(watch.take_awaited(3, now), Vec::from_iter(is_let_go.then_some(first)), "{name} {peers:?}");
+        }
     }
 
     #[test]

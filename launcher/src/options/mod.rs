@@ -26,7 +26,7 @@ use crate::tree::{Login, callback};
 use crate::wire::{Placement, Readers, Stream};
 
 /// The argument that makes `mpiexec` a node's relay, which starts its agent.
-pub(crate) const AGENT: &str = "--agent";
+pub(crate) const AGENT: &str = "--ferrule-agent";
 
 /// The default for `--timeout`, by the name that test suites know from MPICH.
 const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";

@@ -24,9 +24,9 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 use crate::{Result, hosts};
 
 /// Makes `mpiexec` the process that listens. The command follows, up to the relay's `mpiexec`.
-pub(crate) const AWAIT: &str = "--agent-by";
+pub(crate) const AWAIT: &str = "--ferrule-agent-by";
 /// Makes it a relay that calls back. Its half of the key, the port and the addresses follow.
-pub(crate) const CALL: &str = "--agent-of";
+pub(crate) const CALL: &str = "--ferrule-agent-of";
 
 const COOKIE: &str = "PBS_JOBCOOKIE";
 

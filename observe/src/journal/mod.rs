@@ -10,6 +10,7 @@
 //! Full blocks of events go to the *spill*, a temporary file with no name. So memory does not grow with the run. Each
 //! count in the header is raised after what it counts has been written.
 
+mod clock;
 mod read;
 mod write;
 
@@ -18,6 +19,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
+pub use self::clock::Clock;
 pub use self::read::{Reader, Summary};
 pub use self::write::{Journal, Writer};
 use crate::source::Site;

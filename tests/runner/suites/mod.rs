@@ -9,6 +9,7 @@ mod faults;
 mod install;
 mod launch;
 mod losses;
+mod mixed;
 mod nfs;
 mod other_binaries;
 mod packages;
@@ -30,7 +31,7 @@ mod prelude {
 /// All of them, in the order in which they run.
 pub(crate) fn all() -> Vec<crate::suite::Suite> {
     let mut all = vec![programs::suite(), bindings::suite(), examples::suite(), install::suite(), settings::suite()];
-    all.push(other_binaries::suite());
+    all.extend([other_binaries::suite(), mixed::suite()]);
     all.extend(launch::suites());
     all.extend(faults::suites());
     all.extend(losses::suites());

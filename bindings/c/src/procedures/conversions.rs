@@ -43,7 +43,7 @@ pub(crate) fn abi_get_fortran_info(info: Variable<Hints>) -> Result<()> {
     let optional = P::ALL
         .iter()
         .filter(is_optional)
-        .filter(|&&named| named != P::CFloat16)
+        .filter(|named| !named.name().starts_with("MPIX_"))
         .map(|&named| (key(named, "supported"), "true".to_owned()));
     let pairs: Vec<_> = sizes.into_iter().chain(optional).collect();
     info.set(info_of(pairs.iter().map(|(key, value)| (key.as_str(), value))).into())

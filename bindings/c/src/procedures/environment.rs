@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use ferrule_core::{ensure, error, host_name};
 
 use super::info::{Hints, THREAD_LEVELS, refresh_environment};
-use crate::abi::{Constant, mpi};
+use crate::abi::{Abi, Constant, mpi};
 use crate::arguments::{Output, Raw, TextOutput, Variable};
 use crate::failure::Result;
 use crate::handle::RawHandle;
@@ -59,9 +59,15 @@ pub(crate) fn get_version(version: Output, subversion: Output) -> Result<()> {
     subversion.set_exactly(mpi::SUBVERSION)
 }
 
+/// Tools choose the launcher's options by the name of a library in it.
 pub(crate) fn get_library_version(text: TextOutput, length: Output) -> Result<()> {
-    length
-        .set_exactly(text.set_within(concat!("Ferrule ", env!("CARGO_PKG_VERSION")), mpi::MAX_LIBRARY_VERSION_STRING)?)
+    let abi = match Abi::get() {
+        Abi::Mpich => "MPICH's ABI",
+        Abi::Standard => "the standard ABI",
+        Abi::OpenMpi => "Open MPI's ABI",
+    };
+    let version = format!("Ferrule {} with {abi}", env!("CARGO_PKG_VERSION"));
+    length.set_exactly(text.set_within(version, mpi::MAX_LIBRARY_VERSION_STRING)?)
 }
 
 pub(crate) fn get_processor_name(text: TextOutput, length: Output) -> Result<()> {
@@ -75,20 +81,12 @@ pub(crate) fn get_hw_resource_info(info: Variable<Hints>) -> Result<()> {
     info.set(resources.into())
 }
 
-/// What `clock` says of the monotonic clock, in seconds.
-fn seconds(clock: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: both callers pass a function that fills in a `timespec`.
-    unsafe { clock(libc::CLOCK_MONOTONIC, &raw mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
-}
-
 pub(crate) fn wtime() -> f64 {
-    seconds(libc::clock_gettime)
+    ferrule_core::time()
 }
 
 pub(crate) fn wtick() -> f64 {
-    seconds(libc::clock_getres)
+    ferrule_core::tick()
 }
 
 /// It is there for profilers to intercept.

@@ -69,7 +69,7 @@ fn environment() -> Info {
 }
 
 /// Brings `MPI_INFO_ENV` up to date, if the program has looked at it already.
-pub(super) fn refresh_environment() {
+pub(crate) fn refresh_environment() {
     if let Some(hints) = Hints::slab().get(mpi::INFO_ENV.into()) {
         *lock(hints) = environment();
     }

@@ -38,6 +38,8 @@ pub fn derive_data(input: TokenStream) -> TokenStream {
     quote! {
         // SAFETY: every field is `Data`, and the datatype lists exactly the fields.
         unsafe impl #parameters ::ferrule_mpi::Data for #ident #arguments #bounds {
+            const HAS_BOOL: bool = false #(|| <#types as ::ferrule_mpi::Data>::HAS_BOOL)*;
+
             fn datatype() -> &'static ::ferrule_mpi::private::Datatype {
                 #body
             }

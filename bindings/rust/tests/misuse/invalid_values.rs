@@ -4,8 +4,8 @@ enum Color {
 }
 
 #[derive(Clone, Copy, ferrule_mpi::Data)]
-struct Flagged {
-    flag: bool,
+struct Lettered {
+    letter: char,
 }
 
 fn main() {}

@@ -5,6 +5,7 @@
 //! what it is for is only a closure, and the call's name is read off the stack.
 
 mod aloud;
+mod leaving;
 mod needs;
 mod polling;
 mod threads;
@@ -18,6 +19,7 @@ use ferrule_bootstrap::report::{Call, Hope, News, Report};
 use ferrule_observe::source::Site;
 use nix::unistd::{Pid, gettid};
 
+pub(super) use self::leaving::Stragglers;
 pub(crate) use self::needs::Awaited;
 use super::Runtime;
 use crate::calls;
@@ -125,10 +127,16 @@ impl<'a> LongWait<'a> {
             return;
         }
         if !std::mem::replace(&mut self.is_listed, true) {
-            let call = Call { site: calls::find_site(), needs: awaited().needs(runtime), is_polling: false };
+            let (site, needs) = (calls::find_site(), awaited().needs(runtime));
+            let call = Call { site, needs, is_polling: false, is_leaving: leaving::is_leaving() };
             runtime.waiters().threads.insert(gettid(), Waiter { calls: vec![call], since: self.since, until: None });
         }
         runtime.report_waiters(&mut runtime.waiters());
+        if leaving::is_leaving() && runtime.is_awaited(self.since) {
+            self.is_listed = false;
+            runtime.resume();
+            runtime.give_up();
+        }
     }
 }
 

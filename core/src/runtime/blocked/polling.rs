@@ -77,7 +77,7 @@ impl Runtime {
 
     /// Each look finds one of a loop's calls. They are all kept, so that the report soon stays the same.
     fn list_poller(&self, awaited: &dyn Fn() -> Awaited) {
-        let call = Call { site: calls::find_site(), needs: awaited().needs(self), is_polling: true };
+        let call = Call { site: calls::find_site(), needs: awaited().needs(self), is_polling: true, is_leaving: false };
         let (mut state, now) = (self.waiters(), Instant::now());
         let fresh = || Waiter { calls: Vec::new(), since: now - INTERVAL, until: None };
         let waiter = state.threads.entry(gettid()).or_insert_with(fresh);

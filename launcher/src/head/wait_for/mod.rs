@@ -168,7 +168,7 @@ mod tests {
             let call = Call {
                 site: Site { call: Some("MPI_Recv".into()), frame: None },
                 needs: vec![need],
-                is_polling: false,
+                ..Call::default()
             };
             (RankId { job: 0, rank }, Report { job: 7, calls: vec![call], ..rest.clone() })
         };

@@ -1,5 +1,6 @@
 //! Programs that others have built for MPICH, MVAPICH and Open MPI, which run unchanged.
 
+use super::super::mixed::has_sums_of_halves;
 use super::prelude::*;
 
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
@@ -121,7 +122,23 @@ pub(super) fn applications() -> Suite {
         run(format!("cp {} src/main.rs", source("conformance/applications.d/rsmpi.rs")));
         patiently(|| run("cargo build --quiet --target-dir target"));
         // rsmpi takes the library's directory from `mpicc -show`, but not its RUNPATH.
-        run("mpiexec -n 2 ferrule exec target/debug/ring").has("^2 ranks on Ferrule")
+        run("mpiexec -n 2 ferrule exec target/debug/ring").has("^2 ranks on Ferrule");
+
+        let home =
+            find_all(r#""manifest_path":"([^"]*/mpi-0[^/]*)/"#, &run("cargo metadata --format-version 1").stdout);
+        let ours = ["bindings/rust/tests/api/rsmpi.rs", "docs/rust.md"].map(|file| read(root().join(file))).concat();
+        let examples = list(format!("{}/examples", home[0]));
+        let unnamed =
+            Vec::from_iter(examples.iter().filter(|file| !ours.contains(&format!("`{}`", file.replace(".rs", "")))));
+        assert!(examples.len() > 50 && unnamed.is_empty(), "nothing is said of {unnamed:?}");
     });
+    for library in ["petsc", "hdf5"] {
+        suite.test(format!("rust_calls_{library}"), move || {
+            let (home, program) = (fetch("applications").at("env"), rust_program("calls-c"));
+            let link = format!("-L{home}/lib -l{library} -Wl,-rpath,{home}/lib");
+            run(format!("cc -shared -fPIC -I{home}/include {}.c -o libsum.so {link}", source("mixed").at(library)));
+            has_sums_of_halves(run(format!("OMP_NUM_THREADS=1 ferrule exec {program} {}/libsum.so split", here())))
+        });
+    }
     suite
 }

@@ -3,6 +3,7 @@
 mod abi;
 mod binaries;
 mod open_mpi;
+mod python;
 mod released;
 mod slurm;
 mod test_suites;
@@ -15,5 +16,5 @@ pub(super) fn suites() -> impl Iterator<Item = Suite> {
     let scalapack = [Peer::Mpich, Peer::OpenMpi].map(binaries::scalapack);
     let more =
         [binaries::applications(), open_mpi::suite(), released::suite(), toolchains::suite(), toolchains::aarch64()];
-    all.into_iter().chain(scalapack).chain(more).chain([test_suites::mpi4py(), test_suites::mpich()])
+    all.into_iter().chain(scalapack).chain(more).chain([python::suite(), test_suites::mpi4py(), test_suites::mpich()])
 }

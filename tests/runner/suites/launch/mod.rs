@@ -5,6 +5,7 @@ mod deadlocks;
 mod hosts;
 mod job_scripts;
 mod large_nodes;
+mod leaving;
 mod namespaces;
 mod other_launchers;
 mod outages;
@@ -18,6 +19,7 @@ mod surroundings;
 mod tree;
 
 pub(super) use self::deadlocks::names_lines;
+pub(super) use self::other_launchers::hydra;
 use super::prelude::{self, Quoted, Suite, source};
 
 /// Stands in for ssh: every host is this machine.
@@ -25,7 +27,7 @@ pub(super) fn local_rsh() -> Quoted {
     source("launch/local-rsh")
 }
 
-pub(super) fn suites() -> [Suite; 19] {
+pub(super) fn suites() -> [Suite; 20] {
     [
         placement::suite(),
         job_scripts::suite(),
@@ -39,6 +41,7 @@ pub(super) fn suites() -> [Suite; 19] {
         recordings::browser(),
         surroundings::suite(),
         deadlocks::suite(),
+        leaving::suite(),
         other_launchers::suite(),
         tree::suite(),
         tree::large_suite(),

@@ -5,7 +5,7 @@ use super::prelude::*;
 
 const SPAWNED: &str = "^2 children got it right$";
 
-fn hydra() -> String {
+pub(in crate::suites) fn hydra() -> String {
     format!("LD_LIBRARY_PATH={} {}/usr/bin/mpiexec.hydra", Peer::Mpich.lib(), Peer::Mpich.home())
 }
 
