@@ -36,6 +36,20 @@ fn program(mpi: &Mpi, held: &str, wait: &str) -> Result<(), Box<dyn Error>> {
         "collective" if world.rank() == 0 => twin.scope(|scope| scope.barrier().and_then(|_| step()))?,
         "collective" => step()?,
         "fence" => world.window::<u8>(1)?.fence(|_| step())?,
+        // The others go on to the object's next collective, which the drop's must not be taken for.
+        "file" => {
+            let (file, me) = (world.open("file", OpenOptions::Create)?, world.rank());
+            (me == 0).then(step).transpose()?;
+            match wait {
+                "writing" => file.write_at_all(&vec![me; 1 << 16], (me as u64) << 19)?,
+                _ => file.sync().and(file.set_len(9))?,
+            }
+        }
+        "window" => {
+            let mut window = world.window::<u8>(1)?;
+            (world.rank() == 0).then(step).transpose()?;
+            (0..100).try_for_each(|_| window.fence(|epoch| epoch.put(&[1], 0, 0)))?;
+        }
         "future" => {
             let _barrier = (world.rank() == 0).then(|| twin.start(Operation::barrier()));
             step()?;

@@ -277,8 +277,8 @@ impl Collectives {
         Box::pin(async move { self.perform(comm, &mut self.call(comm, rounds.tag)?, collective, segment).await }).await
     }
 
-    /// Finalize's barrier. No barrier of the program's matches it, so a rank with one too many is seen to be stuck
-    /// there.
+    /// The barrier of finalize, or of freeing a window. No other barrier matches it, so a rank with one too many is seen
+    /// to be stuck there.
     pub(crate) fn last_barrier(&self, comm: &Participants) -> Result<()> {
         let (runtime, call) = (comm.runtime(), &mut self.call(comm, Tag::LAST)?);
         // Within a node, the rings to the first rank have served to open a segment, and any others cost new pages.

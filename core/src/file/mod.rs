@@ -37,7 +37,9 @@ pub use self::storage::delete_file;
 pub use self::transfer::{Position, Transfer};
 use self::tuning::Tuning;
 pub use self::view::View;
+use crate::coll::Call;
 use crate::comm::hashed_tag;
+use crate::envelope::Tag;
 use crate::{Builtin, Comm, Info, Rank, Request, Result, ensure};
 
 /// The flags of `MPI_File_open`.
@@ -111,7 +113,9 @@ impl File {
         let (synced, path) = (if mode.delete_on_close { Ok(()) } else { storage.sync() }, storage.path.clone());
         // NFS only renames a file that is deleted while it is open.
         drop(storage);
-        let mut outcome = comm.together(async |team| team.agree(synced).await);
+        // No other call on the file has this tag, so a rank that closes it too early is seen to be stuck here.
+        let agree = |call: Call<'_>| comm.runtime().block_on(call.local().agree(synced));
+        let mut outcome = comm.call(Tag::LAST).and_then(agree);
         if mode.delete_on_close {
             let deleted = if comm.rank() == Rank(0) { delete_file(&path) } else { Ok(()) };
             outcome = comm.together(async |team| team.agree(deleted).await);

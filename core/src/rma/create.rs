@@ -13,7 +13,7 @@ use super::near::{NearPart, Succession};
 use super::origin::RemotePart;
 use super::target::{Exposure, Server, Sharer};
 use super::{Allocation, Flavor, HINTS, Part, Target, Window};
-use crate::coll::{Collective, Team};
+use crate::coll::Team;
 use crate::comm::Comm;
 use crate::engine::{Counter, HandlerId, RemoteKey};
 use crate::envelope::Rank;
@@ -192,7 +192,8 @@ impl Window {
     /// Frees the window, together with its other ranks. After a loss it fails, but the window is gone all the same.
     pub fn free(self) -> Result<()> {
         self.check_closed()?;
-        let (flushed, met) = (self.flush_targets(None, true), self.comm.run(&Collective::Barrier));
+        // A fence must not match it, since the memory would then be freed under another rank's epoch.
+        let (flushed, met) = (self.flush_targets(None, true), self.comm.last_barrier());
         // SAFETY: every rank flushes before the barrier, and `self` ends here.
         unsafe { self.holdings.free(&self.comm, met.is_ok()) }.and(met).and(flushed)
     }

@@ -104,23 +104,9 @@ fn add_with_device(suite: &mut Suite) {
         run(format!("{} --include-ignored --test-threads 1 verbs:: libfabric::", rust_program("conformance")))
     });
     suite.test("verbs_is_the_default", || traffic("verbs"));
-    suite.test("libfabric_on_the_device", || {
-        export("FERRULE_TRANSPORTS", "shm,libfabric");
-        traffic("libfabric");
-    });
     suite.test("a_wrong_device", || falls_back("ibv_devinfo", "env FERRULE_VERBS_DEVICE=none"));
-    suite.test("bench", || {
-        std::env::set_current_dir("/").unwrap();
-        let table = run(format!("ferrule bench {}", hosts()));
-        ["verbs", "libfabric", "tcp"].into_iter().fold(table, |table, kind| table.has(format!("^{kind} +8 +[0-9.]+ ")))
-    });
     add_counted(suite, "verbs");
-    suite.test("no_stale_data_when_cached_at_first_use", || {
-        export("RDMAV_FORK_SAFE", "1");
-        no_stale_data(1, 0, "allow");
-    });
     suite.test("no_stale_data_when_cached_by_default", || no_stale_data(2, 1 << 20, "allow"));
-    suite.test("no_stale_data_when_userfaultfd_is_denied", || no_stale_data(3, 0, "deny"));
 }
 
 fn on_this_machine() -> Suite {
@@ -146,12 +132,15 @@ fn on_this_machine() -> Suite {
     suite
 }
 
-fn on_guests() -> Suite {
-    let guests = Place::Guests(&Guests { modules: "" });
-    let mut suite = Suite::new("cluster::guests", Tier::Test).place(guests).load(Load::Whole).prepare(|| {
+fn guests(name: &str, tier: Tier) -> Suite {
+    Suite::new(name, tier).place(Place::Guests(&Guests { modules: "" })).load(Load::Whole).prepare(|| {
         rust_program("conformance");
         [TRAFFIC, "cluster/repeat", "cluster/stale", "cluster/cut"].into_iter().for_each(compile);
-    });
+    })
+}
+
+fn on_guests() -> Suite {
+    let mut suite = guests("cluster::guests", Tier::Test);
     add_with_device(&mut suite);
     suite.test("a_low_limit_on_locked_memory", || {
         falls_back("ulimit -l", "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock");
@@ -164,6 +153,26 @@ fn on_guests() -> Suite {
     suite
 }
 
-pub(super) fn suites() -> [Suite; 2] {
-    [on_this_machine(), on_guests()]
+/// Those that take long under emulation.
+fn long_on_guests() -> Suite {
+    let mut suite = guests("cluster::long", Tier::Conformance);
+    suite.test("libfabric_on_the_device", || {
+        export("FERRULE_TRANSPORTS", "shm,libfabric");
+        traffic("libfabric");
+    });
+    suite.test("bench", || {
+        std::env::set_current_dir("/").unwrap();
+        let table = run(format!("ferrule bench {}", hosts()));
+        ["verbs", "libfabric", "tcp"].into_iter().fold(table, |table, kind| table.has(format!("^{kind} +8 +[0-9.]+ ")))
+    });
+    suite.test("no_stale_data_when_cached_at_first_use", || {
+        export("RDMAV_FORK_SAFE", "1");
+        no_stale_data(1, 0, "allow");
+    });
+    suite.test("no_stale_data_when_userfaultfd_is_denied", || no_stale_data(3, 0, "deny"));
+    suite
+}
+
+pub(super) fn suites() -> [Suite; 3] {
+    [on_this_machine(), on_guests(), long_on_guests()]
 }

@@ -25,7 +25,7 @@ fn a_time_limit_ends_the_job() {
 fn checks_find_a_mismatched_type() {
     let outcomes = [Launch::new(1), Launch::new(1).check()]
         .map(|launch| launch.run(|mpi| mpi.world().send_receive(&[1.0f32], 0, &mut [0i32], 0, 0).map(drop)).is_ok());
-    assert!(std::env::var_os("PMI_RANK").is_some() || outcomes == [true, false]);
+    assert_eq!(outcomes, [true, false]);
 }
 
 #[test]

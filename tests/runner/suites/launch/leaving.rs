@@ -15,12 +15,18 @@ pub(super) fn suite() -> Suite {
         ("objects", "polling"),
         ("collective", "receive"),
         ("fence", "barrier"),
+        ("file", "writing"),
+        ("file", "syncing"),
         ("future", "receive"),
     ] {
         suite.test(format!("with_{held}_against_{wait}"), move || {
             exits(1, format!("mpiexec --timeout 60 -n 3 {} init {held} {wait}", program())).has(ERROR).lacks("deadlock")
         });
     }
+    suite.test("a_fence_does_not_let_a_window_be_freed", move || {
+        exits(1, format!("FERRULE_TRANSPORTS=tcp mpiexec --timeout 60 -n 3 {} init window fences", program()))
+            .has(ERROR)
+    });
     for start in ["launch", "thread"] {
         suite.test(format!("from_{start}"), move || {
             exits(1, format!("{} {start} objects receive", program()))
