@@ -197,7 +197,8 @@ pub fn id_from_name(name: &[u8]) -> u64 {
     name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// The universe of a job that has been given no hosts.
-pub fn usable_cpus() -> Option<u32> {
-    std::thread::available_parallelism().ok().map(|cpus| cpus.get() as u32)
+/// The universe of a job that has been given no hosts: this machine's CPUs. It has room for one more process than are
+/// `running`, since ranks may share CPUs, and programs that find no room refuse to spawn.
+pub fn default_universe(running: u32) -> u32 {
+    std::thread::available_parallelism().map_or(0, |cpus| cpus.get() as u32).max(running + 1)
 }

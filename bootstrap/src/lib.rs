@@ -15,5 +15,5 @@ pub mod settings;
 mod singleton;
 
 pub use detect::{is_launched, join};
-pub use job::{Command, Departure, Departures, Error, Hardware, Job, Listener, Result, id_from_name, usable_cpus};
+pub use job::{Command, Departure, Departures, Error, Hardware, Job, Listener, Result, default_universe, id_from_name};
 pub use node_map::NodeMap;

@@ -10,7 +10,7 @@ use std::process;
 
 use crate::pmi::{ADOPT, Client};
 use crate::report::News;
-use crate::{Command, Error, Job, Listener, NodeMap, Result, usable_cpus};
+use crate::{Command, Error, Job, Listener, NodeMap, Result, default_universe};
 
 pub(crate) struct Singleton {
     id: u64,
@@ -69,7 +69,7 @@ impl Job for Singleton {
     }
 
     fn universe_size(&mut self) -> Option<u32> {
-        usable_cpus()
+        Some(default_universe(1))
     }
 
     fn exchange(&mut self, address: &[u8]) -> Result<()> {

@@ -1,5 +1,5 @@
 /* A forked child that runs its parent's exit handlers leaves the job alone. The library names its ABI, and the universe
- * holds the job.
+ * has room to spawn.
  * ranks: 2
  * wrappers: mpicc mpicc_abi mpicc_openmpi
  */
@@ -28,7 +28,7 @@ int main(void)
     CHECK(sum == 2);
 
     MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_UNIVERSE_SIZE, &universe, &is_set);
-    CHECK(is_set && *universe >= 2);
+    CHECK(is_set && *universe > 2);
     MPI_Get_library_version(version, &length);
 #if defined OPEN_MPI
     CHECK(strstr(version, "Open MPI's ABI"));

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use ferrule_bootstrap::pmi::mapping;
-use ferrule_bootstrap::{Error, id_from_name, usable_cpus};
+use ferrule_bootstrap::{Error, default_universe, id_from_name};
 
 use super::barrier::Barrier;
 use super::input::Input;
@@ -62,7 +62,9 @@ impl Head {
         let name = getrandom::u64().map_err(|error| format!("cannot draw a job id: {error}"))?;
         let size = plan.ranks.len() as u32;
         let mapping = mapping::format(&plan.ranks);
-        let universe = self.options.universe.or(self.planner.total.or_else(usable_cpus).map(|total| total.max(size)));
+        let running = self.live.len() as u32 + size;
+        let universe = self.planner.total.map_or_else(|| default_universe(running), |total| total.max(running));
+        let universe = self.options.universe.or(Some(universe));
         // Bound as the command line says, spawned ranks would sit on their parents' cores.
         let placement = match parent {
             Some(_) => Placement { report: self.options.placement.report, ..Placement::default() },

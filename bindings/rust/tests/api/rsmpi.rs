@@ -224,6 +224,7 @@ fn spawning() -> Result<()> {
             None => mpi.world().spawn(&[(&child("first"), 2), (&child("second"), 1)], 0)?.merge(false)?,
             Some(parent) => parent.merge(true)?,
         };
+        assert!(mpi.universe_size() > Some(if mpi.parent().is_some() { 5 } else { 2 }));
         let is_at_top = std::env::current_dir().unwrap().parent().is_none();
         let all = merged.all_gather_values(&(std::env::var("NAME").ok().filter(|_| is_at_top), mpi.app_number()))?;
         let wanted = [(None, 0), (None, 0), (Some("first"), 0), (Some("first"), 0), (Some("second"), 1)];
