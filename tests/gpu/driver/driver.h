@@ -68,8 +68,9 @@ void *resize(void *block, size_t bytes);
 
 #define COUNTERS(X)                                                                                                    \
     X(copies)                                                                                                          \
-    X(strided_copies) X(pinned_bytes) X(pageable_bytes) X(device_bytes) X(ipc_bytes) X(ipc_opens) X(ipc_closes)        \
-        X(most_copies_pending) X(device_waits) X(default_stream_uses) X(queries) X(pinned_now) X(errors)
+    X(strided_copies)                                                                                                  \
+    X(pinned_bytes) X(pageable_bytes) X(device_bytes) X(ipc_bytes) X(ipc_opens) X(ipc_closes) X(most_copies_pending)   \
+        X(device_waits) X(default_stream_uses) X(queries) X(pinned_now) X(errors)
 #define COUNTER_FIELD(name) _Atomic unsigned long long name;
 struct counters {
     COUNTERS(COUNTER_FIELD)
