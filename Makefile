@@ -3,6 +3,7 @@
 # make check         the linters and the quick tests
 # make test          the linters and every test but the long suites
 # make conformance   the long suites; TESTS= is passed to the drivers of MPICH's and mpi4py's
+# make test-gpu      the tests of GPU memory on this machine's NVIDIA GPU, CuPy and PyTorch, and a table of speeds
 # make dist          a tarball, a Debian package and a wheel in build/dist; `make test-dist` tries them, as root
 # make bench         speed beside four other MPIs, which micromamba fetches, drawn in build/bench; ROWS= chooses rows
 # make install       copies the installation to PREFIX
@@ -22,7 +23,7 @@ BUILD_PACKAGES := gcc libc6-dev gfortran pkg-config libclang-dev libhwloc-dev li
 TEST_PACKAGES := g++ fp-compiler fp-units-rtl shellcheck python3-venv valgrind cmake iproute2
 
 .NOTPARALLEL:
-.PHONY: all crates run install dist clean build-packages test-packages lint check test conformance test-dist bench
+.PHONY: all crates run install dist clean build-packages test-packages lint check test conformance test-gpu test-dist bench
 ifndef V
 MAKEFLAGS += --silent
 endif
@@ -64,7 +65,7 @@ lint: test-packages
 
 check test: $(if $(ONLY),,lint)
 test-dist: dist
-check test conformance test-dist: test-packages all
+check test conformance test-gpu test-dist: test-packages all
 	@echo 'Building the tests'
 	$(CARGO) build --quiet --profile quick -p ferrule-tests
 	TESTS='$(TESTS)' $(CARGO_TARGET_DIR)/quick/ferrule-tests --prefix $(STAGE) --features '$(FEATURES)' --tier $@ $(ONLY)

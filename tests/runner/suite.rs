@@ -26,6 +26,7 @@ pub(crate) enum Tier {
     /// It includes the tests of `check`.
     Test,
     Conformance,
+    TestGpu,
     TestDist,
 }
 

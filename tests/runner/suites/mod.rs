@@ -6,6 +6,7 @@ mod cluster;
 mod conformance;
 mod examples;
 mod faults;
+mod gpu;
 mod install;
 mod launch;
 mod losses;
@@ -36,6 +37,7 @@ pub(crate) fn all() -> Vec<crate::suite::Suite> {
     all.extend(faults::suites());
     all.extend(losses::suites());
     all.push(adapter::suite());
+    all.extend(gpu::suites());
     all.extend(cluster::suites());
     all.extend([nfs::suite(), packages::suite()]);
     all.extend(conformance::suites());

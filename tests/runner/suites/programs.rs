@@ -33,7 +33,7 @@ impl Program {
         list(&**directory).into_iter().filter_map(program).collect()
     }
 
-    fn states(&self, pattern: &str, default: &str) -> Vec<String> {
+    pub(super) fn states(&self, pattern: &str, default: &str) -> Vec<String> {
         let stated = find_all(pattern, &read(&*self.path));
         stated.first().map_or(default, String::as_str).split(' ').map(String::from).collect()
     }
@@ -46,7 +46,7 @@ impl Program {
         self.states(r"wrappers: (\w+( \w+)*)", self.default_wrapper)
     }
 
-    fn transports(&self) -> Vec<String> {
+    pub(super) fn transports(&self) -> Vec<String> {
         self.states(r"\* transports: (.*)", "shm tcp")
     }
 
@@ -59,11 +59,16 @@ impl Program {
 
     /// Builds `./program` with a wrapper of the installation at `prefix`.
     pub(super) fn compile(&self, prefix: &Quoted, wrapper: &str) {
+        self.compile_with(prefix, wrapper, "");
+    }
+
+    /// The same, with further `options` for the compiler.
+    pub(super) fn compile_with(&self, prefix: &Quoted, wrapper: &str, options: &str) {
         let Self { name, path, .. } = self;
         run(format!("cp {path} ."));
         match wrapper {
-            "mpifpc" => run(format!("{prefix}/bin/{wrapper} -oprogram {name}")),
-            _ => run(format!("{prefix}/bin/{wrapper} -I{} -o program {name} -lm -pthread", self.directory())),
+            "mpifpc" => run(format!("{prefix}/bin/{wrapper} {options} -oprogram {name}")),
+            _ => run(format!("{prefix}/bin/{wrapper} -I{} -o program {name} -lm -pthread {options}", self.directory())),
         };
     }
 

@@ -3,6 +3,7 @@
 //! `TESTS` has further arguments for their own drivers: `-i test_win` for mpi4py's, or `-j2 pt2pt/bsend1` for MPICH's.
 
 use super::super::adapter::{on_model, share_the_model};
+use super::super::gpu;
 use super::super::launch::names_lines;
 use super::prelude::*;
 
@@ -43,6 +44,11 @@ pub(super) fn mpi4py() -> Suite {
             });
         }
     }
+    suite.test("arrays_in_gpu_memory", || {
+        let home = fetch(RELEASE);
+        export("PYTHONPATH", home.join("wheel").to_string_lossy());
+        gpu::python_on_the_stand_in(&home.at("bin/python"));
+    });
     suite.test("reports_name_pythons_lines", || {
         let (home, file) = (fetch(RELEASE), "launch/stuck.py");
         export("PYTHONPATH", home.join("wheel").to_string_lossy());
