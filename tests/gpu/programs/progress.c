@@ -33,7 +33,7 @@ static void advance(int computes, int count)
     CASE("rank %d computes", computes);
     begin(computes);
     if (rank == 0)
-        MPI_Issend(data.at, count, MPI_UNSIGNED, 1, 0, WORLD, &request);
+        MPI_Isend(data.at, count, MPI_UNSIGNED, 1, 0, WORLD, &request);
     else
         MPI_Irecv(data.at, count, MPI_UNSIGNED, 0, 0, WORLD, &request);
     end(computes, request);

@@ -15,17 +15,27 @@ const WITHOUT_BUFFERS: [&str; 6] = [
     "window-alignment.c",
 ];
 
+/// This expects one system call for a long block, but a block in device memory goes to the file in staged pieces.
+const COUNTS_SYSTEM_CALLS: &str = "file-hints.c";
+
 /// The calls of these fail, are cancelled or have no peer, so they need not copy anything.
 const WITHOUT_TRANSFERS: [&str; 4] =
     ["cancel-unmatched-send.c", "misplaced-sentinels.c", "partitions-zero.c", "proc-null-status.c"];
 
-/// These move gigabytes or a million messages, which only the long suite has the time for.
-const SLOW: [&str; 3] = ["count-beyond-int.c", "long-reductions.c", "many-pending.c"];
+/// These move hundreds of MiB or very many messages, which only the long suite has the time for.
+const SLOW: [&str; 6] = [
+    "count-beyond-int.c",
+    "long-accumulates.c",
+    "long-file-access.c",
+    "long-reductions.c",
+    "many-cancels-and-attributes.c",
+    "many-pending.c",
+];
 
 pub(super) fn all() -> impl Iterator<Item = Program> {
-    Program::all()
-        .into_iter()
-        .filter(|program| program.name.ends_with(".c") && !WITHOUT_BUFFERS.contains(&&*program.name))
+    let makes_sense =
+        |name: &str| name.ends_with(".c") && !WITHOUT_BUFFERS.contains(&name) && name != COUNTS_SYSTEM_CALLS;
+    Program::all().into_iter().filter(move |program| makes_sense(&program.name))
 }
 
 pub(super) fn quick() -> impl Iterator<Item = Program> {
@@ -35,6 +45,8 @@ pub(super) fn quick() -> impl Iterator<Item = Program> {
 /// The routes that the program takes in host memory too.
 fn routes(program: &Program, ranks: &str) -> Vec<Route> {
     let mut routes = match &*program.transports().join(" ") {
+        // With shared memory alone, spawning is refused before any data move.
+        "shm tcp" if read(&*program.path).contains("MPI_Comm_spawn") => vec![SPAWNING, TCP],
         "shm tcp" => vec![SHM, TCP],
         "shm" => vec![SHM],
         "shm,tcp" => vec![SPAWNING],
