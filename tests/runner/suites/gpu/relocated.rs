@@ -22,14 +22,15 @@ const COUNTS_SYSTEM_CALLS: &str = "file-hints.c";
 const WITHOUT_TRANSFERS: [&str; 4] =
     ["cancel-unmatched-send.c", "misplaced-sentinels.c", "partitions-zero.c", "proc-null-status.c"];
 
-/// These move hundreds of MiB or very many messages, which only the long suite has the time for.
-const SLOW: [&str; 6] = [
+/// These move hundreds of MiB or make very many copies, which only the long suite has the time for.
+const SLOW: [&str; 7] = [
     "count-beyond-int.c",
     "long-accumulates.c",
     "long-file-access.c",
     "long-reductions.c",
     "many-cancels-and-attributes.c",
     "many-pending.c",
+    "single-copy-denied.c",
 ];
 
 pub(super) fn all() -> impl Iterator<Item = Program> {
