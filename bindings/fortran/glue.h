@@ -25,10 +25,21 @@
 #define SPELLINGS(alias, lower, upper, function) \
     alias(lower, function) alias(lower "_", function) alias(lower "__", function) alias(upper, function)
 
+/* An array section as nested loops, innermost first, around a run of adjacent bytes. */
+typedef struct {
+    char *address;
+    ptrdiff_t run, bytes;
+    int depth;
+    struct {
+        ptrdiff_t count, step;
+    } loops[15];
+} Shape;
+
 /* The C library's side: see its `fortran.rs`. */
 enum event { STARTING, COMPLETED, FREED };
 void ferrule_fortran_value_size(int bytes);
 void ferrule_fortran_watch(MPI_Request request, void (*notify)(void *, enum event), void *state);
+void ferrule_fortran_move(const Shape *section, void *packed, bool to_section);
 int ferrule_fortran_refuse(const char *call, const char *reason);
 int ferrule_fortran_op_create(void (*adapter)(void *, void *, int *, MPI_Fint *, void (*)(void)),
                               void (*function)(void), MPI_Datatype only, int commute, MPI_Op *op);

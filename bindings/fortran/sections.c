@@ -5,17 +5,6 @@
 #include "glue.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-/* A section as nested loops, innermost first, around a run of adjacent bytes. */
-typedef struct {
-    char *address;
-    ptrdiff_t run, bytes;
-    int depth;
-    struct {
-        ptrdiff_t count, step;
-    } loops[15];
-} Shape;
 
 struct copy {
     struct copy *next;
@@ -54,18 +43,6 @@ void *contiguous(Call *call, const Descriptor *array)
     return memory_of(array->base_addr);
 }
 
-/* Copies between the part of a section inside `depth` loops and `packed`, and returns where that ended. */
-static char *move(const Shape *shape, int depth, char *section, char *packed, bool to_section)
-{
-    if (depth == 0) {
-        memcpy(to_section ? section : packed, to_section ? packed : section, shape->run);
-        return packed + shape->run;
-    }
-    for (ptrdiff_t i = 0; i < shape->loops[depth - 1].count; i++)
-        packed = move(shape, depth - 1, section + i * shape->loops[depth - 1].step, packed, to_section);
-    return packed;
-}
-
 void settle_copies(void *copies, enum event event)
 {
     for (struct copy *copy = copies, *next; copy; copy = next) {
@@ -73,7 +50,7 @@ void settle_copies(void *copies, enum event event)
         if (event == FREED)
             free(copy);
         else if (event == STARTING || copy->written)
-            move(&copy->shape, copy->shape.depth, copy->shape.address, (char *)copy->bytes, event == COMPLETED);
+            ferrule_fortran_move(&copy->shape, copy->bytes, event == COMPLETED);
     }
 }
 

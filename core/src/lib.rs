@@ -65,7 +65,7 @@ mod file;
 
 mod job;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Mirror};
 pub use coll::{Blocks, Collective, Neighbors, Reduction, Root};
 pub use comm::{Cart, Comm, DistGraph, Edge, Graph, Places, Topology, balance_dimensions};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
@@ -75,6 +75,7 @@ pub use engine::{Attachment, Generalized, Request, Traffic};
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::{Command, Departure, is_launched};
+pub use ferrule_gpu::may_be_in_use as gpu_may_be_in_use;
 pub use ferrule_observe::python::has_ended as python_has_ended;
 pub use ferrule_transports::{Kind as TransportKind, Span};
 pub use file::{Conversion, File, OpenMode, Position, Representation, Transfer, View, Whence, delete_file};

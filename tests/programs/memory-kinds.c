@@ -5,7 +5,8 @@
 
 #define KINDS "mpi_memory_alloc_kinds"
 #define ASSERTED "mpi_assert_memory_alloc_kinds"
-#define GRANTED "mpi,system,mpi:alloc_mem"
+#define REQUESTED "rocm:device,cuda:device, mpi:alloc_mem,mpi:other,system,cuda:managed,cuda:other,cuda:host,cuda"
+#define GRANTED "mpi,system,cuda:device,mpi:alloc_mem,cuda:managed,cuda:host,cuda"
 
 static MPI_Info info;
 
@@ -29,21 +30,23 @@ static MPI_Info hint(const char *key, const char *value)
 
 int main(int argc, char **argv)
 {
-    MPI_Info gpu = hint(KINDS, "cuda");
+    MPI_Info gpu = hint(KINDS, "rocm");
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm, twin;
     MPI_Win win;
     MPI_File file;
-    MPI_Session_init(hint(KINDS, "cuda:device, mpi:alloc_mem,mpi:other,system"), MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_init(hint(KINDS, REQUESTED), MPI_ERRORS_ARE_FATAL, &session);
     CHECK(!MPI_Session_get_info(session, &info) && has(KINDS, GRANTED));
     MPI_Group_from_session_pset(session, "mpi://SELF", &group);
     MPI_Comm_create_from_group(group, "kinds", gpu, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Comm_dup_with_info(comm, hint(ASSERTED, "system"), &twin);
     CHECK(!MPI_Comm_get_info(twin, &info) && has(KINDS, GRANTED));
     CHECK(!MPI_Comm_get_info(twin, &info) && has(ASSERTED, "system"));
-    MPI_Comm_set_info(comm, hint(ASSERTED, "system,cuda"));
+    MPI_Comm_set_info(comm, hint(ASSERTED, "system,rocm"));
     CHECK(!MPI_Comm_get_info(comm, &info) && has(ASSERTED, "not set"));
+    MPI_Comm_set_info(comm, hint(ASSERTED, "system,cuda:device"));
+    CHECK(!MPI_Comm_get_info(comm, &info) && has(ASSERTED, "system,cuda:device"));
 
     MPI_Win_create_dynamic(gpu, comm, &win);
     CHECK(!MPI_Win_get_info(win, &info) && has(KINDS, GRANTED));

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use ferrule_core::{Datatype, error};
+use ferrule_core::{Buffer, Contents, Datatype, error};
 
 use crate::arguments::{Function, Variable, decode};
 use crate::dialect::Dialect;
@@ -19,6 +19,40 @@ extern "C" fn ferrule_fortran_watch(request: Word, watcher: extern "C" fn(usize,
     if let Ok(Some(request)) = request.request("request".into()) {
         watchers::watch(request, move |event| watcher(state, event));
     }
+}
+
+/// An array section as nested loops, innermost first, around a run of adjacent bytes.
+#[repr(C)]
+struct Section {
+    address: *mut u8,
+    run: usize,
+    bytes: usize,
+    depth: i32,
+    /// The count and the step of each.
+    loops: [[isize; 2]; 15],
+}
+
+/// Copies between a `section`, which may be in a GPU's memory, and its `packed` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferrule_fortran_move(section: &Section, packed: *mut u8, to_section: bool) {
+    let copy = || -> ferrule_core::Result<()> {
+        let mut layout = Datatype::new(Contents::Contiguous { count: section.run, old: Datatype::BYTE })?;
+        for &[count, stride] in &section.loops[..section.depth as usize] {
+            layout = Datatype::new(Contents::Hvector { count: count as usize, length: 1, stride, old: layout })?;
+        }
+        layout.commit();
+        // SAFETY: the Fortran library passes its program's section, and a copy of that size (rule 2 of the crate).
+        let (section, packed) = unsafe {
+            (Buffer::new(section.address, 1, &layout)?, Buffer::new(packed, section.bytes, &Datatype::BYTE)?)
+        };
+        if to_section {
+            packed.copy_to(&section)
+        } else {
+            section.copy_to(&packed)
+        }
+        Ok(())
+    };
+    copy().expect("the section is in memory");
 }
 
 /// Raises `MPI_ERR_BUFFER` for `call`.

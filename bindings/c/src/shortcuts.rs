@@ -12,10 +12,10 @@ use crate::handle::{Object, RawHandle};
 use crate::procedures::operations::Operation;
 use crate::procedures::windows::Win;
 
-/// Runs a `shortcut`, unless calls are being followed. True if that was the whole call.
+/// Runs a `shortcut`, unless calls are being followed or its data may be in a GPU's memory. True if that was the whole call.
 #[inline(always)]
 pub(crate) fn attempt(shortcut: impl FnOnce() -> Option<()>) -> bool {
-    !calls::is_on() && crate::handler::without_unwinding(shortcut).is_some()
+    !calls::is_on() && !ferrule_core::gpu_may_be_in_use() && crate::handler::without_unwinding(shortcut).is_some()
 }
 
 /// Marks the branch that calls it as rarely taken.

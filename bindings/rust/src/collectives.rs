@@ -5,7 +5,6 @@ use ferrule_core::{Result, Root};
 
 use crate::communicator::rank;
 use crate::data::zeroed;
-use crate::plan::is_root;
 use crate::{Communicator, Data, Elements, ElementsMut, Op, Operation, Status};
 
 impl Communicator<'_> {
@@ -80,7 +79,7 @@ impl Communicator<'_> {
     }
 
     pub(crate) fn is_root(&self, root: usize) -> bool {
-        is_root(&self.comm, Root::Rank(rank(root)))
+        self.comm.is_root(Root::Rank(rank(root)))
     }
 
     /// Gives each rank its equal share of the root's values. The other ranks' `all` is ignored.

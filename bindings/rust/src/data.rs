@@ -187,8 +187,8 @@ pub(crate) mod sealed {
     }
 }
 
-/// Values that can be sent: a [`Contiguous`] collection, a [`View`](crate::View), an `ndarray` with any strides, or a
-/// reference to one of these.
+/// Values that can be sent: a [`Contiguous`] collection, a [`View`](crate::View), an `ndarray` with any strides, a
+/// [`DeviceView`](crate::DeviceView), or a reference to one of these.
 pub trait Elements: Lend {
     /// The type of the values.
     type Item: Data;
@@ -197,8 +197,8 @@ pub trait Elements: Lend {
 /// Room for values: the same, if it can be changed. A `Vec` has as much room as it is long.
 pub trait ElementsMut: Elements + LendMut {}
 
-/// Values that lie side by side, so that a collective can divide or combine them: a slice, an array, a `Vec`, or a slice
-/// in a `Box` or an `Arc`.
+/// Values that lie side by side, so that a collective can divide or combine them: a slice, an array, a `Vec`, a slice
+/// in a `Box` or an `Arc`, or a [`DeviceSlice`](crate::DeviceSlice).
 pub trait Contiguous: Elements {}
 
 macro_rules! rows {

@@ -49,25 +49,26 @@ impl<T: Data> Layout<T> {
         Self::new(|old| Contents::Subarray { sizes, subsizes, starts, order: Order::C, old })
     }
 
-    fn check(&self, values: &[T]) -> Result<()> {
-        let (needed, len) = ((self.datatype.true_lb() + self.datatype.true_extent()) as usize, values.len());
+    /// Its datatype, if it stays within `len` values.
+    pub(crate) fn within(&self, len: usize) -> Result<&Datatype> {
+        let needed = (self.datatype.true_lb() + self.datatype.true_extent()) as usize;
         ensure!(
-            needed <= size_of_val(values),
+            needed <= len * size_of::<T>(),
             Buffer,
             "the layout spans {} values, but the slice has {len}",
             needed.div_ceil(size_of::<T>())
         );
-        Ok(())
+        Ok(&self.datatype)
     }
 
     /// These values of a slice, to send.
     pub fn view<'a>(&'a self, values: &'a [T]) -> Result<View<'a, T>> {
-        self.check(values).map(|()| View { datatype: &self.datatype, values })
+        self.within(values.len()).map(|datatype| View { datatype, values })
     }
 
     /// These values of a slice, to receive into.
     pub fn view_mut<'a>(&'a self, values: &'a mut [T]) -> Result<ViewMut<'a, T>> {
-        self.check(values).map(|()| ViewMut { datatype: &self.datatype, values })
+        self.within(values.len()).map(|datatype| ViewMut { datatype, values })
     }
 }
 

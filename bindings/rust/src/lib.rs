@@ -46,6 +46,7 @@ mod c;
 mod collectives;
 mod communicator;
 mod data;
+mod device;
 mod file;
 mod group;
 #[cfg(feature = "launch")]
@@ -72,6 +73,7 @@ mod window;
 pub use c::{CCommunicator, MpiComm};
 pub use communicator::Communicator;
 pub use data::{Contiguous, Data, Elements, ElementsMut};
+pub use device::{DeviceSlice, DeviceView};
 pub use ferrule_core::{Class, Error, Lock, Mode, Result};
 pub use ferrule_mpi_derive::Data;
 pub use file::{File, OpenOptions};

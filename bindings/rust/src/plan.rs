@@ -74,14 +74,10 @@ fn check_counts(counts: &[usize], ranks: usize, len: usize) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn is_root(comm: &Comm, root: Root) -> bool {
-    root == Root::Me || root == Root::Rank(comm.rank()) && !comm.is_inter()
-}
-
 /// The blocks of a call with a `root`. Elsewhere, only their kind counts.
 fn at_root(comm: &Comm, all: Buffer, shares: Shares, root: Root) -> Result<Blocks<'static>> {
     match shares {
-        _ if is_root(comm, root) => blocks(all, shares, comm.targets().size()),
+        _ if comm.is_root(root) => blocks(all, shares, comm.targets().size()),
         Some(_) => Ok(Blocks::Irregular(Vec::new())),
         None => Ok(Blocks::Regular { all: Buffer::empty(), count: 0 }),
     }
@@ -165,7 +161,7 @@ impl Kind {
                 send: blocks(data, sent, comm.neighbors()?.destinations.len())?,
                 recv: blocks(room, received, comm.neighbors()?.sources.len())?,
             },
-            Self::Reduce(op, root) if is_root(comm, root) && root != Root::Me => {
+            Self::Reduce(op, root) if comm.is_root(root) && root != Root::Me => {
                 Collective::Reduce(reduction(data, room, op)?, root)
             }
             Self::Reduce(op, root) => {

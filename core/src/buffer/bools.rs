@@ -1,6 +1,6 @@
 //! Truth values, for a language in which they must be 0 or 1.
 
-use super::{Buffer, STAGE};
+use super::{Buffer, Pipeline, STAGE};
 use crate::datatype::Datatype;
 use crate::datatype::predefined::Family;
 
@@ -13,10 +13,10 @@ impl Buffer<'_> {
             highest.resize(highest.len() + count * scalar.size, if is_bool { 1 } else { u8::MAX });
         });
         let highest = highest.repeat(self.len().min(STAGE).div_ceil(period));
-        let mut stage = vec![0; highest.len()];
+        let (data, mut stage) = (Pipeline::up_to(self, self.len()), vec![0; highest.len()]);
         for offset in (0..self.len()).step_by(stage.len().max(1)) {
             let bytes = &mut stage[..highest.len().min(self.len() - offset)];
-            self.pack(offset, bytes);
+            data.pack(offset, bytes);
             if bytes.iter().zip(&highest).fold(false, |is_any_high, (byte, highest)| is_any_high | (byte > highest)) {
                 bytes.iter_mut().zip(&highest).for_each(|(byte, &highest)| *byte = highest.min(*byte));
                 self.unpack(offset, bytes);

@@ -1,6 +1,6 @@
 //! The `external32` representation: big-endian, with sizes that the standard fixes.
 
-use super::Buffer;
+use super::{Buffer, Pipeline};
 use crate::datatype::Datatype;
 use crate::datatype::float::LongDouble;
 use crate::datatype::predefined::{Number, Scalar};
@@ -24,13 +24,12 @@ impl Buffer<'_> {
         part: &Datatype,
         into: &mut [u8],
     ) -> Result<usize> {
+        let data = Pipeline::up_to(self, start + count * part.size());
         part.convert(count, into.len(), |scalar, offset, native, at| {
-            self.pack(start + offset, native);
+            data.pack(start + offset, native);
             let (width, external) = widths(scalar);
             for (from, to) in native.chunks(width).zip(into[at..].chunks_mut(external)) {
-                let mut bits = [0; 16];
-                bits[low_bytes(width)].copy_from_slice(from);
-                let mut value = u128::from_ne_bytes(bits);
+                let mut value = widened(from);
                 if scalar.number == Number::Extended {
                     value = LongDouble(value).to_quad();
                 }
@@ -41,16 +40,13 @@ impl Buffer<'_> {
 
     /// Fails if `external32` has too few bytes for one of the integers, of which it would keep only the lowest.
     pub fn check_external32(&self) -> Result<()> {
-        let mut misfit = None;
+        let (data, mut misfit) = (Pipeline::up_to(self, self.len()), None);
         if self.datatype().external32_size(self.count())? < self.len() {
             self.datatype().convert(self.count(), usize::MAX, |scalar, offset, native, _| {
-                self.pack(offset, native);
+                data.pack(offset, native);
                 let (width, external) = widths(scalar);
-                let values = native.chunks(width).filter(|_| external < width).map(|bytes| {
-                    let mut bits = [0; 16];
-                    bits[low_bytes(width)].copy_from_slice(bytes);
-                    i128::from_ne_bytes(bits)
-                });
+                let values =
+                    native.chunks(width).filter(|_| external < width).map(|bytes| widened(bytes).cast_signed());
                 let cut = |value: i128, bytes: usize| match (value << (128 - 8 * bytes), scalar.number) {
                     (high, Number::Signed) => high >> (128 - 8 * bytes),
                     (high, _) => (high.cast_unsigned() >> (128 - 8 * bytes)).cast_signed(),
@@ -77,6 +73,7 @@ impl Buffer<'_> {
         part: &Datatype,
         from: &[u8],
     ) -> Result<usize> {
+        let data = Pipeline::up_to(self, start + count * part.size());
         part.convert(count, from.len(), |scalar, offset, native, at| {
             let (width, external) = widths(scalar);
             for (to, from) in native.chunks_mut(width).zip(from[at..].chunks(external)) {
@@ -89,7 +86,7 @@ impl Buffer<'_> {
                 }
                 to.copy_from_slice(&value.to_ne_bytes()[low_bytes(width)]);
             }
-            self.unpack(start + offset, native);
+            data.unpack(start + offset, native);
         })
     }
 }
@@ -119,6 +116,13 @@ impl Datatype {
 /// The native and the external size of each number in a scalar.
 fn widths(scalar: Scalar) -> (usize, usize) {
     (scalar.size / scalar.components(), scalar.external / scalar.components())
+}
+
+/// A native number of up to 16 `bytes`, with zeroes above it.
+fn widened(bytes: &[u8]) -> u128 {
+    let mut bits = [0; 16];
+    bits[low_bytes(bytes.len())].copy_from_slice(bytes);
+    u128::from_ne_bytes(bits)
 }
 
 /// Where a native `u128` keeps its `width` least significant bytes.

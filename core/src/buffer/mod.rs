@@ -3,6 +3,9 @@
 //! A [`Buffer`] borrows its memory as a slice of cells does: it may be cloned and cut into parts, and any of those may
 //! read or write the data. The compiler keeps the memory alive, and every access checks its bounds.
 //!
+//! A buffer knows whether its memory is a GPU's, which it finds out when it is made. Its methods then have the
+//! [`device`] copy the data.
+//!
 //! # Rules
 //!
 //! 1. A buffer's `count` elements at `base` are valid for its lifetime. Every buffer made from another has some of the
@@ -17,7 +20,10 @@
 //!    before the future's borrows end.
 
 mod bools;
+mod device;
 mod external32;
+mod mirror;
+mod pipeline;
 mod scratch;
 
 use std::marker::PhantomData;
@@ -25,8 +31,12 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+use ferrule_gpu::Context;
 use ferrule_transports::{Body, Span};
 
+pub(crate) use self::device::{is_on_gpu, or_abort};
+pub use self::mirror::Mirror;
+pub(crate) use self::pipeline::{Pipeline, Staged};
 pub(crate) use self::scratch::Scratch;
 use crate::datatype::{Datatype, Predefined};
 use crate::error::Result;
@@ -47,8 +57,10 @@ pub struct Buffer<'a> {
     count: usize,
     datatype: Datatype,
     len: usize,
-    /// Where the data starts, if it is one run.
+    /// Where the data starts, if it is one run in host memory.
     run: Option<NonNull<u8>>,
+    /// The context in which to copy the data, if any of it is in GPU memory.
+    device: Option<&'static Context>,
     memory: PhantomData<&'a ()>,
 }
 
@@ -70,7 +82,7 @@ impl Buffer<'static> {
     #[inline]
     pub const fn empty() -> Self {
         let (base, run) = (ptr::null_mut(), Some(NonNull::dangling()));
-        Self { base, count: 0, datatype: Datatype::BYTE, len: 0, run, memory: PhantomData }
+        Self { base, count: 0, datatype: Datatype::BYTE, len: 0, run, device: None, memory: PhantomData }
     }
 
     /// The bytes of a span.
@@ -80,7 +92,7 @@ impl Buffer<'static> {
         unsafe { Self::unchecked(span.start(), span.len(), &Datatype::BYTE) }
     }
 
-    /// The data, if it lies in memory as it does when packed. The span's start is never null.
+    /// The data, if it lies in host memory as it does when packed. The span's start is never null.
     #[inline]
     pub fn span(&self) -> Option<Span> {
         // SAFETY: by rules 1 and 2, which are a span's contract.
@@ -99,8 +111,35 @@ impl<'a> Buffer<'a> {
     #[inline]
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
         datatype.len_of(count)?;
+        let device = if ferrule_gpu::may_be_in_use() { device::locate(base.addr(), count, datatype)? } else { None };
         // SAFETY: the length fits, and the caller answers for rules 1 and 2.
-        Ok(unsafe { Self::unchecked(base, count, datatype) })
+        Ok(unsafe { Self::unchecked(base, count, datatype) }.on(device))
+    }
+
+    /// [`Buffer::new`] for a caller that knows the memory to be the host's, or else that of a `device`.
+    ///
+    /// # Safety
+    ///
+    /// As for that, and the caller is right.
+    #[inline]
+    pub(crate) unsafe fn in_memory(
+        base: *mut u8,
+        count: usize,
+        datatype: &Datatype,
+        device: Option<&'static Context>,
+    ) -> Result<Self> {
+        datatype.len_of(count)?;
+        // SAFETY: the length fits, and the caller answers for rules 1 and 2.
+        Ok(unsafe { Self::unchecked(base, count, datatype) }.on(device))
+    }
+
+    /// The same elements in the memory of a `device`, if there is one.
+    #[inline(always)]
+    fn on(mut self, device: Option<&'static Context>) -> Self {
+        if device.is_some() && self.len > 0 {
+            (self.run, self.device) = (None, device);
+        }
+        self
     }
 
     /// # Safety
@@ -111,7 +150,7 @@ impl<'a> Buffer<'a> {
         // Only an empty run can start at null, and for that any address will do.
         let start = || NonNull::new(base.wrapping_offset(datatype.true_lb())).unwrap_or(NonNull::dangling());
         let (len, run) = (count * datatype.size(), datatype.is_contiguous(count).then(start));
-        Self { base, count, datatype: datatype.clone(), len, run, memory: PhantomData }
+        Self { base, count, datatype: datatype.clone(), len, run, device: None, memory: PhantomData }
     }
 
     /// The bytes of some words.
@@ -175,22 +214,30 @@ impl<'a> Buffer<'a> {
         &self.datatype
     }
 
+    /// Whether any of the data is in a GPU's memory, which the host must not load from or store to.
+    #[inline(always)]
+    pub fn is_on_gpu(&self) -> bool {
+        self.device.is_some()
+    }
+
     /// The address that the type's displacements count from.
     #[inline]
     pub fn base(&self) -> *mut u8 {
         self.base
     }
 
-    /// Where the data starts, if it lies in memory as it does when packed. It is never null.
+    /// Where the data starts, if it lies in host memory as it does when packed. It is never null.
     #[inline]
     pub(crate) fn run(&self) -> Option<*mut u8> {
         self.run.map(NonNull::as_ptr)
     }
 
-    /// The same data as bytes, if it is one run.
+    /// The same data as bytes, if it is contiguous.
     pub(crate) fn bytes(&self) -> Option<Self> {
+        let on_gpu =
+            || self.datatype.is_contiguous(self.count).then(|| self.base.wrapping_offset(self.datatype.true_lb()));
         // SAFETY: the run is the buffer's own data (rule 1).
-        self.run().map(|start| unsafe { Self::unchecked(start, self.len, &Datatype::BYTE) })
+        Some(unsafe { Self::unchecked(self.run().or_else(on_gpu)?, self.len, &Datatype::BYTE) }.on(self.device))
     }
 
     /// Some of the elements. Panics unless the buffer has them all.
@@ -199,7 +246,7 @@ impl<'a> Buffer<'a> {
         assert!(range.start <= range.end && range.end <= self.count, "the elements are not all in the buffer");
         let base = self.base.wrapping_offset((range.start as isize).wrapping_mul(self.datatype.extent()));
         // SAFETY: they are some of the buffer's own elements (rule 1).
-        unsafe { Self::unchecked(base, range.end - range.start, &self.datatype) }
+        unsafe { Self::unchecked(base, range.end - range.start, &self.datatype) }.on(self.device)
     }
 
     /// Those of these elements that the buffer has.
@@ -235,6 +282,7 @@ impl<'a> Buffer<'a> {
                 Some(start) if PACK => ptr::copy_nonoverlapping(start.as_ptr().add(offset), packed, len),
                 Some(start) => ptr::copy_nonoverlapping(packed, start.as_ptr().add(offset), len),
                 None if len == 0 => {}
+                None if self.is_on_gpu() => self.transfer_by_gpu::<PACK>(offset, packed, len),
                 None => self.datatype.transfer::<PACK>(self.base, offset..offset + len, packed),
             }
         }
@@ -258,12 +306,17 @@ impl<'a> Buffer<'a> {
 
     #[inline(never)]
     fn copy_staged(&self, to: &Buffer<'_>, len: usize) {
-        let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
+        // SAFETY: the stream is waited for at once (rule 3).
+        if let Some(mut stream) = to.allocation().and_then(|_| unsafe { self.start_copy_to(to, len) }) {
+            return or_abort(stream.wait());
+        }
+        let (from, to, mut stage) =
+            (Pipeline::up_to(self, len), Pipeline::up_to(to, len), MaybeUninit::<[u8; STAGE]>::uninit());
         for offset in (0..len).step_by(STAGE) {
             let len = STAGE.min(len - offset);
             // SAFETY: the stage is this function's own, and has room for `len` bytes.
             unsafe {
-                self.transfer::<true>(offset, stage.as_mut_ptr().cast(), len);
+                from.transfer::<true>(offset, stage.as_mut_ptr().cast(), len);
                 to.transfer::<false>(offset, stage.as_mut_ptr().cast(), len);
             }
         }

@@ -25,14 +25,17 @@ use crate::settings::Algorithm;
 impl<'a> Team<'a> {
     pub(super) async fn allgather(self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Result<()> {
         let bytes = recv.of_ranks(0..self.size).map(|blocks| blocks.len()).sum();
-        let algorithm = self.select(Operation::Allgather, Shape { bytes, ..self.shape_of_exchange(recv) });
+        let shape = Shape { bytes, ..self.shape_of_exchange(recv) };
+        let mut algorithm = self.select(Operation::Allgather, shape);
+        if algorithm == Algorithm::Segment {
+            if let Some(outcome) = self.in_segment(|segment| segment.allgather(send, recv)).await.flatten() {
+                outcome.unwrap_or_else(|error| self.call.fail(error));
+                return Ok(());
+            }
+            algorithm = self.select(Operation::Allgather, Shape { has_segment: false, ..shape });
+        }
         let own = recv.get(self.rank);
         match algorithm {
-            Algorithm::Segment => {
-                if let Some(Err(error)) = self.in_segment(|segment| segment.allgather(send, recv)).await {
-                    self.call.fail(error);
-                }
-            }
             Algorithm::Hierarchical => self.allgather_by_levels(send.unwrap_or(&own), recv).await?,
             Algorithm::Bruck => Box::pin(self.allgather_bruck(send.unwrap_or(&own), recv)).await?,
             Algorithm::Direct => {

@@ -20,6 +20,7 @@ mod gateways;
 mod gather;
 mod hierarchy;
 mod inter;
+mod mirrors;
 mod neighbor;
 mod padded;
 mod pieces;
@@ -329,7 +330,7 @@ impl Collectives {
             }
         }
         match collective.elementwise() {
-            Some(reduction) if !reduction.is_one_piece() => {
+            Some(reduction) if !reduction.is_plain() => {
                 Box::pin(self.perform_in_pieces(comm, team, collective, reduction)).await?;
             }
             _ => self.perform_whole(comm, team, collective).await?,
@@ -344,10 +345,15 @@ impl Collectives {
         collective: &Collective<'_>,
         reduction: &Reduction<'_>,
     ) -> Result<()> {
+        let has_result = team.rank > 0 || !matches!(collective, Collective::Exscan(_));
         for piece in reduction.pieces() {
             // Ranks that disagree on the count may have no more pieces, and so would never come to the segment.
             team.node_segment = team.node_segment.filter(|_| !team.call.has_given_up());
-            self.perform_whole(comm, team, &collective.on(piece)).await?;
+            let mirrors = piece.mirrors()?;
+            self.perform_whole(comm, team, &collective.on(mirrors.operands())).await?;
+            if has_result && team.call.outcome().is_ok() {
+                mirrors.store();
+            }
         }
         Ok(())
     }

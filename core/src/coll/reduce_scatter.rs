@@ -16,7 +16,7 @@ use super::seal::Receivers;
 use super::select::{Operation, Shape};
 use super::tree::{Combiner, Tree};
 use super::{Reduction, Team};
-use crate::buffer::{Buffer, Scratch};
+use crate::buffer::{Buffer, Mirror, Scratch};
 use crate::error::Result;
 use crate::op::Op;
 use crate::settings::Algorithm;
@@ -44,8 +44,8 @@ impl Team<'_> {
         let shape = Shape { has_segment: false, ..self.shape_of_reduction(reduction) };
         match self.select(Operation::ReduceScatter, shape) {
             Algorithm::Allreduce => {
-                let whole = Scratch::like(input)?;
-                let (send, recv) = (Some(input.clone()), whole.buffer().clone());
+                let (input, whole) = (Mirror::loaded(input)?, Scratch::like(input)?);
+                let (send, recv) = (Some(input.buffer().clone()), whole.buffer().clone());
                 self.allreduce(&Reduction { send, recv, op: reduction.op.clone() }).await?;
                 block(whole.buffer(), &starts, self.rank).copy_to(&out);
             }

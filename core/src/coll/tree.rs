@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::Call;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Mirror};
 use crate::op::{Kernel, Op};
 
 #[derive(Clone, Copy)]
@@ -90,6 +90,9 @@ impl<'a> Combiner<'a> {
         if out.is_empty() || self.call.is_broken() {
             return;
         }
+        if low.is_on_gpu() || high.is_on_gpu() || out.is_on_gpu() {
+            return self.combine_mirrors(low, high, out);
+        }
         if let Some(kernel) = self.kernel {
             let is_alike = |operand: &Buffer<'_>| operand.run() == Some(operand.base()) && operand.len() == out.len();
             assert!([low, high, out].into_iter().all(is_alike));
@@ -105,5 +108,15 @@ impl<'a> Combiner<'a> {
             high.copy_to(out);
         }
         self.op.apply(low, out);
+    }
+
+    /// Only a reduce-scatter comes here. It has no pieces to mirror beforehand, and reads each operand once.
+    #[cold]
+    fn combine_mirrors(&self, low: &Buffer<'_>, high: &Buffer<'_>, out: &Buffer<'_>) {
+        let outcome = Mirror::fill(out, |out| {
+            self.combine(Mirror::loaded(low)?.buffer(), Mirror::loaded(high)?.buffer(), out);
+            Ok(())
+        });
+        outcome.unwrap_or_else(|error| self.call.fail(error));
     }
 }

@@ -10,6 +10,12 @@ use crate::op::Builtin;
 impl Comm {
     /// Whether the caller is the root.
     #[inline]
+    pub fn is_root(&self, root: Root) -> bool {
+        root == Root::Me || !self.is_inter() && root == Root::Rank(self.rank())
+    }
+
+    /// The same, for a root that must be valid.
+    #[inline]
     fn check_root(&self, root: Root) -> Result<bool> {
         let size = self.targets().size();
         match root {
@@ -18,7 +24,7 @@ impl Comm {
             }
             _ => ensure!(self.is_inter(), Root, "MPI_ROOT and MPI_PROC_NULL are roots only in an intercommunicator"),
         }
-        Ok(root == Root::Me || !self.is_inter() && root == Root::Rank(self.rank()))
+        Ok(self.is_root(root))
     }
 
     /// Only ranks of an intracommunicator that both give and get may work `in_place`.
@@ -115,7 +121,9 @@ impl Comm {
 
 #[inline]
 fn check_distinct(send: &Buffer<'_>, recv: &Buffer<'_>) -> Result<()> {
-    let start = |buffer: &Buffer<'_>| buffer.run().filter(|_| !buffer.is_empty());
+    let start = |buffer: &Buffer<'_>| {
+        (!buffer.is_empty() && buffer.datatype().is_contiguous(buffer.count())).then(|| buffer.datatype().true_lb())
+    };
     let same = send.base() == recv.base() && start(send).is_some() && start(send) == start(recv);
     ensure!(!same, Buffer, "the send and receive buffers are the same memory; pass MPI_IN_PLACE");
     Ok(())

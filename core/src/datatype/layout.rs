@@ -17,7 +17,7 @@ pub(super) struct Layout {
     /// Packed bytes.
     pub(super) size: usize,
     /// How many runs a walk visits.
-    runs: usize,
+    pub(super) runs: usize,
     pub(super) node: Node,
 }
 

@@ -12,6 +12,7 @@ mod layout;
 pub(crate) mod predefined;
 mod shape;
 mod signature;
+mod strides;
 mod walk;
 mod wire;
 
@@ -26,6 +27,7 @@ use layout::Layout;
 pub use predefined::{Predefined, TypeClass};
 pub(crate) use shape::Elements;
 use shape::Shape;
+pub(crate) use strides::Strided;
 
 use crate::error::{Error, Result};
 use crate::{ensure, error};
@@ -197,6 +199,15 @@ impl Datatype {
     pub fn is_contiguous(&self, count: usize) -> bool {
         let shape = self.shape();
         shape.dense || count <= usize::from(shape.one_run)
+    }
+
+    /// Whether one element may have data in several of the program's objects, as it does when it is made of addresses.
+    pub(crate) fn may_span_objects(&self) -> bool {
+        !self.shape().one_run
+            && match self.contents() {
+                Contents::Struct { .. } | Contents::Hindexed { .. } | Contents::HindexedBlock { .. } => true,
+                other => other.types().iter().any(Self::may_span_objects),
+            }
     }
 
     /// The size, if the type is committed and any number of elements are one run from their base.

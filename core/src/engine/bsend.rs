@@ -41,6 +41,8 @@ impl Attachment {
 struct Pool {
     /// The attached memory, or none for `MPI_BUFFER_AUTOMATIC`.
     memory: Option<(Span, Lease)>,
+    /// If the program has attached GPU memory: that, and the host memory that is used in its place.
+    substitute: Option<(Span, Scratch)>,
     /// The unused stretches: length by offset.
     holes: BTreeMap<usize, usize>,
     /// The numbers of the messages in it.
@@ -118,11 +120,16 @@ impl Pools {
 
 impl Engine {
     /// Attaches `memory`, or without any `MPI_BUFFER_AUTOMATIC`, where there is no buffer.
-    pub(crate) fn attach_pool(&mut self, at: &Attachment, memory: Option<Span>) -> Result<()> {
+    pub(crate) fn attach_pool(&mut self, at: &Attachment, memory: Option<Span>, is_on_gpu: bool) -> Result<()> {
         ensure!(at.pool().is_none(), Buffer, "a buffer is attached already; detach it first");
         let holes = memory.map(|span| (0, span.len())).into_iter().collect();
+        let substitute =
+            memory.filter(|_| is_on_gpu).map(|span| Scratch::bytes(span.len()).map(|own| (span, own))).transpose()?;
+        // SAFETY: the pool keeps the scratch until its sends have completed (rule 3 of buffers).
+        let memory = substitute.as_ref().map_or(memory, |(_, own)| unsafe { own.buffer().assume_static() }.span());
         let memory = memory.map(|span| (span, self.protocol.registry.pin(span, Access::Source)));
-        let number = self.protocol.pools.0.insert(Pool { memory, holes, messages: BTreeSet::new(), issued: 0 });
+        let pool = Pool { memory, substitute, holes, messages: BTreeSet::new(), issued: 0 };
+        let number = self.protocol.pools.0.insert(pool);
         at.0.store(number + 1, Relaxed);
         Ok(())
     }
@@ -134,9 +141,10 @@ impl Engine {
 
     /// Frees a pool that has drained, and gives back its memory.
     pub(crate) fn free_pool(&mut self, pool: PoolId) -> Option<Span> {
-        let (span, pin) = self.protocol.pools.0.remove(pool.0).memory?;
+        let Pool { memory, substitute, .. } = self.protocol.pools.0.remove(pool.0);
+        let (span, pin) = memory?;
         self.unpin(pin);
-        Some(span)
+        Some(substitute.map_or(span, |(attached, _)| attached))
     }
 
     /// How many messages have entered a pool.
@@ -192,7 +200,7 @@ impl Engine {
             ),
             Bulk::From(_) => (settings.bsend_eager_limit, false),
         };
-        if is_copied_anyway {
+        if is_copied_anyway && !buffer.is_on_gpu() {
             // Nothing keeps a pointer to the program's memory, so only what is left over needs the copy.
             self.queue(copy, to, buffer, false, eager_up_to);
             if let Some(slot) = self.protocol.requests.get(copy) {

@@ -17,7 +17,7 @@ use super::requests::Request;
 use super::unexpected::Announcement;
 use super::wire::Header;
 use super::{Address, Engine, Protocol};
-use crate::buffer::{Buffer, Scratch};
+use crate::buffer::{Buffer, Pipeline, Scratch};
 use crate::calls::{self, SiteId};
 use crate::codec::Encoded;
 use crate::datatype::{Datatype, Predefined};
@@ -47,7 +47,7 @@ impl Signature {
 
     /// That of one of the program's own messages.
     pub(super) fn of_message(envelope: Envelope, payload: &Payload) -> Option<Self> {
-        let Payload::Typed(buffer) = payload else { return None };
+        let buffer = payload.buffer().ok()?;
         envelope.context.is_point_to_point().then(|| Self::of(buffer.datatype(), buffer.len()))?
     }
 
@@ -102,10 +102,10 @@ struct Digest {
 }
 
 fn hash(buffer: &Buffer<'_>) -> u64 {
-    let (mut hasher, mut stage) = (DefaultHasher::new(), [0; 4096]);
+    let (data, mut hasher, mut stage) = (Pipeline::up_to(buffer, buffer.len()), DefaultHasher::new(), [0; 4096]);
     for offset in (0..buffer.len()).step_by(stage.len()) {
         let piece = &mut stage[..4096.min(buffer.len() - offset)];
-        buffer.pack(offset, piece);
+        data.pack(offset, piece);
         hasher.write(piece);
     }
     hasher.finish()
@@ -227,9 +227,7 @@ impl Protocol {
         sent: Signature,
         payload: &Payload,
     ) -> Option<Error> {
-        let (Announcement { from, envelope, len, .. }, Payload::Typed(buffer)) = (message, payload) else {
-            return None;
-        };
+        let (Announcement { from, envelope, len, .. }, buffer) = (message, payload.buffer().ok()?);
         let (source, tag) = (envelope.raw_source(), envelope.raw_tag());
         let tell = |mistake, what: &dyn std::fmt::Display, deed: String| {
             let sender = (format!("{} sends {what} with tag {tag}", self.describe(from)), sent.sent_at.site());

@@ -253,7 +253,11 @@ impl Protocol {
                     self.release_loans(loans);
                     self.finish(request, Operation::DONE);
                 }
-                _ => self.finish(request, Operation::DONE),
+                other => {
+                    // A payload in GPU memory is complete only now.
+                    drop(other);
+                    self.finish(request, Operation::DONE);
+                }
             },
         }
     }

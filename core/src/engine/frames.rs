@@ -9,7 +9,7 @@ use super::one_sided;
 use super::operation::Operation;
 use super::peers::ShortPath;
 use super::receive::{Inflow, Target};
-use super::rendezvous::Deferred;
+use super::rendezvous::{Deferred, PART};
 use super::requests::Request;
 use super::unexpected::{Announcement, Content};
 use super::wire::{self, Header};
@@ -28,26 +28,33 @@ impl Sink for Protocol {
 
     fn landing(&mut self, from: Peer) -> Option<Span> {
         let Inflow { target: Target::Receive(receive), offset, end } = self.peers[from].inflow? else { return None };
-        let span = self.requests[receive].operation.as_receive().payload.span().filter(|span| offset < span.len())?;
-        Some(span.part(offset, end.min(span.len()) - offset))
+        let payload = &self.requests[receive].operation.as_receive().payload;
+        let bytes = Some(offset..end.min(payload.len())).filter(|bytes| !bytes.is_empty())?;
+        match payload.pipeline() {
+            Some(pipeline) => Some(pipeline.room(bytes)),
+            None => Some(payload.span()?.part(offset, bytes.len())),
+        }
     }
 
     fn landed(&mut self, from: Peer, len: usize) {
-        if let Some(inflow) = self.peers[from].inflow {
+        if let Some(inflow @ Inflow { target: Target::Receive(receive), .. }) = self.peers[from].inflow {
+            self.requests[receive].operation.as_receive().payload.pipeline().inspect(|pipeline| pipeline.fill(len));
             self.count_body(from, inflow, len);
         }
     }
 
-    /// A token stands for a counted access, or holds a request and above that the part that a receive has read.
+    /// A token stands for a counted access, or holds a request and above that the part that has been read or sent.
     fn completed(&mut self, token: Token) {
         if let Some(access) = one_sided::counted_by(token) {
             return self.counters.end(access);
         }
-        let request = Request::from_bits(token.0 as u32);
-        match self.requests[request].operation {
-            Operation::Receive(_) => self.on_fetched(request, (token.0 >> 32) as usize),
-            _ => self.count_event(request),
+        let (request, index) = (Request::from_bits(token.0 as u32), (token.0 >> 32) as usize);
+        match &self.requests[request].operation {
+            Operation::Receive(_) => return self.on_fetched(request, index),
+            Operation::Send(send) => _ = send.payload.pipeline().inspect(|pipeline| pipeline.release(index * PART)),
+            _ => {}
         }
+        self.count_event(request);
     }
 
     fn identify(&mut self, process: ProcessId) -> Peer {
@@ -77,6 +84,12 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
             _ = arrive(envelope, len, Some(send), Content::Rendezvous(&exposed))
         }
         Header::Cts { send, receive, offset, len } => protocol.send_data(from, send, receive, offset..offset + len),
+        Header::Share { send, receive, wanted, len } => {
+            let copy =
+                move |protocol: &mut Protocol, room: &[u8]| protocol.on_share(from, (send, receive), wanted, room);
+            return protocol.collect_body(from, len, frame, copy);
+        }
+        Header::Placed { receive, len } => _ = protocol.count_bytes(receive, len),
         Header::Data { receive, offset, len } => {
             protocol.ask_for_more(receive);
             return protocol.begin_body(from, receive, offset..offset + len, frame);
@@ -109,7 +122,10 @@ fn on_header(protocol: &mut Protocol, from: Peer, mut frame: &[u8]) -> Flow {
         Header::Exposed { receive, offset, len, remote } => {
             protocol.defer(Deferred::Fetch { receive, part: offset..offset + len, remote });
         }
-        Header::Fetched { send, offset } => protocol.release_part(send, offset),
+        Header::Fetched { send, offset } => {
+            protocol.release_part(send, offset);
+            protocol.requests[send].operation.as_send().payload.pipeline().inspect(|pipeline| pipeline.release(offset));
+        }
         Header::Withdraw { sequence, send } => protocol.on_withdraw(from, sequence, send),
         Header::Withdrawn { send, cancelled } => protocol.on_withdrawn(send, cancelled),
         Header::Throttle { on } => {

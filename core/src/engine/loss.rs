@@ -163,6 +163,7 @@ impl Protocol {
         }
         let requests = &self.requests;
         self.pulls.retain(|pull| requests.is_under_way(pull.receive()));
+        self.device_copies.retain(|copy| requests.is_under_way(copy.send));
         self.deferred.retain(|work| requests.is_under_way(work.request()));
         self.tell_handlers_of_loss(peer);
         self.mishaps += 1;

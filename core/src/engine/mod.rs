@@ -17,6 +17,7 @@ mod check;
 mod completion;
 mod control;
 mod counters;
+mod device_copy;
 mod direct;
 mod frames;
 mod inspect;
@@ -55,6 +56,7 @@ pub(crate) use self::check::Signature;
 use self::control::Reply;
 use self::counters::Counters;
 pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
+use self::device_copy::DeviceCopy;
 pub(crate) use self::inspect::Pending;
 pub use self::inspect::Traffic;
 pub(crate) use self::loss::{Fate, Tiding};
@@ -110,6 +112,7 @@ pub(crate) struct Protocol {
     probed_for: Option<Envelope>,
     rendezvous: Rendezvous,
     pulls: Vec<Pull>,
+    device_copies: Vec<DeviceCopy>,
     ready: Ready,
     registry: Registry,
     pools: Pools,
@@ -146,6 +149,7 @@ impl Engine {
             probed_for: None,
             rendezvous: Rendezvous::default(),
             pulls: Vec::new(),
+            device_copies: Vec::new(),
             ready: Ready::new(Arc::clone(&background.signals)),
             registry: Registry::new(settings),
             pools: Pools::default(),
@@ -270,7 +274,11 @@ impl Engine {
         while let Some(work) = self.protocol.deferred.pop_front() {
             self.do_deferred(work);
         }
-        let is_retrying = self.retry_handlers();
+        let mut is_retrying = self.retry_handlers();
+        if !self.protocol.device_copies.is_empty() {
+            moved |= self.protocol.poll_device_copies();
+            is_retrying |= !self.protocol.device_copies.is_empty();
+        }
         moved |= self.send_replies();
         let mut index = 0;
         while let Some(&peer) = self.protocol.backlog.get(index) {

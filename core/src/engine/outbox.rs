@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use ferrule_transports::{Access, Bulk, Peer, Region, Route, Token};
+use ferrule_transports::{Access, Bulk, Peer, Region, Route};
 
 use super::check::Signature;
 use super::operation::{Operation, Send, Stage};
 use super::payload::Payload;
 use super::peers::ShortPath;
 use super::registry::Need;
-use super::rendezvous::WHOLE;
+use super::rendezvous::{PART, WHOLE, token_of};
 use super::requests::Request;
 use super::wire::Header;
 use super::{Address, Engine, Protocol};
+use crate::buffer::Pipeline;
 use crate::codec::Encoded;
 use crate::envelope::Context;
 use crate::log;
@@ -173,7 +174,11 @@ impl Engine {
         let state = &mut self.protocol.peers[peer];
         let sequence = state.messages_sent as u32;
         (state.messages_sent, state.bytes_sent) = (state.messages_sent + 1, state.bytes_sent + len as u64);
-        let is_eager = len <= self.transports.capabilities(route).eager_limit.max(eager_up_to) && !state.is_throttled;
+        let goes_by_handle =
+            |pipeline: &Pipeline<'_>| pipeline.buffer().goes_by_handle(self.protocol.process.settings());
+        let is_eager = len <= self.transports.capabilities(route).eager_limit.max(eager_up_to)
+            && !state.is_throttled
+            && (route.is_network() || !send.payload.pipeline().is_some_and(goes_by_handle));
         send.stage = Stage::Announced { envelope, sequence };
         send.events += u32::from(is_eager && is_synchronous);
         let signature = self.protocol.is_checking.then(|| Signature::of_message(envelope, &send.payload)).flatten();
@@ -220,18 +225,23 @@ impl Engine {
     fn send_in_place(&mut self, route: Route, peer: Peer, outflow: &Outflow) -> Option<bool> {
         let &Outflow { send, ref head, ref part, region } = outflow;
         let (head, payload) = (head.as_ref()?.as_bytes(), &self.protocol.requests[send].operation.as_send().payload);
-        let body = payload.span()?.part(part.start, part.len());
-        let loan = match self.transports.capabilities(route).bulk {
-            Bulk::From(least) if body.len() >= least.max(1) => None,
-            Bulk::Registered if region.is_some() => None,
-            Bulk::Registered if body.len() > self.protocol.process.settings().rdma_gather_above => {
-                let need = Need { route, peer: Some(peer), span: body, access: Access::Source };
-                Some(self.protocol.registry.lend_pinned(&mut self.transports, need)?)
-            }
+        let needs_loan = match self.transports.capabilities(route).bulk {
+            Bulk::From(least) if part.len() >= least.max(1) => false,
+            Bulk::Registered if region.is_some() => false,
+            Bulk::Registered if part.len() > self.protocol.process.settings().rdma_gather_above => true,
             _ => return None,
         };
+        let body = match payload.pipeline() {
+            Some(pipeline) if part.start.is_multiple_of(PART) && part.end == payload.len().min(part.start + PART) => {
+                self.protocol.registry.adopt(pipeline.fetch(part.clone()))
+            }
+            _ => payload.span()?.part(part.start, part.len()),
+        };
+        let need = Need { route, peer: Some(peer), span: body, access: Access::Source };
+        let loan =
+            if needs_loan { Some(self.protocol.registry.lend_pinned(&mut self.transports, need)?) } else { None };
         let region = region.or(loan.as_ref().map(|loan| loan.region));
-        let is_sent = self.transports.send_bulk(route, peer, head, body, region, Token(send.bits().into()));
+        let is_sent = self.transports.send_bulk(route, peer, head, body, region, token_of(send, part.start));
         match loan {
             Some(loan) if is_sent => _ = self.protocol.hold(send, WHOLE, loan),
             Some(loan) => self.protocol.registry.release(loan.lease),

@@ -5,13 +5,15 @@
 
 use ferrule_transports::{Body, Span, copy, copy_uncached};
 
-use crate::buffer::{Buffer, Scratch};
+use crate::buffer::{Buffer, Pipeline, Scratch};
 
 /// Memory as a stream of packed bytes.
 pub(crate) enum Payload {
     /// One run, which keeps no reference to its datatype.
     Contiguous(Span),
     Typed(Box<Buffer<'static>>),
+    /// GPU memory. What is received is all there once the payload has been dropped.
+    Device(Box<Pipeline<'static>>),
     /// The library's own bytes, which are freed with the payload.
     Owned(Box<Scratch>),
 }
@@ -39,19 +41,32 @@ impl Payload {
         fn boxed(buffer: &Buffer<'static>) -> Box<Buffer<'static>> {
             Box::new(buffer.clone())
         }
+        #[cold]
+        fn piped(buffer: &Buffer<'static>) -> Box<Pipeline<'static>> {
+            Box::new(Pipeline::new(buffer.clone()))
+        }
         match buffer.span() {
             Some(span) if !keeps_type => Self::Contiguous(span),
+            _ if buffer.is_on_gpu() => Self::Device(piped(buffer)),
             _ => Self::Typed(boxed(buffer)),
         }
     }
 
+    /// The buffer, unless only its bytes are kept.
     #[inline]
-    fn buffer(&self) -> Result<&Buffer<'_>, Span> {
+    pub(super) fn buffer(&self) -> Result<&Buffer<'_>, Span> {
         match self {
             Self::Contiguous(span) => Err(*span),
             Self::Typed(buffer) => Ok(buffer),
+            Self::Device(pipeline) => Ok(pipeline.buffer()),
             Self::Owned(scratch) => Ok(scratch.buffer()),
         }
+    }
+
+    /// What stages the bytes, if they are in GPU memory.
+    #[inline]
+    pub(super) fn pipeline(&self) -> Option<&Pipeline<'static>> {
+        if let Self::Device(pipeline) = self { Some(pipeline) } else { None }
     }
 
     #[inline]
@@ -64,7 +79,7 @@ impl Payload {
     pub(super) fn span(&self) -> Option<Span> {
         match self {
             Self::Contiguous(span) => Some(*span),
-            Self::Typed(_) => None,
+            Self::Typed(_) | Self::Device(_) => None,
             // SAFETY: the request keeps the scratch until it completes (rule 3).
             Self::Owned(scratch) => unsafe { scratch.buffer().assume_static() }.span(),
         }
@@ -74,10 +89,11 @@ impl Payload {
     #[inline]
     pub(super) fn write(&self, offset: usize, from: &[u8]) {
         let from = &from[..from.len().min(self.len().saturating_sub(offset))];
-        match self.buffer() {
+        match (self.buffer(), self) {
             _ if from.is_empty() => {}
-            Ok(buffer) => buffer.unpack(offset, from),
-            Err(span) => _ = store(span.part(offset, from.len()), from),
+            (Err(span), _) => _ = store(span.part(offset, from.len()), from),
+            (_, Self::Device(pipeline)) => pipeline.unpack(offset, from),
+            (Ok(buffer), _) => buffer.unpack(offset, from),
         }
     }
 
@@ -116,9 +132,10 @@ impl Body for &Payload {
 
     #[inline]
     fn read(self, offset: usize, into: &mut [u8]) {
-        match self.buffer() {
-            Ok(buffer) => buffer.pack(offset, into),
-            Err(span) => span.read(offset, into),
+        match (self.buffer(), self) {
+            (Err(span), _) => span.read(offset, into),
+            (_, Payload::Device(pipeline)) => pipeline.pack(offset, into),
+            (Ok(buffer), _) => buffer.pack(offset, into),
         }
     }
 }

@@ -13,6 +13,9 @@
 //!
 //! Within a node, the receiver may read by [single copies](super::single_copy) instead.
 //!
+//! GPU memory is read a part at a time too, from and into chunks of pinned host memory that stay registered. Within a
+//! node, the sender's GPU may [copy it](super::device_copy) instead.
+//!
 //! If its memory stays registered and the rank has no other such transfer under way, a message is tuned for latency.
 //! The link would idle while the RTS goes out and the read comes back, so the end of the message follows the RTS
 //! unasked, as its *lead*. Confirming a cached registration takes a system call, which each side makes while the
@@ -38,8 +41,8 @@ use crate::envelope::Envelope;
 use crate::log;
 use crate::threads::Census;
 
-/// Bytes registered at a time. Both sides count in these parts.
-const PART: usize = 1 << 20;
+/// Bytes registered or staged at a time. Both sides count in these parts.
+pub(super) const PART: usize = ferrule_gpu::CHUNK;
 /// Parts asked for ahead.
 const PARTS_AHEAD: usize = 3;
 /// The lead is at most this fraction of its message, and fits one frame.
@@ -93,6 +96,7 @@ impl Read {
 pub(super) enum Deferred {
     Expose { send: Request, receive: Request, part: Range<usize> },
     BeginRead { receive: Request },
+    Share { send: Request, receive: Request },
     Fetch { receive: Request, part: Range<usize>, remote: RemoteAddress },
 }
 
@@ -100,7 +104,8 @@ impl Deferred {
     /// This process's request that it is for.
     pub(super) fn request(&self) -> Request {
         match *self {
-            Self::Expose { send: own, .. } | Self::BeginRead { receive: own } | Self::Fetch { receive: own, .. } => own,
+            Self::Expose { send, .. } => send,
+            Self::BeginRead { receive } | Self::Share { receive, .. } | Self::Fetch { receive, .. } => receive,
         }
     }
 }
@@ -182,6 +187,13 @@ impl Engine {
     /// be confirmed.
     fn expose_first(&mut self, route: Route, send: Request) -> Option<(Exposed, Option<(Region, bool)>)> {
         let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
+        if payload.pipeline().is_some() {
+            // Nothing is staged before a receive wants it.
+            let is_long = payload.len() >= self.protocol.process.settings().rdma_register_from;
+            let remote = RemoteAddress { address: 0, key: [0; 5] };
+            let is_read = is_long && self.transports.remote_memory(route)?.reaches(peer);
+            return is_read.then_some((Exposed { remote, len: 0, lead: 0, has_verdict: false }, None));
+        }
         let need = Need { route, peer: Some(peer), span: payload.span()?, access: Access::Source };
         if let Some(neighbour) = self.transports.neighbour(route, peer) {
             let remote = RemoteAddress { address: need.span.start().expose_provenance() as u64, key: [0; 5] };
@@ -217,14 +229,19 @@ impl Engine {
 
     /// Registers the part of a request's payload at `offset`, until it is released or the request completes.
     fn register_part(&mut self, request: Request, offset: usize, need: Need) -> Option<Region> {
-        let loan = self.protocol.registry.lend_new(&mut self.transports, need);
+        let (registry, transports) = (&mut self.protocol.registry, &mut self.transports);
+        let loan = registry.lend_pinned(transports, need).map_or_else(|| registry.lend_new(transports, need), Ok);
         let loan = loan.inspect_err(|error| self.protocol.process.warn_of_copying(error)).ok()?;
         Some(self.protocol.hold(request, offset, loan))
     }
 
     fn expose_part(&mut self, route: Route, send: Request, part: &Range<usize>) -> Option<RemoteAddress> {
         let Send { peer, ref payload, .. } = *self.protocol.requests[send].operation.as_send();
-        let (peer, span) = (Some(peer), part_of(payload, part));
+        let span = match payload.pipeline() {
+            Some(pipeline) => self.protocol.registry.adopt(pipeline.fetch(part.clone())),
+            None => part_of(payload, part),
+        };
+        let peer = Some(peer);
         let region = self.register_part(send, part.start, Need { route, peer, span, access: Access::Source })?;
         Some(self.transports.remote_memory(route)?.expose(region, span, peer))
     }
@@ -243,35 +260,40 @@ impl Engine {
                 self.protocol.send_data(peer, send, receive, part);
             }
             Deferred::BeginRead { receive } => self.begin_read(receive),
+            Deferred::Share { send, receive } => self.share(send, receive),
             Deferred::Fetch { receive, part, remote } => self.fetch(receive, part, &remote),
         }
     }
 
     fn begin_read(&mut self, request: Request) {
         let receive = self.protocol.requests[request].operation.as_receive();
-        let (span, &mut Read { peer, exposed, len, .. }) =
-            (part_of(&receive.payload, &(0..receive.len)), receive.as_read());
+        let (room, total) = (receive.payload.span().map(|span| span.part(0, receive.len)), receive.len);
+        let Read { peer, exposed, len, .. } = *receive.as_read();
         let route = self.route(peer);
         if self.transports.remote_memory(route).is_none() {
-            let sender = self.transports.neighbour(route, peer);
+            let sender = room.and_then(|_| self.transports.neighbour(route, peer));
             return self.begin_pull(request, sender, exposed.remote.address as usize);
         }
-        let loan = self.borrow_lasting(request, Need { route, peer: Some(peer), span, access: Access::Destination });
+        let need = room.map(|span| Need { route, peer: Some(peer), span, access: Access::Destination });
+        let loan = need.and_then(|need| self.borrow_lasting(request, need));
         let may_be_stale = loan.as_ref().is_some_and(|loan| loan.may_be_stale);
         let region = loan.map(|loan| self.protocol.hold(request, WHOLE, loan));
         // A read into a stale registration is harmless, unless another thread is just now moving those pages elsewhere.
         let confirms_later = may_be_stale && self.protocol.rendezvous.census.is_single_threaded();
-        let is_long = span.len() >= self.protocol.process.settings().rdma_register_from;
+        let is_long = total >= self.protocol.process.settings().rdma_register_from;
         let (landing, longest, how) =
             match region.filter(|_| confirms_later || !may_be_stale || self.protocol.confirm(request)) {
                 Some(region) => (Landing::Region(region), len, "a lasting registration"),
+                None if room.is_none() => (Landing::Parts, PART.min(len), "chunks on their way to the GPU"),
                 None if is_long => (Landing::Parts, PART.min(len), "a registration for each part"),
                 None => (Landing::Buffers, len, "the transport's buffers"),
             };
-        tracing::debug!(target: log::PROTOCOL, "{} bytes from {}: read into {how}", span.len(), self.protocol.describe(peer));
+        tracing::debug!(target: log::PROTOCOL, "{total} bytes from {}: read into {how}", self.protocol.describe(peer));
         let (read, first) = (self.protocol.read(request), longest.min(exposed.len));
         (read.landing, read.asked) = (landing, first);
-        self.fetch(request, 0..first, &exposed.remote);
+        if first > 0 {
+            self.fetch(request, 0..first, &exposed.remote);
+        }
         if confirms_later && !self.protocol.confirm(request) {
             self.protocol.read(request).is_spoiled = true;
         }
@@ -284,7 +306,11 @@ impl Engine {
     /// Starts reading a part of a message, which is the first or else [`PART`] bytes from the one before.
     fn fetch(&mut self, request: Request, part: Range<usize>, remote: &RemoteAddress) {
         let receive = self.protocol.requests[request].operation.as_receive();
-        let (span, &mut Read { peer, landing, .. }) = (part_of(&receive.payload, &part), receive.as_read());
+        let span = match receive.payload.pipeline() {
+            Some(pipeline) => self.protocol.registry.adopt(pipeline.reserve(part.clone())),
+            None => part_of(&receive.payload, &part),
+        };
+        let Read { peer, landing, .. } = *receive.as_read();
         let route = self.route(peer);
         let region = match landing {
             Landing::Region(region) => Some(region),
@@ -294,10 +320,14 @@ impl Engine {
             }
             Landing::Buffers => None,
         };
-        let token = Token(((part.start / PART) as u64) << 32 | u64::from(request.bits()));
         let memory = self.transports.remote_memory(route).expect("the sender has chosen the same route");
-        memory.get(peer, remote, span, region, token);
+        memory.get(peer, remote, span, region, token_of(request, part.start));
     }
+}
+
+/// What a transport completes when it has moved the part of a request's payload at `offset`.
+pub(super) fn token_of(request: Request, offset: usize) -> Token {
+    Token(((offset / PART) as u64) << 32 | u64::from(request.bits()))
 }
 
 fn part_of(payload: &Payload, part: &Range<usize>) -> Span {
@@ -362,12 +392,13 @@ impl Protocol {
         // What a truncated receive has no room for is never sent.
         let len = receive.len;
         receive.missing = len;
+        let is_on_gpu = receive.payload.pipeline().is_some();
         match exposed {
             _ if len == 0 => {
                 self.acknowledge(peer, send);
                 self.complete(request);
             }
-            Some(exposed) if receive.payload.span().is_some() => {
+            Some(exposed) if is_on_gpu || receive.payload.span().is_some() => {
                 // A receive that truncates its message has no use for the lead.
                 let len = if len == exposed.len { len - exposed.lead } else { len };
                 let (landing, asked, loans) = (Landing::Buffers, 0, Loans::new());
@@ -375,6 +406,7 @@ impl Protocol {
                 self.rendezvous.expect_verdict(peer, Some(exposed), Target::Receive(request));
                 self.defer(Deferred::BeginRead { receive: request });
             }
+            _ if is_on_gpu => self.defer(Deferred::Share { send, receive: request }),
             _ => self.enqueue(peer, Header::Cts { send, receive: request, offset: 0, len }),
         }
     }
@@ -444,6 +476,7 @@ impl Protocol {
         let (missing, &mut Read { peer, send, exposed, landing, len: total, .. }) =
             (receive.missing, receive.as_read());
         let (offset, is_whole) = (index * PART, exposed.len >= total && !matches!(landing, Landing::Parts));
+        receive.payload.pipeline().inspect(|pipeline| pipeline.store(offset));
         let len = if is_whole { total } else { PART.min(total - offset) };
         if !is_whole && len < missing {
             self.release_part(request, offset);
@@ -460,6 +493,7 @@ impl Protocol {
     pub(super) fn end_read(&mut self, request: Request, mut receive: Receive) {
         let Read { peer, send, is_spoiled, loans, .. } = *receive.read.take().expect("the receive reads its message");
         self.release_loans(loans);
+        receive.payload.pipeline().inspect(|pipeline| pipeline.flush());
         self.requests[request].operation.overwrite(Operation::Receive(receive));
         if is_spoiled {
             return self.answer_rts(peer, send, request, None);

@@ -103,6 +103,10 @@ headers! {
     18 Refuse { counter: Counter }
     /// The body is for the runtime's recovery from lost ranks.
     19 Notice { len: usize }
+    /// A `Cts` for the first `wanted` bytes, whose body describes a buffer in GPU memory that the sender may copy to.
+    20 Share { send: Request, receive: Request, wanted: usize, len: usize }
+    /// The sender has copied so many bytes there.
+    21 Placed { receive: Request, len: usize }
 }
 
 /// For `cargo fuzz`: reads a frame's header.

@@ -1,6 +1,7 @@
 //! The program's data as the stream of bytes that the file has, converted a piece at a time.
 
 use super::Representation;
+use crate::buffer::{Mirror, Pipeline};
 use crate::{Buffer, Contents, Datatype, Result, error};
 
 /// The most bytes of the file that one conversion takes.
@@ -44,7 +45,10 @@ impl Signature {
 
 /// It is used from start to end, in one direction.
 pub(super) struct Stream<'a> {
-    data: Buffer<'a>,
+    data: Pipeline<'a>,
+    /// What the program's own conversion works on, and whether that has stored anything in it.
+    mirror: Option<Mirror<'a>>,
+    has_converted: bool,
     representation: Representation,
     len: usize,
     /// The packed bytes of the data, and the predefined values, that have been dealt with.
@@ -61,8 +65,11 @@ pub(super) struct Stream<'a> {
 impl<'a> Stream<'a> {
     pub(super) fn new(data: &Buffer<'a>, representation: &Representation) -> Result<Self> {
         let all = (!representation.is_native()).then(|| (data.count(), data.datatype().clone()));
+        let is_users = matches!(representation, Representation::User(_));
         Ok(Self {
-            data: data.clone(),
+            data: Pipeline::new(data.clone()),
+            mirror: is_users.then(|| Mirror::loaded(data)).transpose()?,
+            has_converted: false,
             representation: representation.clone(),
             len: representation.size_in_file(data.datatype())?.saturating_mul(data.count()),
             bytes_done: 0,
@@ -81,7 +88,7 @@ impl<'a> Stream<'a> {
 
     /// The rest of the stream, if the program's memory has it just as the file does. [`Stream::skip`] moves on in it.
     pub(super) fn in_place(&self) -> Option<Buffer<'a>> {
-        let bytes = self.data.bytes().filter(|_| self.representation.is_native())?;
+        let bytes = self.data.buffer().bytes().filter(|bytes| !bytes.is_on_gpu() && self.representation.is_native())?;
         Some(bytes.elements(self.bytes_done..bytes.len()))
     }
 
@@ -140,6 +147,7 @@ impl<'a> Stream<'a> {
                 at += piece.len;
             }
         }
+        self.mirror.iter().filter(|_| self.has_converted).for_each(Mirror::store);
         Ok(self.bytes_done)
     }
 
@@ -155,21 +163,18 @@ impl<'a> Stream<'a> {
     /// Converts the next piece of the data to or from its place in the stage.
     fn convert(&mut self, writing: bool, Piece { count, datatype, len }: &Piece, at: usize) -> Result<()> {
         let (file, bytes) = (&mut self.stage[at..at + len], count * datatype.size());
+        let data = self.mirror.as_ref().map_or(self.data.buffer(), Mirror::buffer);
         match &self.representation {
             Representation::User(conversion) => {
                 let items = self.items_done..self.items_done + datatype.elements_in(bytes).unwrap_or(0);
-                self.items_done = items.end;
-                if !conversion.convert(writing, &self.data, items, file)? {
+                (self.items_done, self.has_converted) = (items.end, !writing);
+                if !conversion.convert(writing, data, items, file)? {
                     let same = &mut file[..bytes.min(*len)];
-                    if writing {
-                        self.data.pack(self.bytes_done, same)
-                    } else {
-                        self.data.unpack(self.bytes_done, same)
-                    }
+                    if writing { data.pack(self.bytes_done, same) } else { data.unpack(self.bytes_done, same) }
                 }
             }
-            _ if writing => _ = self.data.pack_external32_part(self.bytes_done, *count, datatype, file)?,
-            _ => _ = self.data.unpack_external32_part(self.bytes_done, *count, datatype, file)?,
+            _ if writing => _ = data.pack_external32_part(self.bytes_done, *count, datatype, file)?,
+            _ => _ = data.unpack_external32_part(self.bytes_done, *count, datatype, file)?,
         }
         self.skip(bytes);
         Ok(())

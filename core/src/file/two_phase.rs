@@ -50,7 +50,7 @@ static EXTENTS: LazyLock<Fold<6>> = LazyLock::new(|| {
 });
 
 impl Pattern {
-    async fn find(team: Team<'_>, access: &Access<'_>) -> Result<Self> {
+    async fn find(team: Team<'_>, access: &mut Access<'_>) -> Result<Self> {
         let (Range { start, end }, len) = (access.extent.clone(), access.stream.len() as u64);
         let sieves = u64::from(access.reads_cache && access.sieve_gap > 0);
         let own = if len == 0 {

@@ -8,8 +8,13 @@ pub const MEMORY_KINDS: &str = "mpi_memory_alloc_kinds";
 pub(super) const ASSERTED_KINDS: &str = "mpi_assert_memory_alloc_kinds";
 
 /// Each supported kind, with the restrictors that it may have.
-const SUPPORTED: [(&str, &[&str]); 2] =
-    [("mpi", &["alloc_mem", "win_allocate", "win_allocate_shared"]), ("system", &[])];
+const SUPPORTED: [(&str, &[&str]); 3] = [
+    ("mpi", &["alloc_mem", "win_allocate", "win_allocate_shared"]),
+    ("system", &[]),
+    ("cuda", &["host", "device", "managed"]),
+];
+/// The kinds that are reported whether or not they were asked for.
+const USUAL: [&str; 2] = ["mpi", "system"];
 
 fn kinds(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|kind| !kind.is_empty())
@@ -21,9 +26,9 @@ fn is_supported(kind: &str) -> bool {
     SUPPORTED.iter().any(|&(known, restrictors)| name == Some(known) && words.all(|word| restrictors.contains(&word)))
 }
 
-/// The kinds that are always supported, and then those of the `requested` ones that are, as they were spelled.
+/// The usual kinds, and then those of the `requested` ones that are supported, as they were spelled.
 pub(crate) fn supported_kinds(requested: &str) -> String {
-    let mut granted = Vec::from(SUPPORTED.map(|(name, _)| name));
+    let mut granted = Vec::from(USUAL);
     for kind in kinds(requested).filter(|kind| is_supported(kind)) {
         if !granted.contains(&kind) && granted.join(",").len() + kind.len() < Info::MAX_VALUE {
             granted.push(kind);

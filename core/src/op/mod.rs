@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use kernel::Kernel;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Mirror, or_abort};
 use crate::datatype::{Datatype, Elements};
 use crate::error::Result;
 use crate::{ensure, error};
@@ -155,11 +155,12 @@ impl Op {
         let len = input.len().min(inout.len());
         match &self.0 {
             _ if len == 0 => {}
+            Repr::Builtin(Builtin::NoOp) => {}
+            Repr::Builtin(Builtin::Replace) => input.copy_to(inout),
+            _ if input.is_on_gpu() || inout.is_on_gpu() => self.apply_to_mirrors(input, inout),
             Repr::User { function, .. } => {
                 function(input.base(), inout.base(), input.count().min(inout.count()), inout.datatype());
             }
-            Repr::Builtin(Builtin::NoOp) => {}
-            Repr::Builtin(Builtin::Replace) => input.copy_to(inout),
             Repr::Builtin(op) => {
                 let kernel = Kernel::find(*op, inout.datatype().elements()).expect("the operation was checked");
                 match (input.run(), inout.run()) {
@@ -171,6 +172,13 @@ impl Op {
                 }
             }
         }
+    }
+
+    #[cold]
+    fn apply_to_mirrors(&self, input: &Buffer<'_>, inout: &Buffer<'_>) {
+        let (input, inout) = (or_abort(Mirror::loaded(input)), or_abort(Mirror::loaded(inout)));
+        self.apply(input.buffer(), inout.buffer());
+        inout.store();
     }
 }
 

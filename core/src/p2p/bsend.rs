@@ -2,6 +2,7 @@
 
 use ferrule_transports::Span;
 
+use crate::buffer::is_on_gpu;
 use crate::comm::Comm;
 use crate::engine::{Attachment, Attendance, PoolId, Request};
 use crate::envelope::Context;
@@ -39,7 +40,9 @@ impl Comm {
 impl Runtime {
     /// Attaches a buffer where there is none.
     pub fn attach_buffer(&self, at: &Attachment, buffer: BsendBuffer) -> Result<()> {
-        self.lock().attach_pool(at, if let BsendBuffer::Lent(span) = buffer { Some(span) } else { None })
+        let memory = if let BsendBuffer::Lent(span) = buffer { Some(span) } else { None };
+        let is_on_gpu = memory.is_some_and(is_on_gpu);
+        self.lock().attach_pool(at, memory, is_on_gpu)
     }
 
     /// Waits for the buffer's messages to leave, and gives it back. `None` if there is none.

@@ -136,7 +136,7 @@ impl Window {
             self.exposure.attached().check(offset as usize, count, datatype)?;
         }
         // SAFETY: the part is mapped here, and the place has been checked to lie inside it (rules 1 to 3).
-        let buffer = unsafe { Buffer::new(target.part.base.wrapping_offset(offset), count, datatype) }?;
+        let buffer = unsafe { self.exposure.buffer(target.part.base.wrapping_offset(offset), count, datatype) }?;
         match access {
             RemoteAccess::Put(origin) => origin.copy_to(&buffer),
             RemoteAccess::Get(origin) => buffer.copy_to(origin),

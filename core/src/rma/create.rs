@@ -13,6 +13,7 @@ use super::near::{NearPart, Succession};
 use super::origin::RemotePart;
 use super::target::{Exposure, Server, Sharer};
 use super::{Allocation, Flavor, HINTS, Part, Target, Window};
+use crate::buffer::is_on_gpu;
 use crate::coll::Team;
 use crate::comm::Comm;
 use crate::engine::{Counter, HandlerId, RemoteKey};
@@ -114,6 +115,9 @@ impl Window {
         let has_remote = !(0..comm.size()).map(Rank::at).all(is_mapped);
         // SAFETY: the memory lasts until the window is freed (rule 1), and epochs order the accesses (rule 3).
         let memory = (flavor != Flavor::Dynamic).then(|| unsafe { Span::new(own.base, own.len) });
+        // Neither an adapter nor another process reaches GPU memory, so this rank serves every access to that.
+        let has_gpu_memory = flavor == Flavor::Create && memory.is_some_and(is_on_gpu);
+        let reachable = memory.filter(|memory| !memory.is_empty() && !has_gpu_memory);
         let members = |(node, shared): (&Arc<NodeMemory>, &SharedParts)| {
             let sharer = |(place, &rank)| {
                 Some(Sharer { member: node.member(comm.group().peer(rank))?, control: shared.control(place) })
@@ -121,10 +125,16 @@ impl Window {
             (Arc::clone(node), sharers.iter().enumerate().filter_map(sharer).collect())
         };
         let to_wake = runtime.process().node_memory().filter(|_| is_direct).zip(shared.as_ref()).map(members);
-        let exposure = Arc::new(Exposure { memory, attached: Mutex::default(), control, neighbours: to_wake });
+        let exposure = Arc::new(Exposure {
+            memory,
+            attached: Mutex::default(),
+            has_gpu_memory: has_gpu_memory.into(),
+            control,
+            neighbours: to_wake,
+        });
         let (handler, counters, (pin, key)) = {
             let (mut engine, spans_nodes) = (runtime.lock(), neighbours.len() < comm.size());
-            let exposed = memory.filter(|memory| spans_nodes && !memory.is_empty()).and_then(|it| engine.expose(it));
+            let exposed = reachable.filter(|_| spans_nodes).and_then(|it| engine.expose(it));
             let counters = engine.counters().open(comm.size(), comm.context());
             let server = |id| Box::new(Server::new(id, Arc::clone(&exposure), &comm, counters)) as _;
             (engine.add_handler(has_remote, server), counters, exposed.unzip())
@@ -134,7 +144,7 @@ impl Window {
         let shared = holdings.memory.shared.as_ref();
         let parts = shared.filter(|_| !flavor.is_lent());
         let [a, b, c, d, e, f, g] = RemoteKey::to_words(key);
-        let address = own.base.expose_provenance() as u64;
+        let address = reachable.map_or(0, |memory| memory.start().expose_provenance() as u64);
         let row = [address, own.len as u64, own.unit as u64, handler.0.into(), a, b, c, d, e, f, g];
         let rows = all.allgather_words(row).await.inspect_err(|_| holdings.retire(runtime))?;
 
@@ -147,7 +157,7 @@ impl Window {
             let node = runtime
                 .process()
                 .node_memory()
-                .filter(|_| flavor == Flavor::Create && rank != me && is_direct_for(rank));
+                .filter(|_| flavor == Flavor::Create && address != 0 && rank != me && is_direct_for(rank));
             let neighbour = node.and_then(|node| node.neighbour(node.member(comm.group().peer(rank))?));
             Target {
                 part: Part { base, len: len as usize, unit: unit as usize },

@@ -26,7 +26,7 @@ mod sync;
 mod target;
 mod wire;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrule_transports::Span;
@@ -42,6 +42,7 @@ use self::sync::Epochs;
 use self::target::Exposure;
 #[cfg(fuzzing)]
 pub use self::wire::fuzz_window_header;
+use crate::buffer::is_on_gpu;
 use crate::comm::Comm;
 use crate::engine::{CounterSet, Engine, Outstanding};
 use crate::ensure;
@@ -187,6 +188,7 @@ impl Window {
     /// Makes memory part of a dynamic window.
     pub fn attach(&self, memory: Span) -> Result<()> {
         ensure!(self.flavor == Flavor::Dynamic, RmaFlavor, "memory can be attached only to a dynamic window");
+        self.exposure.has_gpu_memory.fetch_or(is_on_gpu(memory), Release);
         self.exposure.attached().attach(memory.start().expose_provenance(), memory.len())
     }
 

@@ -3,6 +3,7 @@
 //! The unsafe code relies on the [rules of windows](super).
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +35,8 @@ pub(super) struct Exposure {
     /// `None` for a dynamic window.
     pub(super) memory: Option<Span>,
     pub(super) attached: Mutex<Attached>,
+    /// Some of that is, or has been, in a GPU's memory.
+    pub(super) has_gpu_memory: AtomicBool,
     pub(super) control: *const Control,
     pub(super) neighbours: Option<(Arc<NodeMemory>, Vec<Sharer>)>,
 }
@@ -51,6 +54,23 @@ impl Exposure {
 
     pub(super) fn attached(&self) -> MutexGuard<'_, Attached> {
         self.attached.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Elements in the window. Only one that has GPU memory asks where they are, so no other waits for the dynamic
+    /// loader under the engine's lock.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub(super) unsafe fn buffer(&self, base: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer<'static>> {
+        // SAFETY: the caller answers for the memory.
+        unsafe {
+            match self.has_gpu_memory.load(Acquire) {
+                true => Buffer::new(base, count, datatype),
+                false => Buffer::in_memory(base, count, datatype, None),
+            }
+        }
     }
 
     /// Wakes the ranks of this node that may be waiting for a lock of the window.
@@ -112,7 +132,7 @@ impl Server {
         };
         // SAFETY: it has been checked to lie in the window (rule 2), and the program's epochs order the access (rule
         // 3).
-        unsafe { Buffer::new(base, spot.count, &datatype) }
+        unsafe { self.exposure.buffer(base, spot.count, &datatype) }
     }
 
     /// Applies an `operand` to a piece of the target, and gives the old contents if the origin `fetches` them.

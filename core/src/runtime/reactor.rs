@@ -138,6 +138,8 @@ impl Runtime {
         };
         self.0.reactor.has_work.notify_one();
         self.0.followers.wake();
-        thread.into_iter().for_each(|thread| drop(thread.join()));
+        // The thread itself finalizes if a waker that it drops is the last owner of a task that has the library.
+        let other = thread.filter(|thread| thread.thread().id() != std::thread::current().id());
+        other.into_iter().for_each(|thread| drop(thread.join()));
     }
 }

@@ -260,6 +260,16 @@ settings! {
     /// The most that a rank keeps in its temporary directory for `mpiexec --timeline`. A call or a message takes 32
     /// bytes.
     "FERRULE_TIMELINE_BYTES" timeline_bytes: usize = "1g";
+    /// The most host memory that is pinned for each GPU context, to stage its buffers in. Beyond that, ordinary pages
+    /// are used, which is slower.
+    "FERRULE_GPU_PINNED_BYTES" gpu_pinned_bytes: usize = "64m";
+    /// Whether long messages within a node go from GPU memory to GPU memory, by interprocess handles.
+    "FERRULE_GPU_IPC" gpu_ipc: bool = "1";
+    /// The shortest message that does. Its send waits for its receive, as a long one in host memory does.
+    "FERRULE_GPU_IPC_FROM" gpu_ipc_from: usize = "32k";
+    /// The most of other ranks' GPU memory that a context keeps mapped for that, unless one allocation is larger.
+    /// The GPU cannot use it again until it is unmapped, even if its owner has freed it. 0 keeps none.
+    "FERRULE_GPU_IPC_CACHE_BYTES" gpu_ipc_cache_bytes: usize = "4g";
 }
 
 #[cfg(test)]

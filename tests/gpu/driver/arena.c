@@ -39,8 +39,10 @@ int storage_file(const struct region *region, uint64_t *offset) {
 
 static bool reserve_arena(void) {
     if (arena) return true;
-    void *range = mmap(NULL, ARENA_BYTES, PROT_NONE, RESERVATION, -1, 0);
-    if (range != MAP_FAILED) arena = cursor = (uintptr_t)range;
+    /* As with a real driver, device memory shares no aligned 2 MiB with the host's. */
+    const size_t granule = 2 << 20;
+    void *range = mmap(NULL, ARENA_BYTES + granule, PROT_NONE, RESERVATION, -1, 0);
+    if (range != MAP_FAILED) arena = cursor = round_up((uintptr_t)range, granule);
     return arena;
 }
 

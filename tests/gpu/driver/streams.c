@@ -67,6 +67,17 @@ CUresult cuStreamDestroy(CUstream handle) {
     return CUDA_SUCCESS;
 }
 
+/* There are no graphs to capture, so the mode is only kept. */
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    static _Thread_local CUstreamCaptureMode current;
+    ENTER();
+    REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
+    CUstreamCaptureMode previous = current;
+    current = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}
+
 /* The work that the first query finds runs after a few more. What is queued meanwhile waits for the next round. */
 CUresult cuStreamQuery(CUstream handle) {
     ENTER_CONTEXT();

@@ -67,6 +67,9 @@ static inline void enter(Place place)
     CUcontext found;
     CUDA(cuCtxGetCurrent(&found));
     CHECK(found == current);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CUDA(cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK(mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
     CUDA(cuCtxPushCurrent(place.context));
 }
 

@@ -31,6 +31,12 @@ static void transfer(Kind sender, int sent, Kind receiver, int received)
         if (rank == 0 && !expects("pageable"))
             COUNTED(most_copies_pending, 2, ANY);
     }
+    if (buffer.kind == DEVICE) {
+        /* The program's synchronous copies of it now end before they return. */
+        unsigned is_synchronous = 0;
+        CUDA(cuPointerGetAttribute(&is_synchronous, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (CUdeviceptr)buffer.at));
+        CHECK(is_synchronous);
+    }
     if (rank == 1)
         expect(buffer, to, from, 0);
     RETIRE(buffer);

@@ -33,10 +33,6 @@ impl Decode<(RawHandle, *mut RawHandle)> for Form {
     }
 }
 
-fn is_root(root: Root, comm: &Comm) -> bool {
-    root == Root::Me || (root == Root::Rank(comm.rank()) && !comm.is_inter())
-}
-
 /// The caller's own data in a call with a `root`, in whose group of an intercommunicator there is none.
 #[inline(always)]
 fn own(data: Data, root: Root) -> Result<Option<Buffer>> {
@@ -44,7 +40,7 @@ fn own(data: Data, root: Root) -> Result<Option<Buffer>> {
 }
 
 fn at_root(parts: &Parts, root: Root, comm: &Comm) -> Result<Blocks> {
-    if is_root(root, comm) { parts.checked(comm.targets().size()) } else { Ok(parts.ignored()) }
+    if comm.is_root(root) { parts.checked(comm.targets().size()) } else { Ok(parts.ignored()) }
 }
 
 #[inline(always)]
@@ -81,7 +77,7 @@ pub(crate) fn alltoall(send: Parts, recv: Parts, comm: &Comm, form: Form) -> Res
 }
 
 pub(crate) fn reduce(operands: Operands, root: Root, comm: &Comm, form: Form) -> Result<()> {
-    let recv = if is_root(root, comm) { operands.recv.checked()? } else { Buffer::empty() };
+    let recv = if comm.is_root(root) { operands.recv.checked()? } else { Buffer::empty() };
     let op = if root == Root::Null { Op::predefined(Builtin::Sum) } else { operands.op()? };
     form.perform(comm, Collective::Reduce(Reduction { send: own(operands.send, root)?, recv, op }, root))
 }

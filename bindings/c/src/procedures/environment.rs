@@ -94,11 +94,17 @@ pub(crate) fn pcontrol(_level: i32) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn x_gpu_query_support(_kind: i32, is_supported: Output) -> Result<()> {
-    is_supported.set_exactly(false)
+pub(crate) fn x_gpu_query_support(kind: i32, is_supported: Output) -> Result<()> {
+    const CUDA: i32 = 0;
+    is_supported.set_exactly(kind == CUDA)
 }
 
-pub(crate) fn x_query_gpu_support() -> i32 {
+/// A program may ask before it loads the driver, so the answer does not depend on the machine.
+pub(crate) fn x_query_cuda_support() -> i32 {
+    1
+}
+
+pub(crate) fn x_query_other_gpu_support() -> i32 {
     0
 }
 

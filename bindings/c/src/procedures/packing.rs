@@ -1,32 +1,33 @@
 //! Packing into the program's memory, natively and in `external32`.
 
-use ferrule_core::{Comm, Datatype, ensure, error};
+use std::ptr;
+
+use ferrule_core::{Comm, Datatype, Mirror, ensure, error};
 
 use crate::arguments::{Buffer, Name, Output, Raw};
 use crate::failure::Result;
 
-/// Runs `transfer` on the part of the packed array that is after `position`, and moves that past what it used.
+/// Runs `transfer` on the `len` bytes of the packed array that are after `position`, and moves that past them.
 fn advance(
-    packed: Raw<*mut u8>,
-    size: usize,
+    (packed, size, name): (Raw<*mut u8>, usize, &'static str),
     position: Output,
-    name: &'static str,
-    transfer: impl FnOnce(&mut [u8]) -> Result<usize>,
+    len: usize,
+    transfer: impl FnOnce(&Buffer) -> Result<()>,
 ) -> Result<()> {
     let start = usize::try_from(position.get()).ok().filter(|&start| start <= size);
     let start =
         start.ok_or_else(|| error!(Arg, "position is {}, outside the {size} bytes of {name}", position.get()))?;
-    let rest = match size - start {
-        0 => &mut [],
-        // SAFETY: the program says that the array has `size` bytes. Unpacking only reads them (rule 1 of the crate).
-        length => unsafe { std::slice::from_raw_parts_mut(Name::from(name).non_null(packed.0)?.add(start), length) },
-    };
-    position.set_exactly(start + transfer(rest)?)
+    let left = size - start;
+    let first = if left == 0 { packed.0 } else { Name::from(name).non_null(packed.0)?.wrapping_add(start) };
+    ensure!(len <= left, Truncate, "the data has {len} bytes, but only {left} are left");
+    // SAFETY: the program says that the array has `size` bytes. Unpacking only reads them (rule 1 of the crate).
+    transfer(&unsafe { Buffer::new(first, len, &Datatype::BYTE) }?)?;
+    position.set_exactly(start + len)
 }
 
-fn fitting(data: &Buffer, rest: &[u8]) -> Result<usize> {
-    ensure!(data.len() <= rest.len(), Truncate, "the data has {} bytes, but only {} are left", data.len(), rest.len());
-    Ok(data.len())
+/// The bytes of a mirror of such a part.
+fn bytes_of(bytes: &ferrule_core::Buffer<'_>) -> *mut [u8] {
+    ptr::slice_from_raw_parts_mut(if bytes.is_empty() { ptr::dangling_mut() } else { bytes.base() }, bytes.len())
 }
 
 fn external32(representation: &[u8]) -> Result<()> {
@@ -36,13 +37,17 @@ fn external32(representation: &[u8]) -> Result<()> {
 }
 
 pub(crate) fn pack(data: Buffer, packed: Raw<*mut u8>, size: usize, position: Output, _: &Comm) -> Result<()> {
-    advance(packed, size, position, "outbuf", |rest| {
-        fitting(&data, rest).inspect(|&len| data.pack(0, &mut rest[..len]))
+    advance((packed, size, "outbuf"), position, data.len(), |bytes| {
+        data.copy_to(bytes);
+        Ok(())
     })
 }
 
 pub(crate) fn unpack(packed: Raw<*mut u8>, size: usize, position: Output, data: Buffer, _: &Comm) -> Result<()> {
-    advance(packed, size, position, "inbuf", |rest| fitting(&data, rest).inspect(|&len| data.unpack(0, &rest[..len])))
+    advance((packed, size, "inbuf"), position, data.len(), |bytes| {
+        bytes.copy_to(&data);
+        Ok(())
+    })
 }
 
 pub(crate) fn pack_size(count: usize, datatype: &Datatype, _: &Comm, size: Output) -> Result<()> {
@@ -58,7 +63,10 @@ pub(crate) fn pack_external(
     position: Output,
 ) -> Result<()> {
     external32(representation)?;
-    advance(packed, size, position, "outbuf", |rest| Ok(data.pack_external32(rest)?))
+    advance((packed, size, "outbuf"), position, data.datatype().external32_size(data.count())?, |bytes| {
+        // SAFETY: they are in host memory, and are this call's alone (rule 1 of the crate).
+        Ok(Mirror::fill(bytes, |bytes| data.pack_external32(unsafe { &mut *bytes_of(bytes) }).map(drop))?)
+    })
 }
 
 pub(crate) fn unpack_external(
@@ -69,7 +77,12 @@ pub(crate) fn unpack_external(
     data: Buffer,
 ) -> Result<()> {
     external32(representation)?;
-    advance(packed, size, position, "inbuf", |rest| Ok(data.unpack_external32(rest)?))
+    advance((packed, size, "inbuf"), position, data.datatype().external32_size(data.count())?, |bytes| {
+        let mirror = Mirror::loaded(bytes)?;
+        // SAFETY: they are in host memory, and nothing writes them meanwhile (rule 1 of the crate).
+        data.unpack_external32(unsafe { &*bytes_of(mirror.buffer()) })?;
+        Ok(())
+    })
 }
 
 pub(crate) fn pack_external_size(representation: &[u8], count: usize, datatype: &Datatype, size: Output) -> Result<()> {

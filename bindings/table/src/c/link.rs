@@ -11,8 +11,13 @@ use crate::{Abi, File, Table, Value};
 pub(super) const OBJECTS: usize = (HANDLES.len() + 1) << FORTRAN_HANDLE_BITS;
 
 /// What the Fortran libraries call beside the standard's procedures.
-const FOR_FORTRAN: [&str; 4] =
-    ["ferrule_fortran_op_create", "ferrule_fortran_refuse", "ferrule_fortran_value_size", "ferrule_fortran_watch"];
+const FOR_FORTRAN: [&str; 5] = [
+    "ferrule_fortran_move",
+    "ferrule_fortran_op_create",
+    "ferrule_fortran_refuse",
+    "ferrule_fortran_value_size",
+    "ferrule_fortran_watch",
+];
 
 /// What the ABI's own C file in `bindings/c` exports, as patterns for the linker.
 fn written_in_c(abi: Abi) -> &'static [&'static str] {

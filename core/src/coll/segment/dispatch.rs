@@ -64,7 +64,8 @@ impl Segment {
             Collective::Reduce(reduction, _) | Collective::Allreduce(reduction) => {
                 let root = if let Collective::Reduce(_, root) = collective { Some(root.index()) } else { None };
                 match reduction.kernel() {
-                    Some(kernel) => Some(self.reduce(kernel, reduction, root).await),
+                    Some(kernel) if reduction.is_plain() => Some(self.reduce(kernel, reduction, root).await),
+                    Some(kernel) => Some(Box::pin(self.reduce_in_pieces(kernel, reduction, root)).await),
                     None => {
                         let (operands, readers) = match root {
                             Some(root) => (if root == me { all } else { 0..0 }, root..root + 1),
@@ -80,8 +81,8 @@ impl Segment {
                 let kernel = reduction.kernel().filter(|&kernel| self.suits_reduce_scatter(kernel, counts))?;
                 Some(self.reduce_scatter(kernel, reduction, counts).await)
             }
-            Collective::Allgather { send, recv } => Some(self.allgather(send.as_ref(), recv).await),
-            Collective::Alltoall { send, recv } if recv.is_regular() => Some(self.alltoall(send.as_ref(), recv).await),
+            Collective::Allgather { send, recv } => self.allgather(send.as_ref(), recv).await,
+            Collective::Alltoall { send, recv } if recv.is_regular() => self.alltoall(send.as_ref(), recv).await,
             Collective::Alltoall { send, recv } => self.alltoall_if_short(send.as_ref(), recv).await,
             _ => None,
         }

@@ -1,13 +1,13 @@
 //! All-to-all and allgather in a segment, for blocks of n bytes.
 //!
 //! Both cost one step for each piece of the longest block, and (p − 1) (σ + nβ) in all. A tree has a [better
-//! way](super::climb) for a short allgather.
+//! way](super::climb) for a short allgather. Both give `None` if any rank asks to go on [by messages](BY_MESSAGES).
 
 use std::slice;
 
 use ferrule_transports::CollectiveSegment;
 
-use super::Segment;
+use super::{BY_MESSAGES, Segment};
 use crate::buffer::Buffer;
 use crate::coll::Blocks;
 use crate::ensure;
@@ -20,7 +20,7 @@ fn check_fit(len: usize, room: usize) -> Result<()> {
 }
 
 impl Segment {
-    pub(super) async fn alltoall(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
+    pub(super) async fn alltoall(&self, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Option<Result<()>> {
         let (me, blocks, own) = (self.rank(), send.unwrap_or(recv), send.map(|send| send.get(self.rank())));
         let write = |_, offset, len| {
             for to in self.others() {
@@ -71,10 +71,10 @@ impl Segment {
     }
 
     /// One reader is best served in the cell that it has just written, and several from one slot.
-    pub(in crate::coll) async fn allgather(&self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Result<()> {
+    pub(in crate::coll) async fn allgather(&self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Option<Result<()>> {
         let (own, is_pair) = (recv.get(self.rank()), self.size() == 2);
         if self.is_tree() && self.try_allgather_in_tree(send.unwrap_or(&own), recv).await {
-            return Ok(());
+            return Some(Ok(()));
         }
         let place = |from, step, len| {
             if is_pair && len > CollectiveSegment::SHORT {
@@ -91,6 +91,15 @@ impl Segment {
         self.exchange(send, recv, piece, false, write, place).await
     }
 
+    /// Takes the first step of an [exchange](Segment::exchange) with no data, and so ends it for all.
+    async fn ask_for_messages(&self) -> Option<Result<()>> {
+        self.turn_cells();
+        let step = self.begin_writing().await;
+        self.end_writing(step, BY_MESSAGES);
+        self.wait_for_all(step).await;
+        None
+    }
+
     /// Receives a block from each rank, a `piece` in each step. The caller's `own` is copied, unless it is in place.
     ///
     /// In a step, `write` is given the offset and the length of what to send, and `place` says where a rank has put so
@@ -105,8 +114,11 @@ impl Segment {
         asks_root: bool,
         write: impl Fn(u64, usize, usize),
         place: impl Fn(usize, u64, usize) -> *mut u8,
-    ) -> Result<()> {
-        let mine = own.map_or(recv.len_of(self.rank()), Buffer::len);
+    ) -> Option<Result<()>> {
+        let mine = own.map_or_else(|| self.len_to_show(&recv.borrow(self.rank())), |own| self.len_to_show(own));
+        if mine == BY_MESSAGES {
+            return Box::pin(self.ask_for_messages()).await;
+        }
         let (mut offset, mut longest, mut outcome) = (0, mine, check_fit(mine, recv.len_of(self.rank())));
         loop {
             let part = |len: usize| len.saturating_sub(offset).min(piece);
@@ -122,6 +134,10 @@ impl Segment {
             }
             self.wait_for_all(step).await;
             let is_common = asks_root && self.root_has_len(step, mine);
+            // Nothing may be overwritten before this is known, since the messages may be sent from the same place.
+            if offset == 0 && !is_common && self.others().any(|from| self.len_shown(from, step) == BY_MESSAGES) {
+                return None;
+            }
             for from in self.others() {
                 let theirs = if is_common { mine } else { self.len_shown(from, step) };
                 let room = recv.len_of(from);
@@ -134,7 +150,7 @@ impl Segment {
             }
             offset += piece;
             if offset >= longest {
-                return outcome;
+                return Some(outcome);
             }
         }
     }

@@ -35,6 +35,8 @@ use crate::error::Result;
 /// Long enough for another CPU to switch through a few ranks.
 const LINGER: Duration = Duration::from_micros(12);
 const SMALLEST_PIECE: usize = 16 << 10;
+/// In place of a length, has all ranks go on by messages. Those can take long data from one GPU straight to another.
+const BY_MESSAGES: usize = usize::MAX - 1;
 
 fn this_cpu() -> usize {
     nix::sched::sched_getcpu().unwrap_or(0)
@@ -72,6 +74,15 @@ impl Segment {
     fn end_writing(&self, step: u64, len: usize) {
         self.write_len(self.rank(), step, len);
         if self.is_tree() { self.climb_merging(step, len, &|_| ()) } else { self.end_flat_step(step) }
+    }
+
+    /// The same where the others wait for the caller alone, and not for the last to climb.
+    #[inline(always)]
+    fn end_writing_alone(&self, step: u64, len: usize) {
+        self.end_writing(step, len);
+        if self.is_tree() {
+            self.wake_others();
+        }
     }
 
     #[inline(always)]
@@ -116,6 +127,12 @@ impl Segment {
         self.wait_for_all(step)
     }
 
+    /// The length that the caller shows for the data that it gives.
+    #[inline(always)]
+    fn len_to_show(&self, data: &Buffer<'_>) -> usize {
+        if data.goes_by_handle(self.settings()) { BY_MESSAGES } else { data.len() }
+    }
+
     /// The root's length decides the steps, so ranks that disagree about it get an error and stay in step. It also
     /// decides, for all, if the data is better sent as messages, and this then gives `None`.
     #[inline(always)]
@@ -127,7 +144,7 @@ impl Segment {
                     .next_multiple_of(64)
                     .clamp(SMALLEST_PIECE, CollectiveSegment::LONG)
             };
-            let (is_root, mut offset, mut total) = (self.rank() == root, 0, buffer.len());
+            let (is_root, mut offset, mut total) = (self.rank() == root, 0, self.len_to_show(buffer));
             loop {
                 let step = if is_root { self.begin_writing().await } else { self.advance() };
                 if !is_root {
@@ -135,9 +152,9 @@ impl Segment {
                     self.runtime().watch(self.may_spin(), || self.has_shown(root, step)).await;
                     total = self.len_shown(root, step);
                 }
-                if self.size() == 2 && total > self.settings().segment_pair_bcast_up_to {
+                if total == BY_MESSAGES || self.size() == 2 && total > self.settings().segment_pair_bcast_up_to {
                     if is_root {
-                        self.end_writing(step, total);
+                        self.end_writing_alone(step, total);
                     }
                     return None;
                 }
@@ -146,11 +163,7 @@ impl Segment {
                 if is_root {
                     // SAFETY: the slot holds `len` bytes, and is the root's until it shows the step (rule 2).
                     buffer.pack(offset, unsafe { slice::from_raw_parts_mut(data, len) });
-                    self.end_writing(step, total);
-                    // The others wait for this rank alone, and not for the last to climb.
-                    if self.is_tree() {
-                        self.wake_others();
-                    }
+                    self.end_writing_alone(step, total);
                     self.tally_for_all(len);
                 } else if offset < buffer.len() {
                     // SAFETY: the root has shown the step, and this rank no later one (rule 3).

@@ -13,7 +13,7 @@ use ferrule_transports::{Span, copy};
 
 use super::Segment;
 use super::fold::{Fold, fold_packed};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Mirror, or_abort};
 use crate::coll::Reduction;
 use crate::coll::seal::Seal;
 use crate::coll::tree::{Order, Tree};
@@ -36,7 +36,7 @@ impl Dissent {
     }
 }
 
-/// The memory of a buffer whose type has a kernel.
+/// The memory of a buffer on the host whose type has a kernel.
 ///
 /// # Safety
 ///
@@ -76,6 +76,24 @@ impl Segment {
         outcome.map_err(|dissent| dissent.error(mine.len()))
     }
 
+    /// The same for operands that are long or in GPU memory. A rank cannot know where the others have theirs, so all
+    /// cut a long vector into the pieces that those would mirror.
+    pub(super) async fn reduce_in_pieces(
+        &self,
+        kernel: Kernel,
+        reduction: &Reduction<'_>,
+        root: Option<usize>,
+    ) -> Result<()> {
+        for piece in reduction.pieces() {
+            let mirrors = or_abort(piece.mirrors());
+            self.reduce(kernel, &mirrors.operands(), root).await?;
+            if root.is_none_or(|root| root == self.rank()) {
+                mirrors.store();
+            }
+        }
+        Ok(())
+    }
+
     /// Combines the first ranks' `operands` in one step, for any operation. The caller's own is one of those of the
     /// `readers`. Gives `None` if all ranks find that they are too long for that.
     pub(super) async fn fold_if_short(
@@ -104,15 +122,17 @@ impl Segment {
             return Some(Err(Dissent(self.len_shown(other, step)).error(len)));
         }
         // The slots stay as they are until this rank shows a later step (rule 3).
-        let (operand, out) = (|rank| self.slot(rank, step, len).cast_const(), &reduction.recv);
-        let Some(kernel) = reduction.kernel() else {
-            // SAFETY: each slot has `len` bytes.
-            let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
-            return Some(fold_packed((&reduction.op, order), &packed, operands, out));
-        };
-        // SAFETY: each slot has `len` bytes, as does the part of the result.
-        unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
-        Some(Ok(()))
+        let operand = |rank| self.slot(rank, step, len).cast_const();
+        Some(Mirror::fill(&reduction.recv, |out| {
+            let Some(kernel) = reduction.kernel() else {
+                // SAFETY: each slot has `len` bytes.
+                let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
+                return fold_packed((&reduction.op, order), &packed, operands, out);
+            };
+            // SAFETY: each slot has `len` bytes, as does the part of the result.
+            unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
+            Ok(())
+        }))
     }
 
     /// Each rank combines its own block, so one that is far longer than the others is better shared out by halving.
@@ -129,21 +149,22 @@ impl Segment {
         counts: &[usize],
     ) -> Result<()> {
         let (me, fold, is_in_place) = (self.rank(), self.fold(kernel), reduction.send.is_none());
-        // SAFETY: the spans are used only until this future ends.
-        let (mine, out) = unsafe { (span(reduction.input()), span(&reduction.recv)) };
+        let (mine, out) = (reduction.input(), &reduction.recv);
+        // The caller's own share is combined from where it is, if the host can read that.
+        let own_run = || mine.run().filter(|_| !is_in_place);
         let (piece, longest) =
             (self.cell_len() / fold.width * fold.width, counts.iter().max().unwrap_or(&0) * fold.width);
         // The longest block decides the steps, so the ranks compare that too.
         let shown = mine.len() ^ longest.rotate_left(usize::BITS / 2);
         for offset in (0..longest.max(1)).step_by(piece) {
             self.turn_cells();
-            let (step, mut start, mut own) = (self.begin_writing().await, 0, Span::EMPTY);
+            let (step, mut start, mut own) = (self.begin_writing().await, 0, 0..0);
             for (to, len) in counts.iter().map(|count| count * fold.width).enumerate() {
-                let share = mine.part(start + offset.min(len), len.saturating_sub(offset).min(piece));
+                let share = start + offset.min(len)..start + len.min(offset + piece);
                 // In place, the result may overlap the caller's own share, but no share of a later piece.
-                if to != me || is_in_place {
+                if to != me || own_run().is_none() {
                     // SAFETY: a share fits a cell, which is this rank's to write until it shows the step (rule 4).
-                    unsafe { copy(share.start(), self.cell(me, to), share.len()) };
+                    mine.pack(share.start, unsafe { slice::from_raw_parts_mut(self.cell(me, to), share.len()) });
                     self.tally(to, share.len());
                 }
                 (start, own) = (start + len, if to == me { share } else { own });
@@ -154,10 +175,15 @@ impl Segment {
                 |_| error!(Truncate, "the ranks disagree on how much data there is: their counts differ");
             self.compare_lengths(step, shown).map_err(disagreement)?;
             if !own.is_empty() {
-                let operand =
-                    |from| if from == me && !is_in_place { own.start() } else { self.cell(from, me) }.cast_const();
-                // SAFETY: all have shown the step, and this rank no later one (rule 4). Each has written its share.
-                unsafe { fold.run(self.size(), operand, out.part(offset, own.len()).start(), own.len()) };
+                let operand = |from| match own_run() {
+                    Some(run) if from == me => run.wrapping_add(own.start).cast_const(),
+                    _ => self.cell(from, me).cast_const(),
+                };
+                or_abort(Mirror::fill(&out.elements(offset / fold.width..(offset + own.len()) / fold.width), |out| {
+                    // SAFETY: all have shown the step, and this rank no later one (rule 4). Each has written its share.
+                    unsafe { fold.run(self.size(), operand, span(out).start(), own.len()) };
+                    Ok(())
+                }));
             }
         }
         Ok(())

@@ -14,6 +14,7 @@ use ferrule_transports::{Access, Peer, Region, Result, Route, Span, TransportSet
 use slab::Slab;
 
 use self::cache::Cache;
+use crate::buffer::Staged;
 use crate::settings::Settings;
 
 /// A share in a registration, to be given to [`Registry::release`].
@@ -51,6 +52,8 @@ pub(super) struct Registry {
     registrations: Slab<Registration>,
     /// The pins, by start address and number.
     pins: BTreeSet<(usize, usize)>,
+    /// The chunks for staging GPU memory that have been made pins, by start address.
+    chunks: BTreeSet<usize>,
     /// It has a lease on each of its registrations.
     cache: Cache,
     cache_bytes: usize,
@@ -65,6 +68,7 @@ impl Registry {
         Self {
             registrations: Slab::new(),
             pins: BTreeSet::new(),
+            chunks: BTreeSet::new(),
             cache: Cache::new(settings.rdma_cache_after),
             cache_bytes: settings.rdma_cache_bytes,
             retired: Vec::new(),
@@ -82,6 +86,14 @@ impl Registry {
     pub(super) fn pin(&mut self, span: Span, access: Access) -> Lease {
         let lease = self.add(span, access);
         self.keep(lease)
+    }
+
+    /// Makes a pin, for good, of a chunk that lasts, and gives the bytes that are staged in it.
+    pub(super) fn adopt(&mut self, Staged { span, lasting }: Staged) -> Span {
+        if let Some(chunk) = lasting.filter(|chunk| self.chunks.insert(chunk.start().addr())) {
+            let _never_released = self.pin(chunk, Access::Both);
+        }
+        span
     }
 
     /// Makes a pin of a registration.

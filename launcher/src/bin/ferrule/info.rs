@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use ferrule_core::{Settings, probe_transport};
+use ferrule_gpu::Cuda;
 
 use crate::{Result, prefix, print, settings};
 
@@ -11,6 +12,10 @@ pub(crate) fn describe() -> Result<ExitCode> {
     let mut report = format!("Ferrule {}, MPI 5.0\n", env!("CARGO_PKG_VERSION"));
     report.extend(prefix().map(|prefix| format!("Installed in {}\n", prefix.display())));
     report += &format!("Topology from {}\n", if cfg!(feature = "hwloc") { "hwloc" } else { "sysfs" });
+    report += &match Cuda::load().and_then(|driver| driver.version()) {
+        Ok(version) => format!("GPU memory through NVIDIA's driver, which here has CUDA {version}\n"),
+        Err(error) => format!("GPU memory through NVIDIA's driver, which is not here: {error}\n"),
+    };
 
     report += "\nTransports\n";
     for kind in Settings::default().transports {

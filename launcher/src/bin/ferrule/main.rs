@@ -1,6 +1,7 @@
 //! The `ferrule` command. See `ferrule --help`.
 
 mod bench;
+mod copies;
 mod exec;
 mod info;
 mod measure;
@@ -34,7 +35,10 @@ enum Command {
     Bench(bench::Arguments),
     /// One rank of `bench`
     #[command(hide = true)]
-    Measure,
+    Measure {
+        #[arg(default_value = "host")]
+        subject: measure::Subject,
+    },
     /// Run a program built for Open MPI, MPICH, MVAPICH or Intel MPI on Ferrule
     #[command(after_help = "Example: mpiexec -n 4 ferrule exec lmp -in melt.in")]
     Exec {
@@ -50,7 +54,7 @@ fn main() -> ExitCode {
         Command::Info { missing: false } => info::describe(),
         Command::Topo(arguments) => topo::run(&arguments),
         Command::Bench(arguments) => bench::run(arguments),
-        Command::Measure => measure::run(),
+        Command::Measure { subject } => measure::run(subject),
         Command::Exec { command } => exec::run(&command),
     };
     outcome.unwrap_or_else(|message| {

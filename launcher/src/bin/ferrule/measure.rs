@@ -6,17 +6,32 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use ferrule_core::{Buffer, Comm, Mode, Rank, Runtime, Source, Span, Tag, TransportKind, probe_transport};
+use ferrule_core::{Buffer, Comm, Datatype, Mode, Rank, Runtime, Source, Span, Tag, TransportKind, probe_transport};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, print, settings};
+use crate::{Result, copies, print, settings};
 
 const SIZES: [usize; 5] = [8, 1 << 10, 16 << 10, 256 << 10, 4 << 20];
+/// GPU memory is measured at this size too.
+pub(crate) const DEVICE_LONGEST: usize = 64 << 20;
 const BATCH: Duration = Duration::from_millis(10);
 const BATCHES: usize = 5;
 const MAX_WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 4 << 20;
 const TAG: Tag = Tag(0);
+
+/// What a job measures.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Subject {
+    /// Messages in host memory.
+    Host,
+    /// Messages in GPU memory.
+    Device,
+    /// One process's copies within its GPU.
+    DeviceCopy,
+    /// Its copies from the GPU to pinned host memory.
+    PinnedCopy,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,17 +48,39 @@ pub(crate) struct Row {
     pub(crate) messages_per_s: f64,
 }
 
-pub(crate) fn run() -> Result<ExitCode> {
+impl Row {
+    /// The figures of messages that take so many `seconds` alone.
+    pub(crate) fn of(bytes: usize, seconds: f64, messages_per_s: f64) -> Self {
+        Self {
+            bytes,
+            latency_us: seconds * 1e6,
+            bandwidth_mb_per_s: messages_per_s * bytes as f64 / 1e6,
+            messages_per_s,
+        }
+    }
+}
+
+pub(crate) fn run(subject: Subject) -> Result<ExitCode> {
     let settings = settings()?;
     let kind = *settings.transports.first().ok_or("FERRULE_TRANSPORTS is empty")?;
     let report = |outcome: Outcome| print(&(serde_json::to_string(&outcome).expect("it is plain data") + "\n"));
+    let no_gpu = |error| Outcome::Unavailable(format!("there is no GPU memory: {error}"));
+    if matches!(subject, Subject::DeviceCopy | Subject::PinnedCopy) {
+        return report(copies::measure(subject).map_or_else(no_gpu, |row| Outcome::Results(vec![row])));
+    }
     let world = match probe_transport(kind, &settings).map(|_| Runtime::start()) {
         Ok(Ok((world, _))) => world,
         Ok(Err(_)) if kind == TransportKind::Shm => return report(Outcome::Unavailable("it needs one host".into())),
         Ok(Err(error)) | Err(error) => return report(Outcome::Unavailable(error.to_string().replace('\n', " "))),
     };
+    let device =
+        match (subject == Subject::Device).then(|| copies::allocate(world.rank().0, DEVICE_LONGEST)).transpose() {
+            Ok(device) => device,
+            Err(error) => return report(no_gpu(error)),
+        };
+    let sizes = SIZES.into_iter().chain(device.map(|_| DEVICE_LONGEST));
     let pair = Pair { leads: world.rank() == Rank(0), other: Rank(world.rank().0 ^ 1), world };
-    let rows = SIZES.into_iter().map(|bytes| pair.measure(bytes)).collect::<ferrule_core::Result<_>>();
+    let rows = sizes.map(|bytes| pair.measure(bytes, device)).collect::<ferrule_core::Result<_>>();
     let rows = rows.and_then(|rows| pair.world.runtime().finalize(&pair.world).map(|()| rows));
     let rows = rows.map_err(|error| error.to_string())?;
     if pair.leads { report(Outcome::Results(rows)) } else { Ok(ExitCode::SUCCESS) }
@@ -56,11 +93,14 @@ struct Pair {
 }
 
 impl Pair {
-    fn measure(&self, bytes: usize) -> ferrule_core::Result<Row> {
-        let window = (WINDOW_BYTES / bytes).min(MAX_WINDOW);
-        let mut memory = vec![1; bytes * window];
+    /// The messages are in host memory, unless there is the address of enough on a `device`.
+    fn measure(&self, bytes: usize, device: Option<usize>) -> ferrule_core::Result<Row> {
+        let window = (WINDOW_BYTES / bytes).clamp(1, MAX_WINDOW);
+        let mut memory = vec![1; if device.is_some() { 0 } else { bytes * window }];
+        let start = device.map_or(memory.as_mut_ptr(), std::ptr::with_exposed_provenance_mut);
         // SAFETY: every transfer is complete before `memory` is dropped, or else the process is about to exit.
-        let buffers: Vec<_> = memory.chunks_mut(bytes).map(|chunk| unsafe { buffer(chunk) }).collect();
+        let all = unsafe { Buffer::new(start, bytes * window, &Datatype::BYTE) }?;
+        let buffers: Vec<_> = (0..window).map(|index| all.elements(index * bytes..(index + 1) * bytes)).collect();
         let round_trip = self.time(|| {
             self.pass(&buffers[0], self.leads)?;
             self.pass(&buffers[0], !self.leads)
@@ -76,9 +116,7 @@ impl Pair {
             requests.drain(..).try_for_each(|request| self.world.runtime().wait(request).map(drop))?;
             self.pass(&acknowledgement, !self.leads)
         })?;
-        let messages_per_s = window as f64 / per_window;
-        let bandwidth_mb_per_s = messages_per_s * bytes as f64 / 1e6;
-        Ok(Row { bytes, latency_us: round_trip / 2.0 * 1e6, bandwidth_mb_per_s, messages_per_s })
+        Ok(Row::of(bytes, round_trip / 2.0, window as f64 / per_window))
     }
 
     /// The seconds that `step` takes. The first batches, which are too short, warm up.

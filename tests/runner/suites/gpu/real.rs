@@ -16,6 +16,7 @@ pub(super) fn suite() -> Suite {
             programs::run_jobs(&program, &jobs, str::to_owned);
         });
     }
+    suite.test("programs::slices.rs", || super::rust_slices(str::to_owned));
     for library in ["cupy", "torch"] {
         suite.test(library, move || python::run_arrays(&python::having(library), library, str::to_owned));
     }

@@ -1,0 +1,42 @@
+//! Reductions on GPU memory. The host combines the elements, so its mirrors of each piece take part in their place.
+//!
+//! The result therefore has the same bits wherever the ranks have their buffers.
+
+use super::Reduction;
+use crate::buffer::Mirror;
+use crate::error::Result;
+use crate::op::Op;
+
+/// The operands of a reduction, in host memory.
+pub(super) struct Mirrors<'a> {
+    send: Option<Mirror<'a>>,
+    recv: Mirror<'a>,
+    op: Op,
+}
+
+impl<'a> Reduction<'a> {
+    /// Whether it can be done as it is: in one piece, and with no mirrors.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        self.is_one_piece() && !self.recv.is_on_gpu() && !self.input().is_on_gpu()
+    }
+
+    /// Mirrors that have this rank's contribution.
+    pub(super) fn mirrors(self) -> Result<Mirrors<'a>> {
+        let send = self.send.as_ref().map(Mirror::loaded).transpose()?;
+        let recv = if send.is_some() { Mirror::of(&self.recv) } else { Mirror::loaded(&self.recv) }?;
+        Ok(Mirrors { send, recv, op: self.op })
+    }
+}
+
+impl Mirrors<'_> {
+    pub(super) fn operands(&self) -> Reduction<'_> {
+        let send = self.send.as_ref().map(|send| send.buffer().clone());
+        Reduction { send, recv: self.recv.buffer().clone(), op: self.op.clone() }
+    }
+
+    /// Delivers the result.
+    pub(super) fn store(&self) {
+        self.recv.store();
+    }
+}
