@@ -26,8 +26,7 @@ pub(crate) fn unlikely() {}
 /// The bytes of `count` elements, if they are one run.
 #[inline(always)]
 fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
-    let size = i32::try_from(Datatype::slab().get(datatype)?.plain_size()?).ok()?;
-    Some(u32::try_from(count.into()).ok()? as usize * size as usize)
+    Datatype::slab().get(datatype)?.plain_len(u32::try_from(count.into()).ok()?)
 }
 
 /// The program's buffer, unless its address is a special one such as `MPI_BOTTOM`.

@@ -25,10 +25,13 @@ impl<'a> Mirror<'a> {
     /// Has the host `write` all of a buffer's elements.
     #[inline(always)]
     pub fn fill(original: &Buffer<'a>, write: impl FnOnce(&Buffer<'_>) -> Result<()>) -> Result<()> {
-        let mirror = original.is_on_gpu().then(|| Self::of(original)).transpose()?;
-        write(mirror.as_ref().map_or(original, Self::buffer))?;
-        mirror.iter().for_each(Self::store);
-        Ok(())
+        if original.is_on_gpu() { Self::fill_copy(original, write) } else { write(original) }
+    }
+
+    #[cold]
+    fn fill_copy(original: &Buffer<'a>, write: impl FnOnce(&Buffer<'_>) -> Result<()>) -> Result<()> {
+        let mirror = Self::of(original)?;
+        write(mirror.buffer()).inspect(|()| mirror.store())
     }
 
     /// The elements in host memory.

@@ -108,12 +108,15 @@ impl<'a> Buffer<'a> {
     /// The data is valid whenever the buffer, a clone or a part of it is used, also by an operation that has not
     /// completed. While an operation writes the data, it is writable and nothing else touches it. While one reads it,
     /// nothing writes it.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        datatype.len_of(count)?;
-        let device = if ferrule_gpu::may_be_in_use() { device::locate(base.addr(), count, datatype)? } else { None };
-        // SAFETY: the length fits, and the caller answers for rules 1 and 2.
-        Ok(unsafe { Self::unchecked(base, count, datatype) }.on(device))
+        // SAFETY: the caller answers for rules 1 and 2, and the memory is where it is found to be.
+        unsafe {
+            match ferrule_gpu::may_be_in_use() {
+                true => Self::located(base, count, datatype),
+                false => Self::in_memory(base, count, datatype, None),
+            }
+        }
     }
 
     /// [`Buffer::new`] for a caller that knows the memory to be the host's, or else that of a `device`.
@@ -121,7 +124,7 @@ impl<'a> Buffer<'a> {
     /// # Safety
     ///
     /// As for that, and the caller is right.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn in_memory(
         base: *mut u8,
         count: usize,
@@ -136,16 +139,14 @@ impl<'a> Buffer<'a> {
     /// The same elements in the memory of a `device`, if there is one.
     #[inline(always)]
     fn on(mut self, device: Option<&'static Context>) -> Self {
-        if device.is_some() && self.len > 0 {
-            (self.run, self.device) = (None, device);
-        }
+        (self.run, self.device) = (self.run.filter(|_| device.is_none()), device);
         self
     }
 
     /// # Safety
     ///
     /// As for [`Buffer::new`], and the packed bytes fit an `isize`.
-    #[inline]
+    #[inline(always)]
     unsafe fn unchecked(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
         // Only an empty run can start at null, and for that any address will do.
         let start = || NonNull::new(base.wrapping_offset(datatype.true_lb())).unwrap_or(NonNull::dangling());
@@ -241,10 +242,25 @@ impl<'a> Buffer<'a> {
     }
 
     /// Some of the elements. Panics unless the buffer has them all.
-    #[inline]
+    #[inline(always)]
     pub fn elements(&self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.count, "the elements are not all in the buffer");
         let base = self.base.wrapping_offset((range.start as isize).wrapping_mul(self.datatype.extent()));
+        if let Some(run) = self.run.filter(|_| self.count > 1) {
+            // Several elements that are one run have no gaps, and so nor has any part of them.
+            let (count, size) = (range.len(), self.datatype.size());
+            // SAFETY: they are some of the buffer's own elements (rule 1).
+            let run = Some(unsafe { run.add(range.start * size) });
+            return Self {
+                base,
+                count,
+                datatype: self.datatype.clone(),
+                len: count * size,
+                run,
+                device: None,
+                memory: PhantomData,
+            };
+        }
         // SAFETY: they are some of the buffer's own elements (rule 1).
         unsafe { Self::unchecked(base, range.end - range.start, &self.datatype) }.on(self.device)
     }

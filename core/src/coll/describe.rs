@@ -54,7 +54,7 @@ impl<'a> Blocks<'a> {
         matches!(self, Self::Regular { .. })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Buffer<'a> {
         match self {
             Self::Regular { all, count } => all.elements(index * count..(index + 1) * count),
@@ -66,6 +66,15 @@ impl<'a> Blocks<'a> {
     #[inline(always)]
     pub(crate) fn borrow(&self, index: usize) -> Cow<'_, Buffer<'a>> {
         if let Self::Irregular(blocks) = self { Cow::Borrowed(&blocks[index]) } else { Cow::Owned(self.get(index)) }
+    }
+
+    /// The buffer that has a block, and where that starts among its packed bytes. It makes no buffer of the block.
+    #[inline(always)]
+    pub(super) fn locate(&self, index: usize) -> (&Buffer<'a>, usize) {
+        match self {
+            Self::Regular { all, .. } => (all, index * self.len_of(index)),
+            Self::Irregular(blocks) => (&blocks[index], 0),
+        }
     }
 
     /// Whether a `block` of a call with this kind of blocks takes a message. An empty one among irregular blocks does

@@ -3,7 +3,8 @@
 //! The result therefore has the same bits wherever the ranks have their buffers.
 
 use super::Reduction;
-use crate::buffer::Mirror;
+use super::pieces::PIECE_BYTES;
+use crate::buffer::{Buffer, Mirror};
 use crate::error::Result;
 use crate::op::Op;
 
@@ -18,7 +19,8 @@ impl<'a> Reduction<'a> {
     /// Whether it can be done as it is: in one piece, and with no mirrors.
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
-        self.is_one_piece() && !self.recv.is_on_gpu() && !self.input().is_on_gpu()
+        let is_plain = |buffer: &Buffer<'_>| buffer.len() < PIECE_BYTES && !buffer.is_on_gpu();
+        is_plain(&self.recv) && self.send.as_ref().is_none_or(is_plain)
     }
 
     /// Mirrors that have this rank's contribution.

@@ -6,7 +6,7 @@ use super::Reduction;
 use crate::datatype::Datatype;
 
 /// It suits the buffers that [`Scratch`](crate::buffer::Scratch) keeps between calls.
-const PIECE_BYTES: usize = 4 << 20;
+pub(super) const PIECE_BYTES: usize = 4 << 20;
 
 /// The ranges that `count` elements are cut into.
 ///
@@ -31,11 +31,6 @@ pub(super) fn pieces_among(
 }
 
 impl Reduction<'_> {
-    #[inline]
-    pub(super) fn is_one_piece(&self) -> bool {
-        self.input().len().max(self.recv.len()) < PIECE_BYTES
-    }
-
     pub(super) fn pieces(&self) -> impl Iterator<Item = Self> + Send {
         // A rank that only gives, or only gets, has nothing in its other buffer.
         let longer = if self.recv.count() > self.input().count() { &self.recv } else { self.input() };

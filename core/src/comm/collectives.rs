@@ -55,7 +55,7 @@ impl Comm {
         op: Builtin,
     ) -> Option<()> {
         let is_plain = send != recv && !matches!(op, Builtin::Replace | Builtin::NoOp);
-        let size = Datatype::predefined(element).plain_size().filter(|_| is_plain)?;
+        let size = Datatype::predefined(element).plain_len(1).filter(|_| is_plain)?;
         let kernel = Kernel::for_named(op, element).filter(|kernel| kernel.size() == size)?;
         // SAFETY: the caller lends both for the call, and only the second is written.
         let [mine, out] = [send.cast_mut(), recv].map(|start| unsafe { Span::new(start, count as usize * size) });

@@ -17,6 +17,7 @@ mod walk;
 mod wire;
 
 use std::fmt;
+use std::num::NonZeroU8;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -210,25 +211,28 @@ impl Datatype {
             }
     }
 
-    /// The size, if the type is committed and any number of elements are one run from their base.
+    /// The bytes of `count` elements, if the type is committed, is below 2 GiB, and any number of its elements are one
+    /// run from their base.
     #[inline(always)]
-    pub fn plain_size(&self) -> Option<usize> {
-        static SIZES: [Option<u8>; Predefined::ALL.len()] = {
+    pub fn plain_len(&self, count: u32) -> Option<usize> {
+        static SIZES: [Option<NonZeroU8>; Predefined::ALL.len()] = {
             let (mut sizes, mut index) = ([None; Predefined::ALL.len()], 0);
             while index < sizes.len() {
                 let shape = &shape::PREDEFINED[index];
-                sizes[index] = if shape.dense { Some(shape.tally.bytes as u8) } else { None };
+                sizes[index] = if shape.dense { NonZeroU8::new(shape.tally.bytes as u8) } else { None };
                 index += 1;
             }
             sizes
         };
-        match &self.0 {
-            Repr::Predefined(named) => SIZES[*named as usize].map(usize::from),
+        let size = match &self.0 {
+            Repr::Predefined(named) => SIZES[*named as usize]?.get().into(),
             Repr::Derived(derived) => {
                 let Shape { dense, true_lb, tally, .. } = derived.shape;
-                (dense && true_lb == 0 && derived.committed.load(Ordering::Relaxed)).then_some(tally.bytes)
+                (dense && true_lb == 0 && derived.committed.load(Ordering::Relaxed)).then_some(())?;
+                i32::try_from(tally.bytes).ok()? as usize
             }
-        }
+        };
+        Some(count as usize * size)
     }
 
     /// Visits the offset and length of each longest run that holds these packed `bytes` of a row of elements.

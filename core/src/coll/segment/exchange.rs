@@ -24,8 +24,9 @@ impl Segment {
         let (me, blocks, own) = (self.rank(), send.unwrap_or(recv), send.map(|send| send.get(self.rank())));
         let write = |_, offset, len| {
             for to in self.others() {
+                let (buffer, start) = blocks.locate(to);
                 // SAFETY: a piece fits a cell, which is this rank's to write until it shows the step (rule 4).
-                blocks.get(to).pack(offset, unsafe { slice::from_raw_parts_mut(self.cell(me, to), len) });
+                buffer.pack(start + offset, unsafe { slice::from_raw_parts_mut(self.cell(me, to), len) });
             }
         };
         self.exchange(own.as_ref(), recv, self.cell_len(), true, write, |from, _, _| self.cell(from, me)).await
@@ -72,8 +73,8 @@ impl Segment {
 
     /// One reader is best served in the cell that it has just written, and several from one slot.
     pub(in crate::coll) async fn allgather(&self, send: Option<&Buffer<'_>>, recv: &Blocks<'_>) -> Option<Result<()>> {
-        let (own, is_pair) = (recv.get(self.rank()), self.size() == 2);
-        if self.is_tree() && self.try_allgather_in_tree(send.unwrap_or(&own), recv).await {
+        let is_pair = self.size() == 2;
+        if self.is_tree() && self.try_allgather_in_tree(send.unwrap_or(&recv.borrow(self.rank())), recv).await {
             return Some(Ok(()));
         }
         let place = |from, step, len| {
@@ -84,20 +85,20 @@ impl Segment {
             }
         };
         let write = |step, offset, len| {
+            let (buffer, start) = send.map_or_else(|| recv.locate(self.rank()), |send| (send, 0));
             // SAFETY: a piece fits its place, which is this rank's to write until it shows the step (rules 2 and 4).
-            send.unwrap_or(&own).pack(offset, unsafe { slice::from_raw_parts_mut(place(self.rank(), step, len), len) });
+            buffer.pack(start + offset, unsafe { slice::from_raw_parts_mut(place(self.rank(), step, len), len) });
         };
         let piece = if is_pair { self.cell_len() } else { CollectiveSegment::LONG };
         self.exchange(send, recv, piece, false, write, place).await
     }
 
     /// Takes the first step of an [exchange](Segment::exchange) with no data, and so ends it for all.
-    async fn ask_for_messages(&self) -> Option<Result<()>> {
+    async fn ask_for_messages(&self) {
         self.turn_cells();
         let step = self.begin_writing().await;
         self.end_writing(step, BY_MESSAGES);
         self.wait_for_all(step).await;
-        None
     }
 
     /// Receives a block from each rank, a `piece` in each step. The caller's `own` is copied, unless it is in place.
@@ -117,7 +118,8 @@ impl Segment {
     ) -> Option<Result<()>> {
         let mine = own.map_or_else(|| self.len_to_show(&recv.borrow(self.rank())), |own| self.len_to_show(own));
         if mine == BY_MESSAGES {
-            return Box::pin(self.ask_for_messages()).await;
+            self.ask_for_messages().await;
+            return None;
         }
         let (mut offset, mut longest, mut outcome) = (0, mine, check_fit(mine, recv.len_of(self.rank())));
         loop {
@@ -143,9 +145,10 @@ impl Segment {
                 let room = recv.len_of(from);
                 (longest, outcome) = (longest.max(theirs), outcome.and(check_fit(theirs, room)));
                 if let len @ 1.. = part(theirs.min(room)) {
+                    let (buffer, start) = recv.locate(from);
                     // SAFETY: the other rank has shown the step, and this one no later one (rules 3 and 4).
-                    recv.borrow(from)
-                        .unpack(offset, unsafe { slice::from_raw_parts(place(from, step, part(theirs)), len) });
+                    buffer
+                        .unpack(start + offset, unsafe { slice::from_raw_parts(place(from, step, part(theirs)), len) });
                 }
             }
             offset += piece;

@@ -123,16 +123,20 @@ impl Segment {
         }
         // The slots stay as they are until this rank shows a later step (rule 3).
         let operand = |rank| self.slot(rank, step, len).cast_const();
-        Some(Mirror::fill(&reduction.recv, |out| {
-            let Some(kernel) = reduction.kernel() else {
-                // SAFETY: each slot has `len` bytes.
-                let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
-                return fold_packed((&reduction.op, order), &packed, operands, out);
-            };
-            // SAFETY: each slot has `len` bytes, as does the part of the result.
-            unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
-            Ok(())
-        }))
+        Some(Mirror::fill(
+            &reduction.recv,
+            #[inline(always)]
+            |out| {
+                let Some(kernel) = reduction.kernel() else {
+                    // SAFETY: each slot has `len` bytes.
+                    let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
+                    return fold_packed((&reduction.op, order), &packed, operands, out);
+                };
+                // SAFETY: each slot has `len` bytes, as does the part of the result.
+                unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
+                Ok(())
+            },
+        ))
     }
 
     /// Each rank combines its own block, so one that is far longer than the others is better shared out by halving.
