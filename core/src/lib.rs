@@ -65,7 +65,7 @@ mod file;
 
 mod job;
 
-pub use buffer::{Buffer, Mirror};
+pub use buffer::{Buffer, Located, Mirror};
 pub use coll::{Blocks, Collective, Neighbors, Reduction, Root};
 pub use comm::{Cart, Comm, DistGraph, Edge, Graph, Places, Topology, balance_dimensions};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};

@@ -32,10 +32,9 @@ pub struct Limits {
 static LIMITS: OnceLock<Limits> = OnceLock::new();
 static DRIVER: OnceLock<Option<Cuda>> = OnceLock::new();
 
-/// Sets the limits, and has the first look for a driver behind it.
-pub fn start(limits: Limits) {
+/// Sets the limits, unless they have been set.
+pub fn set_limits(limits: Limits) {
     LIMITS.get_or_init(|| limits);
-    driver();
 }
 
 fn limits() -> Limits {

@@ -23,7 +23,8 @@ const PAGE: usize = 4096;
 const DRIVER_BLOCK: usize = 2 << 20;
 
 /// The context in which to copy `count` elements at `base`, if any of them are in GPU memory.
-fn locate(base: usize, count: usize, datatype: &Datatype) -> Result<Option<&'static Context>> {
+#[cold]
+pub(super) fn locate(base: usize, count: usize, datatype: &Datatype) -> Result<Option<&'static Context>> {
     let (len, first) = (count * datatype.size(), base.wrapping_add_signed(datatype.true_lb()));
     if len == 0 {
         return Ok(None);
@@ -75,18 +76,6 @@ fn moved(side: Side, base: *mut u8) -> Side {
 }
 
 impl<'a> Buffer<'a> {
-    /// [`Buffer::new`] where there may be a GPU.
-    ///
-    /// # Safety
-    ///
-    /// As for that.
-    #[cold]
-    pub(super) unsafe fn located(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        datatype.len_of(count)?;
-        // SAFETY: the caller answers for rules 1 and 2.
-        unsafe { Self::in_memory(base, count, datatype, locate(base.addr(), count, datatype)?) }
-    }
-
     /// Whether it is best sent, within a node, as a message that goes from device to device.
     #[inline(always)]
     pub(crate) fn goes_by_handle(&self, settings: &Settings) -> bool {

@@ -69,6 +69,39 @@ unsafe impl Send for Buffer<'_> {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Buffer<'_> {}
 
+/// The first half of [`Buffer::new`], which is all that can fail.
+///
+/// A buffer that is kept across a failure must be in memory, to be dropped there. Its later moves then wait for the
+/// stores that have built it. So a call with several buffers locates them all before it makes any.
+#[derive(Clone, Copy)]
+pub struct Located<'t> {
+    base: *mut u8,
+    count: usize,
+    datatype: &'t Datatype,
+    device: Option<&'static Context>,
+}
+
+impl<'t> Located<'t> {
+    /// Checks `count` elements at `base`, and finds out whose memory they are in.
+    #[inline(always)]
+    pub fn new(base: *mut u8, count: usize, datatype: &'t Datatype) -> Result<Self> {
+        datatype.len_of(count)?;
+        let device = if ferrule_gpu::may_be_in_use() { device::locate(base.addr(), count, datatype)? } else { None };
+        Ok(Self { base, count, datatype, device })
+    }
+
+    /// The second half.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub unsafe fn lend<'a>(self) -> Buffer<'a> {
+        // SAFETY: the length fits, and the caller answers for rules 1 and 2.
+        unsafe { Buffer::unchecked(self.base, self.count, self.datatype) }.on(self.device)
+    }
+}
+
 /// Plain integers, and arrays of them. They have no padding, and any bytes are a value.
 pub(crate) trait Word: Copy + Send + Sync {}
 impl Word for u8 {}
@@ -110,13 +143,8 @@ impl<'a> Buffer<'a> {
     /// nothing writes it.
     #[inline(always)]
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        // SAFETY: the caller answers for rules 1 and 2, and the memory is where it is found to be.
-        unsafe {
-            match ferrule_gpu::may_be_in_use() {
-                true => Self::located(base, count, datatype),
-                false => Self::in_memory(base, count, datatype, None),
-            }
-        }
+        // SAFETY: the caller answers for rules 1 and 2.
+        Ok(unsafe { Located::new(base, count, datatype)?.lend() })
     }
 
     /// [`Buffer::new`] for a caller that knows the memory to be the host's, or else that of a `device`.

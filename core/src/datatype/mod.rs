@@ -37,7 +37,9 @@ use crate::{ensure, error};
 #[derive(Clone)]
 pub struct Datatype(Repr);
 
+// It has no padding, so that it moves as two words.
 #[derive(Clone)]
+#[repr(usize)]
 enum Repr {
     Predefined(Predefined),
     Derived(Arc<Derived>),

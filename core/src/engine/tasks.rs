@@ -45,7 +45,7 @@ impl Ready {
         Self { own: VecDeque::new(), attended: VecDeque::new(), signals }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, task: Task) {
         let queue = if task.steps.attendance == Attendance::None { &mut self.own } else { &mut self.attended };
         queue.push_back(task);
@@ -74,7 +74,7 @@ impl Engine {
     }
 
     /// Keeps a task until the request that it has `awaited` is complete. Without one, it is polled in every pass.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put_task(&mut self, task: Task, awaited: Option<Request>) {
         match awaited.map(|request| &mut self.protocol.requests[request]) {
             Some(slot) if slot.operation.is_under_way() => slot.task = Some(task),

@@ -59,6 +59,11 @@ builtins! {
 
 type UserFunction = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
 
+struct User<F: ?Sized = UserFunction> {
+    commutative: bool,
+    function: F,
+}
+
 /// An associative operation on elements.
 #[derive(Clone)]
 pub struct Op(Repr);
@@ -66,7 +71,7 @@ pub struct Op(Repr);
 #[derive(Clone)]
 enum Repr {
     Builtin(Builtin),
-    User { commutative: bool, function: Arc<UserFunction> },
+    User(Arc<User>),
 }
 
 impl Op {
@@ -81,7 +86,7 @@ impl Op {
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
     ) -> Self {
-        Self(Repr::User { commutative, function: Arc::new(function) })
+        Self(Repr::User(Arc::new(User { commutative, function })))
     }
 
     /// Whether the operands may change places.
@@ -89,7 +94,7 @@ impl Op {
     pub fn is_commutative(&self) -> bool {
         match self.0 {
             Repr::Builtin(op) => !matches!(op, Builtin::Replace | Builtin::NoOp),
-            Repr::User { commutative, .. } => commutative,
+            Repr::User(ref user) => user.commutative,
         }
     }
 
@@ -98,7 +103,7 @@ impl Op {
     pub fn builtin(&self) -> Option<Builtin> {
         match self.0 {
             Repr::Builtin(op) => Some(op),
-            Repr::User { .. } => None,
+            Repr::User(_) => None,
         }
     }
 
@@ -158,8 +163,8 @@ impl Op {
             Repr::Builtin(Builtin::NoOp) => {}
             Repr::Builtin(Builtin::Replace) => input.copy_to(inout),
             _ if input.is_on_gpu() || inout.is_on_gpu() => self.apply_to_mirrors(input, inout),
-            Repr::User { function, .. } => {
-                function(input.base(), inout.base(), input.count().min(inout.count()), inout.datatype());
+            Repr::User(user) => {
+                (user.function)(input.base(), inout.base(), input.count().min(inout.count()), inout.datatype());
             }
             Repr::Builtin(op) => {
                 let kernel = Kernel::find(*op, inout.datatype().elements()).expect("the operation was checked");

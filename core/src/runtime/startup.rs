@@ -63,7 +63,7 @@ impl Runtime {
     fn open(job: Box<dyn Job>) -> Result<(Self, Exchange)> {
         let (settings, warnings) = Settings::from_environment()?;
         let (pinned_bytes, mapped_bytes) = (settings.gpu_pinned_bytes, settings.gpu_ipc_cache_bytes);
-        ferrule_gpu::start(ferrule_gpu::Limits { pinned_bytes, mapped_bytes });
+        ferrule_gpu::set_limits(ferrule_gpu::Limits { pinned_bytes, mapped_bytes });
         let process = Process::new(job, settings)?;
         if process.id().rank == 0 {
             warnings.iter().for_each(|warning| eprintln!("ferrule: {warning}"));

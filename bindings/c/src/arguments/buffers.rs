@@ -1,6 +1,6 @@
 //! The program's data: an address, with counts and datatypes.
 
-use ferrule_core::{Datatype, calls, ensure, error};
+use ferrule_core::{Datatype, Located, Reduction, calls, ensure, error};
 
 use super::{Count, Decode, Integer, Integers, Name, Raw, Variables, resolve};
 use crate::abi::mpi;
@@ -35,9 +35,15 @@ impl Data {
         Self { count: Count(count as i64), ..self }
     }
 
+    /// Whether it needs no look but that at its datatype.
+    #[inline(always)]
+    fn is_ordinary(self) -> bool {
+        is_ordinary_address(self.address) && self.count.0 >= 0 && !calls::is_on()
+    }
+
     #[inline(always)]
     fn checked_datatype(self) -> Result<Handle<Datatype>> {
-        let is_ordinary = is_ordinary_address(self.address) && self.count.0 >= 0 && !calls::is_on();
+        let is_ordinary = self.is_ordinary();
         match Datatype::slab().get(self.datatype) {
             Some(datatype) if is_ordinary => Ok(datatype),
             _ => check_slowly(self.address, self.count, self.datatype, self.name, self.steps),
@@ -45,10 +51,14 @@ impl Data {
     }
 
     #[inline(always)]
+    fn located(self) -> Result<Located<'static>> {
+        Ok(Located::new(self.address, self.count.0 as usize, self.checked_datatype()?)?)
+    }
+
+    #[inline(always)]
     pub(crate) fn checked(self) -> Result<Buffer> {
-        let datatype = self.checked_datatype()?;
         // SAFETY: the standard has the program give so many elements there (rule 2 of the crate).
-        Ok(unsafe { Buffer::new(self.address, self.count.0 as usize, datatype) }?)
+        Ok(unsafe { self.located()?.lend() })
     }
 
     /// Checks the data, and gives `times` as much: that and what follows it.
@@ -62,15 +72,6 @@ impl Data {
         }
         // SAFETY: the standard has the program give so many blocks, back to back (rule 2 of the crate).
         Ok(unsafe { Buffer::new(self.address, count, datatype) }?)
-    }
-
-    /// Checks the data, and gives as much from `displacement` elements further on.
-    #[inline(always)]
-    fn checked_at(self, displacement: isize) -> Result<Buffer> {
-        let datatype = self.checked_datatype()?;
-        let address = self.address.wrapping_offset(displacement.wrapping_mul(datatype.extent()));
-        // SAFETY: the standard has the program give a block there (rule 2 of the crate).
-        Ok(unsafe { Buffer::new(address, self.count.0 as usize, datatype) }?)
     }
 
     #[inline]
@@ -185,6 +186,24 @@ impl<I: Integer> Decode<(*mut u8, *mut u8, *mut I, RawHandle, RawHandle)> for (O
 }
 
 impl Operands {
+    /// Checks both sides and the operation.
+    #[inline(always)]
+    pub(crate) fn checked(self) -> Result<Reduction<'static>> {
+        let send = if self.send.is_in_place() { None } else { Some(self.send.located()?) };
+        let (recv, op) = (self.recv.located()?, self.op()?);
+        // SAFETY: the standard has the program give so many elements at each (rule 2 of the crate).
+        Ok(unsafe {
+            Reduction {
+                send: send.map(
+                    #[inline(always)]
+                    |send| send.lend(),
+                ),
+                recv: recv.lend(),
+                op,
+            }
+        })
+    }
+
     /// The count that both sides were given.
     pub(crate) fn count(self) -> Result<usize> {
         self.recv.count.checked(self.recv.name.after(1))
@@ -209,16 +228,28 @@ impl Parts {
         let (counts, displacements) = (counts.with_length(ranks)?, displacements.with_length(ranks)?);
         let datatypes =
             datatypes.map(|first| Variables::<Datatype>::new(first, ranks, data.name.after(3))).transpose()?;
-        let block = |rank: usize| {
+        let (mut blocks, common) = (
+            Vec::with_capacity(ranks),
+            Datatype::slab().get(data.datatype).filter(|_| data.is_ordinary() && datatypes.is_none()),
+        );
+        for rank in 0..ranks {
             let count = Count(counts.get(rank)).checked(counts.name())?;
             let (data, displacement) = (data.with_count(count), displacements.get(rank) as isize);
-            let Some(datatypes) = &datatypes else { return data.checked_at(displacement) };
-            let address = if data.is_in_place() { data.address } else { data.address.wrapping_offset(displacement) };
-            Data { address, datatype: datatypes.at(rank).raw(), ..data }.checked()
-        };
-        let mut blocks = Vec::with_capacity(ranks);
-        for rank in 0..ranks {
-            blocks.push(block(rank)?);
+            let block = if let Some(datatypes) = &datatypes {
+                let address =
+                    if data.is_in_place() { data.address } else { data.address.wrapping_offset(displacement) };
+                Data { address, datatype: datatypes.at(rank).raw(), ..data }.located()?
+            } else {
+                let datatype = common.map_or_else(|| data.checked_datatype(), Ok)?;
+                Located::new(
+                    data.address.wrapping_offset(displacement.wrapping_mul(datatype.extent())),
+                    count,
+                    datatype,
+                )?
+            };
+            // SAFETY: the standard has the program give a block there (rule 2 of the crate). Unlike `push`, this
+            // makes the buffer in its place.
+            blocks.extend(std::iter::once(block).map(|block| unsafe { block.lend() }));
         }
         Ok(Blocks::Irregular(blocks))
     }

@@ -43,11 +43,6 @@ fn at_root(parts: &Parts, root: Root, comm: &Comm) -> Result<Blocks> {
     if comm.is_root(root) { parts.checked(comm.targets().size()) } else { Ok(parts.ignored()) }
 }
 
-#[inline(always)]
-fn reduction(operands: Operands) -> Result<Reduction<'static>> {
-    Ok(Reduction { send: operands.send.or_in_place()?, recv: operands.recv.checked()?, op: operands.op()? })
-}
-
 #[inline]
 pub(crate) fn barrier(comm: &Comm, form: Form) -> Result<()> {
     form.perform(comm, Collective::Barrier)
@@ -84,18 +79,18 @@ pub(crate) fn reduce(operands: Operands, root: Root, comm: &Comm, form: Form) ->
 
 #[inline(always)]
 pub(crate) fn allreduce(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
-    form.perform(comm, Collective::Allreduce(reduction(operands)?))
+    form.perform(comm, Collective::Allreduce(operands.checked()?))
 }
 
 pub(crate) fn scan(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
-    form.perform(comm, Collective::Scan(reduction(operands)?))
+    form.perform(comm, Collective::Scan(operands.checked()?))
 }
 
 /// Rank 0 gets nothing, so it needs no buffer for that.
 pub(crate) fn exscan(operands: Operands, comm: &Comm, form: Form) -> Result<()> {
     let gets = comm.rank().index() > 0 || operands.send.or_in_place()?.is_none() || operands.recv.checked().is_ok();
     let recv = if gets { operands.recv } else { operands.recv.with_count(0) };
-    form.perform(comm, Collective::Exscan(reduction(Operands { recv, ..operands })?))
+    form.perform(comm, Collective::Exscan(Operands { recv, ..operands }.checked()?))
 }
 
 fn scatter_reduced(operands: Operands, counts: Vec<usize>, comm: &Comm, form: Form) -> Result<()> {

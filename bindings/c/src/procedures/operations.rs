@@ -71,7 +71,7 @@ fn fortran_kind(datatype: &Datatype) -> Option<Predefined> {
 
 impl Operation {
     /// The core's operation, for elements of `datatype`. The program's function is given that very handle.
-    #[inline]
+    #[inline(always)]
     pub(super) fn for_type(&self, datatype: RawHandle) -> Result<Op> {
         match *self {
             Self::Builtin(op) => Ok(Op::predefined(op)),
@@ -104,8 +104,8 @@ fn user(operation: UserOperation, datatype: RawHandle) -> Result<Op> {
 }
 
 impl Operands {
-    #[inline]
-    pub(super) fn op(self) -> Result<Op> {
+    #[inline(always)]
+    pub(crate) fn op(self) -> Result<Op> {
         resolve::<Operation>(self.op, "op".into())?.for_type(self.datatype)
     }
 }

@@ -55,36 +55,36 @@ impl Segment {
     /// Gives `None` if the call is better done by messages, which all ranks then find.
     pub(in crate::coll) async fn perform(&self, collective: &Collective<'_>) -> Option<Result<()>> {
         let (me, all, tree) = (self.rank(), 0..self.size(), || Order::Tree(Tree::new(self.size())));
-        match collective {
+        let (reduction, order, operands, readers) = match collective {
             Collective::Barrier => {
                 self.barrier().await;
-                Some(Ok(()))
+                return Some(Ok(()));
             }
-            Collective::Bcast { buffer, root } => self.bcast(buffer, root.index()).await,
+            Collective::Bcast { buffer, root } => return self.bcast(buffer, root.index()).await,
             Collective::Reduce(reduction, _) | Collective::Allreduce(reduction) => {
                 let root = if let Collective::Reduce(_, root) = collective { Some(root.index()) } else { None };
-                match reduction.kernel() {
-                    Some(kernel) if reduction.is_plain() => Some(self.reduce(kernel, reduction, root).await),
-                    Some(kernel) => Some(Box::pin(self.reduce_in_pieces(kernel, reduction, root)).await),
-                    None => {
-                        let (operands, readers) = match root {
-                            Some(root) => (if root == me { all } else { 0..0 }, root..root + 1),
-                            None => (all.clone(), all),
-                        };
-                        self.fold_if_short(reduction, tree(), operands, readers).await
+                match (reduction.kernel(), root) {
+                    (Some(kernel), _) if reduction.is_plain() => {
+                        return Some(self.reduce(kernel, reduction, root).await);
                     }
+                    (Some(kernel), _) => return Some(Box::pin(self.reduce_in_pieces(kernel, reduction, root)).await),
+                    (None, Some(root)) => (reduction, tree(), if root == me { all } else { 0..0 }, root..root + 1),
+                    (None, None) => (reduction, tree(), all.clone(), all),
                 }
             }
-            Collective::Scan(reduction) => self.fold_if_short(reduction, Order::SCAN, 0..me + 1, me..all.end).await,
-            Collective::Exscan(reduction) => self.fold_if_short(reduction, Order::exscan(me), 0..me, me..all.end).await,
+            Collective::Scan(reduction) => (reduction, Order::SCAN, 0..me + 1, me..all.end),
+            Collective::Exscan(reduction) => (reduction, Order::exscan(me), 0..me, me..all.end),
             Collective::ReduceScatter(reduction, counts) => {
                 let kernel = reduction.kernel().filter(|&kernel| self.suits_reduce_scatter(kernel, counts))?;
-                Some(self.reduce_scatter(kernel, reduction, counts).await)
+                return Some(self.reduce_scatter(kernel, reduction, counts).await);
             }
-            Collective::Allgather { send, recv } => self.allgather(send.as_ref(), recv).await,
-            Collective::Alltoall { send, recv } if recv.is_regular() => self.alltoall(send.as_ref(), recv).await,
-            Collective::Alltoall { send, recv } => self.alltoall_if_short(send.as_ref(), recv).await,
-            _ => None,
-        }
+            Collective::Allgather { send, recv } => return self.allgather(send.as_ref(), recv).await,
+            Collective::Alltoall { send, recv } if recv.is_regular() => {
+                return self.alltoall(send.as_ref(), recv).await;
+            }
+            Collective::Alltoall { send, recv } => return self.alltoall_if_short(send.as_ref(), recv).await,
+            _ => return None,
+        };
+        self.fold_if_short(reduction, order, operands, readers).await
     }
 }

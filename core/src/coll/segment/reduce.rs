@@ -96,47 +96,73 @@ impl Segment {
 
     /// Combines the first ranks' `operands` in one step, for any operation. The caller's own is one of those of the
     /// `readers`. Gives `None` if all ranks find that they are too long for that.
-    pub(super) async fn fold_if_short(
+    #[inline(always)]
+    pub(super) fn fold_if_short(
         &self,
         reduction: &Reduction<'_>,
         order: Order,
         operands: Range<usize>,
         readers: Range<usize>,
-    ) -> Option<Result<()>> {
-        (!self.is_tree()).then_some(())?;
-        let (step, len) = (self.begin_writing().await, reduction.input().len());
-        if !self.takes_one_step(len) {
+    ) -> impl Future<Output = Option<Result<()>>> {
+        #[inline(always)]
+        async move {
+            (!self.is_tree()).then_some(())?;
+            let (step, len) = (self.begin_writing().await, reduction.input().len());
+            if !self.takes_one_step(len) {
+                self.end_writing(step, len);
+                self.wait_for_all(step).await;
+                return self.compare_lengths(step, len).err().map(|dissent| Err(dissent.error(len)));
+            }
+            // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
+            reduction.input().pack(0, unsafe { slice::from_raw_parts_mut(self.slot(self.rank(), step, len), len) });
             self.end_writing(step, len);
-            self.wait_for_all(step).await;
-            return self.compare_lengths(step, len).err().map(|dissent| Err(dissent.error(len)));
+            readers.for_each(|reader| self.tally(reader, len));
+            if operands.is_empty() {
+                return Some(Ok(()));
+            }
+            self.wait_for_first(operands.end, step).await;
+            if let Some(other) = operands.clone().find(|&rank| self.len_shown(rank, step) != len) {
+                return Some(Err(Dissent(self.len_shown(other, step)).error(len)));
+            }
+            Some(match reduction.recv.is_on_gpu() {
+                true => self.fold_slots_for_gpu(reduction, order, operands, step),
+                false => self.fold_slots(reduction, order, operands, step, &reduction.recv),
+            })
         }
-        // SAFETY: the slot holds `len` bytes, and is this rank's until it shows the step (rule 2).
-        reduction.input().pack(0, unsafe { slice::from_raw_parts_mut(self.slot(self.rank(), step, len), len) });
-        self.end_writing(step, len);
-        readers.for_each(|reader| self.tally(reader, len));
-        if operands.is_empty() {
-            return Some(Ok(()));
-        }
-        self.wait_for_first(operands.end, step).await;
-        if let Some(other) = operands.clone().find(|&rank| self.len_shown(rank, step) != len) {
-            return Some(Err(Dissent(self.len_shown(other, step)).error(len)));
-        }
-        // The slots stay as they are until this rank shows a later step (rule 3).
+    }
+
+    /// Combines the `operands` of a `step` into `out`, in host memory. They stay as they are until this rank shows a
+    /// later step (rule 3).
+    #[inline(always)]
+    fn fold_slots(
+        &self,
+        reduction: &Reduction<'_>,
+        order: Order,
+        operands: Range<usize>,
+        step: u64,
+        out: &Buffer<'_>,
+    ) -> Result<()> {
+        let len = reduction.input().len();
         let operand = |rank| self.slot(rank, step, len).cast_const();
-        Some(Mirror::fill(
-            &reduction.recv,
-            #[inline(always)]
-            |out| {
-                let Some(kernel) = reduction.kernel() else {
-                    // SAFETY: each slot has `len` bytes.
-                    let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
-                    return fold_packed((&reduction.op, order), &packed, operands, out);
-                };
-                // SAFETY: each slot has `len` bytes, as does the part of the result.
-                unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
-                Ok(())
-            },
-        ))
+        let Some(kernel) = reduction.kernel() else {
+            // SAFETY: each slot has `len` bytes.
+            let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
+            return fold_packed((&reduction.op, order), &packed, operands, out);
+        };
+        // SAFETY: each slot has `len` bytes, as does the part of the result.
+        unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
+        Ok(())
+    }
+
+    #[cold]
+    fn fold_slots_for_gpu(
+        &self,
+        reduction: &Reduction<'_>,
+        order: Order,
+        operands: Range<usize>,
+        step: u64,
+    ) -> Result<()> {
+        Mirror::fill(&reduction.recv, |out| self.fold_slots(reduction, order, operands, step, out))
     }
 
     /// Each rank combines its own block, so one that is far longer than the others is better shared out by halving.

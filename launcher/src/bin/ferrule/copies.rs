@@ -15,7 +15,7 @@ pub(crate) fn allocate(rank: u32, len: usize) -> ferrule_gpu::Result<usize> {
 
 /// The median time of copying as many bytes as the longest message has, within the GPU or to pinned host memory.
 pub(crate) fn measure(subject: Subject) -> ferrule_gpu::Result<Row> {
-    ferrule_gpu::start(Limits { pinned_bytes: CHUNK, mapped_bytes: 0 });
+    ferrule_gpu::set_limits(Limits { pinned_bytes: CHUNK, mapped_bytes: 0 });
     let (bytes, source) = (DEVICE_LONGEST, allocate(0, 2 * DEVICE_LONGEST)?);
     let mut chunk = ferrule_gpu::locate(source).expect("the driver knows its own memory").context.chunk()?;
     let (destination, width) = match subject {
