@@ -60,6 +60,11 @@ fn driver() -> Option<&'static dyn Driver> {
     driver.as_ref().map(|driver| driver as _)
 }
 
+/// Whether the program has loaded a driver.
+pub fn is_in_use() -> bool {
+    may_be_in_use() && driver().is_some()
+}
+
 /// Device or managed memory that the program has allocated.
 pub struct Allocation {
     /// Its addresses.

@@ -13,8 +13,6 @@ const SUPPORTED: [(&str, &[&str]); 3] = [
     ("system", &[]),
     ("cuda", &["host", "device", "managed"]),
 ];
-/// The kinds that are reported whether or not they were asked for.
-const USUAL: [&str; 2] = ["mpi", "system"];
 
 fn kinds(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|kind| !kind.is_empty())
@@ -26,9 +24,10 @@ fn is_supported(kind: &str) -> bool {
     SUPPORTED.iter().any(|&(known, restrictors)| name == Some(known) && words.all(|word| restrictors.contains(&word)))
 }
 
-/// The usual kinds, and then those of the `requested` ones that are supported, as they were spelled.
+/// The kinds that the program can have now, and then those of the `requested` ones that are supported, as they were spelled.
 pub(crate) fn supported_kinds(requested: &str) -> String {
-    let mut granted = Vec::from(USUAL);
+    let mut granted = vec!["mpi", "system"];
+    granted.extend(ferrule_gpu::is_in_use().then_some("cuda"));
     for kind in kinds(requested).filter(|kind| is_supported(kind)) {
         if !granted.contains(&kind) && granted.join(",").len() + kind.len() < Info::MAX_VALUE {
             granted.push(kind);

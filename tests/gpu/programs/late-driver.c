@@ -53,6 +53,17 @@ static void sum_on_the_device(void)
     check_sums();
 }
 
+static int lists_cuda(void)
+{
+    char kinds[MPI_MAX_INFO_VAL + 1];
+    int room = sizeof kinds, flag;
+    MPI_Info info;
+    MPI_Comm_get_info(MPI_COMM_WORLD, &info);
+    MPI_Info_get_string(info, "mpi_memory_alloc_kinds", &room, kinds, &flag);
+    MPI_Info_free(&info);
+    return flag && strstr(kinds, "cuda");
+}
+
 int main(int argc, char **argv)
 {
     int devices;
@@ -62,7 +73,7 @@ int main(int argc, char **argv)
     void *other = dlopen("libBrokenLocale.so.1", RTLD_NOW);
     CHECK(other);
     sum_on_the_host();
-    CHECK(MPIX_Query_cuda_support() == 1);
+    CHECK(MPIX_Query_cuda_support() == 1 && !lists_cuda());
     CHECK(!driver_symbol("cuInit"));
 
     CHECK(dlclose(other) == 0 && dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL));
@@ -73,6 +84,7 @@ int main(int argc, char **argv)
     }
     CUDA(cuInit, 0);
     sum_on_the_device();
+    CHECK(lists_cuda());
     sum_on_the_host();
     MPI_Finalize();
     check_manners();
