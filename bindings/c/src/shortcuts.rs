@@ -12,10 +12,10 @@ use crate::handle::{Object, RawHandle};
 use crate::procedures::operations::Operation;
 use crate::procedures::windows::Win;
 
-/// Runs a `shortcut`, unless calls are being followed or its data may be in a GPU's memory. True if that was the whole call.
+/// Runs a `shortcut`, unless calls are being followed. True if that was the whole call.
 #[inline(always)]
 pub(crate) fn attempt(shortcut: impl FnOnce() -> Option<()>) -> bool {
-    !calls::is_on() && !ferrule_core::gpu_may_be_in_use() && crate::handler::without_unwinding(shortcut).is_some()
+    !calls::is_on() && crate::handler::without_unwinding(shortcut).is_some()
 }
 
 /// Marks the branch that calls it as rarely taken.
@@ -23,15 +23,22 @@ pub(crate) fn attempt(shortcut: impl FnOnce() -> Option<()>) -> bool {
 #[inline(always)]
 pub(crate) fn unlikely() {}
 
+/// Declines data that may be in a GPU's memory.
+#[inline(always)]
+fn host_memory() -> Option<()> {
+    (!ferrule_core::gpu_may_be_in_use()).then_some(())
+}
+
 /// The bytes of `count` elements, if they are one run.
 #[inline(always)]
 fn length(count: impl Into<i64>, datatype: RawHandle) -> Option<usize> {
     Datatype::slab().get(datatype)?.plain_len(u32::try_from(count.into()).ok()?)
 }
 
-/// The program's buffer, unless its address is a special one such as `MPI_BOTTOM`.
+/// The program's buffer in host memory, unless its address is a special one such as `MPI_BOTTOM`.
 #[inline(always)]
 unsafe fn contiguous(address: *mut u8, len: usize) -> Option<Span> {
+    host_memory()?;
     if is_ordinary_address(address) {
         // SAFETY: the program has so many bytes there (rule 2 of the crate).
         return Some(unsafe { Span::new(address, len) });
@@ -41,8 +48,10 @@ unsafe fn contiguous(address: *mut u8, len: usize) -> Option<Span> {
     (address.is_null() && len == 0).then_some(unsafe { Span::new(std::ptr::dangling_mut(), 0) })
 }
 
+/// The element and the operation of operands in host memory.
 #[inline(always)]
 fn predefined(datatype: RawHandle, op: RawHandle) -> Option<(Predefined, Builtin)> {
+    host_memory()?;
     let Operation::Builtin(op) = **Operation::slab().get(op)? else { return None };
     Some((Datatype::slab().get(datatype)?.named()?, op))
 }
