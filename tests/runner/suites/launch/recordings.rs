@@ -83,12 +83,14 @@ pub(super) fn suite() -> Suite {
         let (waits, flights) = (calls(&timeline, "MPI_Waitall"), flights(&timeline));
         assert_eq!((waits.len(), calls(&timeline, "MPI_Isend").len(), flights.len()), (9000, 18000, 18000));
         assert!(flights.iter().all(|&flight| flight > 0.0) && is_at(&waits[0]["args"], "the wait for halos"));
-        let message = &waits[0]["args"]["messages"][0];
+        // The ranks' journals come in the order in which the ranks end.
+        let message = &waits.iter().find(|wait| wait["pid"] == 0).unwrap()["args"]["messages"][0];
         assert!(
             message["from"] == 2
                 && message["tag"] == 0
                 && message["bytes"] == 4096
-                && message["communicator"] == "grid"
+                && message["communicator"] == "grid",
+            "{message}"
         );
     });
     // Each host has a steady clock of its own, and its time of day is its own minutes off.
