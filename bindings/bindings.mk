@@ -41,12 +41,15 @@ generated-files:
 	@cp -up $(FORTRAN_GLUE:%=bindings/fortran/%.c) bindings/fortran/*.h $(STAGE)/share/ferrule/fortran/
 
 # Calls inside a library bind to its own functions. Its variables do not, since a program may hold copies of them.
+# hot.lds puts the functions that most jobs run on few pages, so that a rank starts with fewer page faults.
 define link-c-library
 	@mkdir -p $(@D)
 	$(CC) $(LIBRARY_CFLAGS) $(LIBRARY_LDFLAGS) -Wl,-soname,$(@F),-Bsymbolic-functions -I $($(1)_HEADERS) \
-	    -Wl,--version-script=$(filter %.map,$^) $(filter %.c %.ld,$^) $(ARCHIVE) \
+	    -Wl,--version-script=$(filter %.map,$^) -T $(filter %.lds,$^) $(filter %.c %.ld,$^) $(ARCHIVE) \
 	    -lgcc_s -lpthread -lm -ldl -lrt -o $@
 endef
+
+$(addprefix $(STAGE)/lib/,libmpi.so.12 libmpi_abi.so.1 libmpi.so.40): bindings/c/hot.lds
 
 $(STAGE)/lib/libmpi.so.12: $(wildcard $(GENERATED)/mpich/c/*) bindings/c/mpich.c $(ARCHIVE)
 	$(call link-c-library,mpich)
