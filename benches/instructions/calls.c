@@ -27,6 +27,7 @@ static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
 static void bcast_8(void) { MPI_Bcast(out, 1, MPI_DOUBLE, 1, MPI_COMM_WORLD); }
 static void reduce_8(void) { MPI_Reduce(in, out, 1, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD); }
 static void allreduce_8(void) { MPI_Allreduce(in, out, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
+static void in_place_8(void) { MPI_Allreduce(MPI_IN_PLACE, out, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
 static void allgather_8(void) { MPI_Allgather(in, 1, MPI_DOUBLE, out, 1, MPI_DOUBLE, MPI_COMM_WORLD); }
 static void gather_8(void) { MPI_Gather(in, 1, MPI_DOUBLE, out, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD); }
 static void scan_8(void) { MPI_Scan(in, out, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
@@ -147,6 +148,7 @@ int main(void) {
     measure("bcast-8", bcast_8, bcast_8);
     measure("reduce-8", reduce_8, reduce_8);
     measure("allreduce-8", allreduce_8, allreduce_8);
+    measure("allreduce-in-place", in_place_8, in_place_8);
     measure("iallreduce-8", iallreduce_8, iallreduce_8);
     measure("allgather-8", allgather_8, allgather_8);
     measure("gather-8", gather_8, gather_8);

@@ -69,9 +69,9 @@ pub use buffer::{Buffer, Located, Mirror};
 pub use coll::{Blocks, Collective, Neighbors, Reduction, Root};
 pub use comm::{Cart, Comm, DistGraph, Edge, Graph, Places, Topology, balance_dimensions};
 pub use datatype::{Contents, Datatype, Distributed, Distribution, Order, Predefined, TypeClass};
-#[cfg(fuzzing)]
-pub use engine::fuzz_header;
 pub use engine::{Attachment, Generalized, Request, Traffic};
+#[cfg(fuzzing)]
+pub use engine::{fuzz_header, fuzz_share};
 pub use envelope::{Context, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use ferrule_bootstrap::{Command, Departure, is_launched};

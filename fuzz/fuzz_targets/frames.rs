@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [5, bytes @ ..] => ferrule_transports::fuzz_note(bytes),
         [6, bytes @ ..] => ferrule_core::fuzz_window_header(bytes),
         [7, bytes @ ..] => ferrule_core::fuzz_notice(bytes),
+        [8, bytes @ ..] => ferrule_core::fuzz_share(bytes),
         _ => {}
     }
 });

@@ -7,6 +7,7 @@
 
 use ferrule_core::{Builtin, Comm, Datatype, Predefined, Rank, Request, Span, Tag, calls};
 
+use crate::abi::mpi;
 use crate::arguments::{RawStatus, StatusOutput, Variable, is_ordinary_address};
 use crate::handle::{Object, RawHandle};
 use crate::procedures::operations::Operation;
@@ -122,7 +123,9 @@ pub(crate) unsafe fn allreduce(
     comm: RawHandle,
 ) -> Option<()> {
     let ((element, op), count) = (predefined(datatype, op)?, u32::try_from(count.into()).ok()?);
-    let comm = Comm::slab().get(comm).filter(|_| is_ordinary_address(send) && is_ordinary_address(recv))?;
+    let send =
+        if is_ordinary_address(send) { Some(send.cast_const()) } else { mpi::IN_PLACE.is_at(send).then_some(None)? };
+    let comm = Comm::slab().get(comm).filter(|_| is_ordinary_address(recv))?;
     // SAFETY: the program has `count` elements at each address (rule 2 of the crate).
     unsafe { comm.try_allreduce(send, recv, count, element, op) }
 }

@@ -161,7 +161,7 @@ impl<'a> Buffer<'a> {
     ) -> Result<Self> {
         datatype.len_of(count)?;
         // SAFETY: the length fits, and the caller answers for rules 1 and 2.
-        Ok(unsafe { Self::unchecked(base, count, datatype) }.on(device))
+        Ok(unsafe { Located { base, count, datatype, device }.lend() })
     }
 
     /// The same elements in the memory of a `device`, if there is one.
@@ -263,10 +263,10 @@ impl<'a> Buffer<'a> {
 
     /// The same data as bytes, if it is contiguous.
     pub(crate) fn bytes(&self) -> Option<Self> {
-        let on_gpu =
-            || self.datatype.is_contiguous(self.count).then(|| self.base.wrapping_offset(self.datatype.true_lb()));
+        let start =
+            self.datatype.is_contiguous(self.count).then(|| self.base.wrapping_offset(self.datatype.true_lb()))?;
         // SAFETY: the run is the buffer's own data (rule 1).
-        Some(unsafe { Self::unchecked(self.run().or_else(on_gpu)?, self.len, &Datatype::BYTE) }.on(self.device))
+        Some(unsafe { Self::unchecked(start, self.len, &Datatype::BYTE) }.on(self.device))
     }
 
     /// Some of the elements. Panics unless the buffer has them all.

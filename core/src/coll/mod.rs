@@ -161,7 +161,7 @@ impl Collectives {
 
     /// The same first step for a short allreduce of contiguous elements, with no error to report.
     ///
-    /// The `kernel` is for such elements, and the two spans have one length.
+    /// The `kernel` is for such elements, and the two spans have one length. They may be the same.
     #[inline(always)]
     pub(crate) fn try_allreduce(&self, comm: &Participants, kernel: Kernel, mine: Span, out: Span) -> Option<()> {
         let segment = self.blocking_segment.whole(comm).filter(|segment| segment.takes_one_step(mine.len()))?;

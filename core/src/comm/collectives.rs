@@ -17,7 +17,7 @@ use crate::status::{Completion, Status};
 struct PersistentCollective(Arc<(Comm, Rounds, Collective<'static>)>);
 
 impl Persistent for PersistentCollective {
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+    fn start(&mut self, engine: &mut Engine, request: Request, steps: &mut Option<Steps>) -> Result<()> {
         let shared = Arc::clone(&self.0);
         engine.start_counted(request, shared.0.context().lane(Lane::Collective), 1);
         let attendance = shared.0.0.collectives.attendance(shared.0.participants(), &shared.2);
@@ -26,7 +26,8 @@ impl Persistent for PersistentCollective {
             let outcome = comm.0.collectives.perform_round(comm.participants(), rounds, collective).await;
             Completion::from_result(outcome.map(|()| Status::EMPTY), comm.context())
         });
-        Ok(Some(Steps { future, attendance }))
+        *steps = Some(Steps { future, attendance });
+        Ok(())
     }
 }
 
@@ -44,21 +45,22 @@ impl Comm {
     ///
     /// # Safety
     ///
-    /// `count` elements can be read at `send` and written at `recv`.
+    /// `count` elements can be written at `recv`, and read at `send` or, in place, at `recv` too.
     #[inline(always)]
     pub unsafe fn try_allreduce(
         &self,
-        send: *const u8,
+        send: Option<*const u8>,
         recv: *mut u8,
         count: u32,
         element: Predefined,
         op: Builtin,
     ) -> Option<()> {
-        let is_plain = send != recv && !matches!(op, Builtin::Replace | Builtin::NoOp);
+        let is_plain = send != Some(recv) && !matches!(op, Builtin::Replace | Builtin::NoOp);
         let size = Datatype::predefined(element).plain_len(1).filter(|_| is_plain)?;
         let kernel = Kernel::for_named(op, element).filter(|kernel| kernel.size() == size)?;
         // SAFETY: the caller lends both for the call, and only the second is written.
-        let [mine, out] = [send.cast_mut(), recv].map(|start| unsafe { Span::new(start, count as usize * size) });
+        let [mine, out] = [send.map_or(recv, <*const u8>::cast_mut), recv]
+            .map(|start| unsafe { Span::new(start, count as usize * size) });
         self.0.collectives.try_allreduce(self.participants(), kernel, mine, out)
     }
 

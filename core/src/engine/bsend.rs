@@ -181,7 +181,7 @@ impl Engine {
             self.protocol.check_send(copy, to.envelope, buffer, false);
         }
         if let Some(original) = original {
-            self.protocol.finish(original, Operation::Buffered { copy });
+            self.protocol.finish(original, || Operation::Buffered { copy });
         }
         let copy_from = |offset: usize| {
             // SAFETY: a block is the library's alone from when it is carved until its send reads these bytes.

@@ -23,7 +23,7 @@ impl Protocol {
             Operation::Posted { pattern, .. } => {
                 *operation = Operation::Inactive;
                 self.posted.withdraw(pattern, request.index());
-                self.finish(request, Operation::CANCELLED);
+                self.finish(request, || Operation::CANCELLED);
             }
             // Its place in the outbox stays, and is skipped when its turn comes.
             Operation::Send(Send { stage: Stage::Queued { .. }, ref mut is_cancelled, .. }) => {
@@ -32,7 +32,7 @@ impl Protocol {
             }
             Operation::Buffered { copy } => {
                 self.cancel(copy);
-                self.finish(request, Operation::CANCELLED);
+                self.finish(request, || Operation::CANCELLED);
             }
             Operation::Send(Send { stage: Stage::Announced { sequence, .. }, peer, ref mut events, .. }) => {
                 *events += 1;

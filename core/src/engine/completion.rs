@@ -1,7 +1,6 @@
 //! The life of a request: making it, counting it down, completing it and freeing it.
 
 use std::any::Any;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::operation::{Operation, Receive, Send, Stage};
@@ -41,7 +40,7 @@ impl Engine {
     #[inline]
     pub(crate) fn start_counted(&mut self, request: Request, context: Context, events: usize) {
         match events {
-            0 => self.protocol.finish(request, Operation::DONE),
+            0 => self.protocol.finish(request, || Operation::DONE),
             _ => self.protocol.requests[request].operation.overwrite(Operation::Counted { events, context }),
         }
     }
@@ -59,7 +58,7 @@ impl Engine {
             slot.extra().error = error;
             self.protocol.mishaps += 1;
         }
-        self.protocol.finish(request, Operation::Done { status, context });
+        self.protocol.finish(request, || Operation::Done { status, context });
     }
 
     /// Has `callback` run when a request that is not complete yet completes.
@@ -129,14 +128,14 @@ impl Engine {
         Ok(request)
     }
 
-    /// Starts an inactive persistent request, and gives the steps that the caller is to run for it.
+    /// Starts an inactive persistent request. The caller is to run the `steps` that it leaves, if any.
     #[inline(always)]
-    pub(crate) fn start_persistent(&mut self, request: Request) -> Result<Option<Steps>> {
+    pub(crate) fn start_persistent(&mut self, request: Request, steps: &mut Option<Steps>) -> Result<()> {
         let slot = self.protocol.requests.named(request)?;
         let persistent = slot.persistent.take_if(|_| matches!(slot.operation, Operation::Inactive));
         let mut persistent =
             persistent.ok_or_else(|| error!(Request, "the request is not persistent, or is active already"))?;
-        let started = persistent.start(self, request);
+        let started = persistent.start(self, request, steps);
         self.protocol.requests[request].persistent = Some(persistent);
         started
     }
@@ -236,40 +235,39 @@ impl Protocol {
                 self.rendezvous.end_send(request);
                 self.release_loans(loans);
                 match stage {
-                    _ if is_cancelled => self.finish(request, Operation::CANCELLED),
+                    _ if is_cancelled => self.finish(request, || Operation::CANCELLED),
                     Stage::Announced { envelope, sequence } => {
-                        self.finish(request, Operation::Sent { to: Address { peer, envelope }, sequence });
+                        self.finish(request, || Operation::Sent { to: Address { peer, envelope }, sequence });
                     }
-                    _ => self.finish(request, Operation::DONE),
+                    _ => self.finish(request, || Operation::DONE),
                 }
             }
             Operation::Receive(Receive { read: None, from, envelope: Some(envelope), len, .. }) => {
                 *operation = Operation::Inactive;
-                self.finish(request, Operation::Received { from, envelope, bytes: len });
+                self.finish(request, || Operation::Received { from, envelope, bytes: len });
             }
             _ => match std::mem::replace(operation, Operation::Inactive) {
                 Operation::Receive(receive @ Receive { read: Some(_), .. }) => self.end_read(request, receive),
                 Operation::Transfer { loans, .. } => {
                     self.release_loans(loans);
-                    self.finish(request, Operation::DONE);
+                    self.finish(request, || Operation::DONE);
                 }
                 other => {
                     // A payload in GPU memory is complete only now.
                     drop(other);
-                    self.finish(request, Operation::DONE);
+                    self.finish(request, || Operation::DONE);
                 }
             },
         }
     }
 
-    /// Gives a request that holds nothing its complete `outcome`, and tells whoever is to know.
+    /// Gives a request that holds nothing its complete `outcome`, and tells whoever is to know. The outcome is built
+    /// once its slot is found, as [`Operation::overwrite`] asks.
     #[inline(always)]
-    pub(super) fn finish(&mut self, request: Request, outcome: Operation) {
-        // A value that a panic would drop is built on the stack and copied. See `Operation::overwrite`.
-        let outcome = ManuallyDrop::new(outcome);
+    pub(super) fn finish(&mut self, request: Request, outcome: impl FnOnce() -> Operation) {
         self.epoch += 1;
         let slot = &mut self.requests[request];
-        slot.operation.overwrite(ManuallyDrop::into_inner(outcome));
+        slot.operation.overwrite(outcome());
         if !slot.is_plain() {
             self.notify(request);
         }

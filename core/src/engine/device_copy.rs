@@ -27,6 +27,38 @@ const LOOK_EVERY: Duration = Duration::from_micros(20);
 /// handle of its allocation.
 type Description<'a> = (usize, usize, &'a [u8], Option<(usize, usize, u64, &'a [u8])>);
 
+/// The buffer that a receiver has described. With an `export`, it lies inside that allocation.
+struct Room {
+    base: usize,
+    count: usize,
+    datatype: Datatype,
+    export: Option<Export>,
+}
+
+impl Room {
+    fn parse(body: &[u8]) -> Option<Self> {
+        let (base, count, datatype, export): Description<'_> = postcard::from_bytes(body).ok()?;
+        let mut room = Self { base, count, datatype: Datatype::from_bytes(datatype).ok()?, export: None };
+        if let Some((start, end, id, handle)) = export {
+            let data = room.datatype.footprint(count)?;
+            (start <= base.checked_add_signed(data.start)? && base.checked_add_signed(data.end)? <= end)
+                .then_some(())?;
+            room.export = Some(Export { bytes: start..end, id, handle: handle.try_into().ok()? });
+        }
+        Some(room)
+    }
+}
+
+/// For `cargo fuzz`: the first element of a room that is accepted starts inside its allocation.
+#[cfg(fuzzing)]
+pub fn fuzz_share(body: &[u8]) {
+    if let Some(Room { base, count: 1.., datatype, export: Some(export) }) = Room::parse(body) {
+        datatype.for_each_run(0..datatype.size().min(1), |at, _| {
+            assert!(export.bytes.contains(&base.wrapping_add_signed(at)));
+        });
+    }
+}
+
 /// A send whose data the GPU is copying.
 pub(super) struct DeviceCopy {
     pub(super) send: Request,
@@ -82,25 +114,19 @@ impl Protocol {
     ) -> Option<(Stream, Option<Arc<Mapping>>)> {
         let Send { peer, ref payload, .. } = *self.requests[send].operation.as_send();
         let ours = payload.pipeline().filter(|_| self.process.settings().gpu_ipc)?.buffer();
-        let (mut base, count, datatype, export): Description<'_> = postcard::from_bytes(description).ok()?;
+        let Room { mut base, count, datatype, export } = Room::parse(description)?;
         let (context, mut mapping) = (ours.allocation()?.context, None);
-        if let Some((start, end, id, handle)) = export {
-            let export = Export { bytes: start..end, id, handle: handle.try_into().ok()? };
+        if let Some(export) = export {
             let owner = self.peers.process(peer);
             let mapped =
                 mapping.insert(context.map([owner.job, owner.rank.into()], &export).inspect_err(log_refusal).ok()??);
-            base = base.wrapping_sub(start).wrapping_add(mapped.start());
+            base = base.wrapping_sub(export.bytes.start).wrapping_add(mapped.start());
         }
-        // SAFETY: the receiver has lent this buffer until it hears `Placed`, and has checked that it is all in the
-        // allocation. The copy holds the mapping, and the send completes only after it (rule 3 of buffers).
+        // SAFETY: the receiver has lent this buffer until it hears `Placed`, and it is all in the allocation. The
+        // copy holds the mapping, and the send completes only after it (rule 3 of buffers).
         unsafe {
-            let theirs = Buffer::in_memory(
-                std::ptr::with_exposed_provenance_mut(base),
-                count,
-                &Datatype::from_bytes(datatype).ok()?,
-                Some(context),
-            )
-            .ok()?;
+            let theirs =
+                Buffer::in_memory(std::ptr::with_exposed_provenance_mut(base), count, &datatype, Some(context)).ok()?;
             Some((ours.start_copy_to(&theirs, len)?, mapping))
         }
     }
@@ -122,4 +148,20 @@ impl Protocol {
 
 fn log_refusal(error: &ferrule_gpu::Error) {
     tracing::warn!(target: log::FALLBACK, "GPU memory is copied through the host, since {error}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_room_must_lie_inside_its_allocation() {
+        let (datatype, handle) = (Datatype::BYTE.to_bytes(), [0; size_of::<ferrule_gpu::Handle>()]);
+        let is_accepted = |base, count| {
+            let description: Description<'_> = (base, count, &datatype, Some((1000, 2000, 7, &handle)));
+            Room::parse(&postcard::to_stdvec(&description).unwrap()).is_some()
+        };
+        assert!(is_accepted(1000, 1000) && is_accepted(1999, 1));
+        assert!(!is_accepted(999, 2) && !is_accepted(1000, 1001) && !is_accepted(usize::MAX, 1500));
+    }
 }

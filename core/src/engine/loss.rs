@@ -187,7 +187,7 @@ impl Protocol {
         self.release_loans(loans);
         self.settle_original(request, Operation::DONE);
         self.set_error(request, error, context);
-        self.finish(request, outcome);
+        self.finish(request, || outcome);
     }
 
     /// Has a request report an `error` on a `context` when it completes.

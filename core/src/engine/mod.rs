@@ -76,7 +76,7 @@ use self::tasks::Ready;
 pub(crate) use self::tasks::{Attendance, Steps, Task};
 use self::unexpected::Unexpected;
 #[cfg(fuzzing)]
-pub use self::wire::fuzz_header;
+pub use self::{device_copy::fuzz_share, wire::fuzz_header};
 use crate::envelope::Envelope;
 use crate::log;
 use crate::process::Process;

@@ -89,11 +89,12 @@ impl Payload {
     #[inline]
     pub(super) fn write(&self, offset: usize, from: &[u8]) {
         let from = &from[..from.len().min(self.len().saturating_sub(offset))];
-        match (self.buffer(), self) {
+        match self {
             _ if from.is_empty() => {}
-            (Err(span), _) => _ = store(span.part(offset, from.len()), from),
-            (_, Self::Device(pipeline)) => pipeline.unpack(offset, from),
-            (Ok(buffer), _) => buffer.unpack(offset, from),
+            Self::Contiguous(span) => _ = store(span.part(offset, from.len()), from),
+            Self::Typed(buffer) => buffer.unpack(offset, from),
+            Self::Device(pipeline) => pipeline.unpack(offset, from),
+            Self::Owned(scratch) => scratch.buffer().unpack(offset, from),
         }
     }
 
@@ -132,10 +133,11 @@ impl Body for &Payload {
 
     #[inline]
     fn read(self, offset: usize, into: &mut [u8]) {
-        match (self.buffer(), self) {
-            (Err(span), _) => span.read(offset, into),
-            (_, Payload::Device(pipeline)) => pipeline.pack(offset, into),
-            (Ok(buffer), _) => buffer.pack(offset, into),
+        match self {
+            Payload::Contiguous(span) => span.read(offset, into),
+            Payload::Typed(buffer) => buffer.pack(offset, into),
+            Payload::Device(pipeline) => pipeline.pack(offset, into),
+            Payload::Owned(scratch) => scratch.buffer().pack(offset, into),
         }
     }
 }

@@ -57,8 +57,10 @@ pub(crate) enum State {
 
 /// What each start of a persistent request does.
 pub(crate) trait Persistent: Any + Send {
-    /// Starts the inactive `request`, and gives the steps that are to complete it if the engine does not.
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>>;
+    /// Starts the inactive `request`, and sets the `steps` that are to complete it if the engine does not.
+    ///
+    /// They are no part of the result, which so fits a register. Copying it from memory would wait for a send's stores.
+    fn start(&mut self, engine: &mut Engine, request: Request, steps: &mut Option<Steps>) -> Result<()>;
 
     /// Nothing can end a round of a partitioned request but all its partitions.
     fn is_partitioned(&self) -> bool {

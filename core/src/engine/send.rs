@@ -60,7 +60,8 @@ impl Engine {
         match (request, mode) {
             (None, _) if has_left => {}
             (Some(request), _) if has_left => {
-                self.protocol.finish(request, Operation::Sent { to, sequence: self.last_sequence(to.peer) })
+                let sequence = self.last_sequence(to.peer);
+                self.protocol.finish(request, || Operation::Sent { to, sequence });
             }
             (_, SendMode::Buffered(pool)) => self.queue_buffered(pool, to, buffer, request)?,
             _ => return self.queue_unbuffered(request, to, buffer, mode == SendMode::Synchronous).map(Some),

@@ -54,10 +54,10 @@ struct PersistentSend {
 }
 
 impl Persistent for PersistentSend {
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+    fn start(&mut self, engine: &mut Engine, request: Request, _: &mut Option<Steps>) -> Result<()> {
         self.comm.start_send(engine, request, self.to, &self.buffer, self.mode)?;
         engine.poll_if_due();
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -68,9 +68,9 @@ struct PersistentReceive {
 }
 
 impl Persistent for PersistentReceive {
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+    fn start(&mut self, engine: &mut Engine, request: Request, _: &mut Option<Steps>) -> Result<()> {
         start_receive(engine, &self.roster, request, self.pattern, &self.buffer);
-        Ok(None)
+        Ok(())
     }
 }
 

@@ -101,10 +101,10 @@ impl Comm {
 }
 
 impl Persistent for PartitionedSend {
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+    fn start(&mut self, engine: &mut Engine, request: Request, _: &mut Option<Steps>) -> Result<()> {
         self.ready.fill(false);
         engine.start_counted(request, Context::SELF, self.ready.len());
-        Ok(None)
+        Ok(())
     }
 
     fn is_partitioned(&self) -> bool {
@@ -113,11 +113,12 @@ impl Persistent for PartitionedSend {
 }
 
 impl Persistent for Arc<PartitionedReceive> {
-    fn start(&mut self, engine: &mut Engine, request: Request) -> Result<Option<Steps>> {
+    fn start(&mut self, engine: &mut Engine, request: Request, steps: &mut Option<Steps>) -> Result<()> {
         let (receive, context) = (Arc::clone(self), self.comm.context());
         engine.start_counted(request, context, 1);
         let future = Box::pin(async move { Completion::from_result(receive.round().await, context) });
-        Ok(Some(Steps { future, attendance: Attendance::Eventual }))
+        *steps = Some(Steps { future, attendance: Attendance::Eventual });
+        Ok(())
     }
 
     fn is_partitioned(&self) -> bool {

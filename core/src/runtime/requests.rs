@@ -303,10 +303,11 @@ impl Runtime {
     }
 
     /// Starts an inactive persistent request.
-    #[inline]
+    #[inline(always)]
     pub fn start_request(&self, request: Request) -> Result<()> {
-        let mut engine = self.lock_with_news();
-        if let Some(steps) = engine.start_persistent(request)? {
+        let (mut engine, mut steps) = (self.lock_with_news(), None);
+        engine.start_persistent(request, &mut steps)?;
+        if let Some(steps) = steps {
             drop(engine);
             self.run_as(request, steps);
         } else {

@@ -102,6 +102,7 @@ impl Runtime {
     }
 
     /// Runs `steps` as far as they go now, and completes the counted `request` when they end.
+    #[inline(never)]
     pub(crate) fn run_as(&self, request: Request, steps: Steps) {
         let attendance = steps.attendance;
         let (mut engine, has_ended) = self.run(Task { steps, request });

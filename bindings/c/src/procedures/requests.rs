@@ -324,6 +324,7 @@ pub(crate) fn request_get_status_some(
     conclude_each("MPI_Request_get_status_some", &requests, places, statuses, Action::Look)
 }
 
+#[inline(always)]
 pub(crate) fn start(request: Variable<Request>) -> Result<()> {
     let request = request.required()?;
     watchers::notify(request, &[Event::Starting]);
@@ -331,7 +332,10 @@ pub(crate) fn start(request: Variable<Request>) -> Result<()> {
 }
 
 pub(crate) fn startall(requests: Requests) -> Result<()> {
-    requests.iter().try_for_each(start)
+    for request in requests.iter() {
+        start(request)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn cancel(request: Variable<Request>) -> Result<()> {
