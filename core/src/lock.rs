@@ -57,6 +57,9 @@ struct Threads {
     flagged: Vec<usize>,
     /// The kernel allows the heavy fence.
     may_bias: bool,
+    /// The owner once the mutex is unlocked, unless its holder `has_earned_bias`.
+    next_owner: usize,
+    has_earned_bias: bool,
 }
 
 impl Threads {
@@ -83,7 +86,13 @@ unsafe impl<T: Send> Sync for BiasedLock<T> {}
 impl<T: Shared> BiasedLock<T> {
     /// Where the kernel denies the heavy fence, the lock is a plain mutex.
     pub(crate) fn new(value: T) -> Self {
-        let mut threads = Threads { last: this_thread(), flagged: Vec::new(), may_bias: enable_heavy_fence() };
+        let mut threads = Threads {
+            last: this_thread(),
+            flagged: Vec::new(),
+            may_bias: enable_heavy_fence(),
+            next_owner: NOBODY,
+            has_earned_bias: false,
+        };
         Self {
             owner: threads.bias_to_caller().unwrap_or(NOBODY).into(),
             misses: 0.into(),
@@ -162,7 +171,7 @@ impl<T: Shared> BiasedLock<T> {
         }
         if !is_caller(contended.next_owner) {
             contended.next_owner = NOBODY;
-            if std::mem::replace(&mut contended.threads.last, this_thread()) != this_thread() {
+            if std::mem::replace(&mut contended.last, this_thread()) != this_thread() {
                 self.misses.store(0, Ordering::Relaxed);
             }
             contended.has_earned_bias = self.misses.load(Ordering::Relaxed) >= MISSES_FOR_BIAS;
@@ -186,7 +195,9 @@ impl<T: Shared> BiasedLock<T> {
                 threads.may_bias = false;
             }
         }
-        Contended { next_owner: if threads.may_bias { owner } else { NOBODY }, has_earned_bias: false, threads }
+        threads.next_owner = if threads.may_bias { owner } else { NOBODY };
+        threads.has_earned_bias = false;
+        threads
     }
 
     /// Acquire: pairs with the owner's release of its guard.
@@ -198,11 +209,8 @@ impl<T: Shared> BiasedLock<T> {
 /// A thread that has been the owner, or nobody.
 pub(crate) struct Bias(usize);
 
-struct Contended<'a> {
-    threads: MutexGuard<'a, Threads>,
-    next_owner: usize,
-    has_earned_bias: bool,
-}
+/// It fits two registers. A larger one would put every guard on the stack, where reading it waits for earlier stores.
+type Contended<'a> = MutexGuard<'a, Threads>;
 
 enum Hold<'a> {
     /// With the flag that is up.
@@ -227,7 +235,7 @@ impl<T: Shared> Guard<'_, T> {
     pub(crate) fn restore(&mut self, Bias(owner): Bias) {
         if self.allows_bias()
             && let Hold::Mutex(contended) = &mut *self.hold
-            && contended.threads.may_bias
+            && contended.may_bias
         {
             (contended.next_owner, contended.has_earned_bias) = (owner, false);
         }
@@ -280,7 +288,7 @@ impl<T: Shared> Drop for Guard<'_, T> {
             let value = unsafe { &mut *lock.value.get() };
             value.before_unlock();
             let has_earned_bias = contended.has_earned_bias && value.allows_bias();
-            let earned = has_earned_bias.then(|| contended.threads.bias_to_caller()).flatten();
+            let earned = has_earned_bias.then(|| contended.bias_to_caller()).flatten();
             lock.owner.store(earned.unwrap_or(contended.next_owner), Ordering::Release);
         }
         // SAFETY: the field is not used again.
