@@ -15,6 +15,8 @@ mod log;
 
 mod codec;
 
+mod boxed;
+
 mod maps;
 
 mod threads;

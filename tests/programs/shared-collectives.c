@@ -18,8 +18,9 @@ static void disagree(int rank, int size)
     const int counts[][2] = {{1, 2}, {1, LONGEST}, {LONGEST, 0}, {LONGEST, 5000}};
     for (int round = 0; round < 8; round++) {
         int count = counts[round % 4][rank == 1];
+        const void *operand = round % 2 ? mine : MPI_IN_PLACE;
         if (round < 4)
-            FAILS(MPI_Allreduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
+            FAILS(MPI_Allreduce(operand, sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
         else if (rank == 0)
             FAILS(MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
         else
@@ -53,6 +54,9 @@ int main(int argc, char **argv)
         MPI_Iallreduce(mine, expected, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);
         MPI_Allreduce(mine, sum, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(!memcmp(sum, expected, bytes));
+        memcpy(sum, mine, bytes);
+        MPI_Allreduce(MPI_IN_PLACE, sum, length, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         CHECK(!memcmp(sum, expected, bytes));
 
         MPI_Reduce(rank == root ? MPI_IN_PLACE : mine, mine, length, MPI_DOUBLE, MPI_SUM, root, MPI_COMM_WORLD);

@@ -17,6 +17,7 @@ use super::describe::starts_of;
 use super::hierarchy::ByLevels;
 use super::select::{Operation, Shape};
 use super::{Blocks, Team};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
 use crate::error::Result;
@@ -37,7 +38,7 @@ impl<'a> Team<'a> {
         let own = recv.get(self.rank);
         match algorithm {
             Algorithm::Hierarchical => self.allgather_by_levels(send.unwrap_or(&own), recv).await?,
-            Algorithm::Bruck => Box::pin(self.allgather_bruck(send.unwrap_or(&own), recv)).await?,
+            Algorithm::Bruck => boxed!(self.allgather_bruck(send.unwrap_or(&own), recv)).await?,
             Algorithm::Direct => {
                 let sends = self.others().filter(|_| recv.is_sent(&own)).map(|to| self.isend(to, send.unwrap_or(&own)));
                 let receives = recv.sent_among(self.others()).map(|(from, block)| self.irecv(from, &block));
@@ -47,7 +48,7 @@ impl<'a> Team<'a> {
             }
             _ => {
                 send.inspect(|send| self.copy(send, &own));
-                Box::pin(self.allgather_round_ring(recv)).await;
+                boxed!(self.allgather_round_ring(recv)).await;
             }
         }
         Ok(())
@@ -78,7 +79,7 @@ impl<'a> Team<'a> {
 
     /// The node gathers its own blocks. Each leader then gets those of a share of the nodes, and spreads them.
     fn allgather_by_levels(self, own: &'a Buffer<'a>, blocks: &'a Blocks<'a>) -> ByLevels<'a> {
-        Box::pin(async move {
+        boxed!(async move {
             let hierarchy = self.hierarchy();
             let (map, nodes) = (&hierarchy.nodes, hierarchy.nodes.nodes());
             // The blocks are packed by the distance of their node from the caller's.

@@ -12,6 +12,7 @@ use super::hierarchy::{ByLevels, Levels};
 use super::seal::Receivers;
 use super::select::{Operation, halved_from};
 use super::{Reduction, Team};
+use crate::boxed::boxed;
 use crate::error::Result;
 use crate::settings::Algorithm;
 
@@ -38,7 +39,7 @@ impl<'a> Team<'a> {
     }
 
     fn allreduce_by_levels(self, reduction: &'a Reduction<'a>) -> ByLevels<'a> {
-        Box::pin(async move {
+        boxed!(async move {
             let (out, shares) = (&reduction.recv, self.shares_for(reduction.input().len()));
             if shares > 1 {
                 self.compare_lengths(reduction, Receivers::All).await?;

@@ -12,6 +12,7 @@ use super::barrier::doublings;
 use super::padded::{Cells, Census};
 use super::select::{Operation, Shape};
 use super::{Blocks, Team};
+use crate::boxed::boxed;
 use crate::buffer::Scratch;
 use crate::datatype::Datatype;
 use crate::error::Result;
@@ -27,15 +28,15 @@ impl Team<'_> {
             ..self.shape_of_exchange(recv)
         };
         match self.select(Operation::Alltoall, self.with_gateways(shape)) {
-            Algorithm::Padded => Box::pin(self.alltoall_padded(send, recv)).await,
+            Algorithm::Padded => boxed!(self.alltoall_padded(send, recv)).await,
             algorithm => self.alltoall_by(algorithm, send, recv).await,
         }
     }
 
     async fn alltoall_by(self, algorithm: Algorithm, send: Option<&Blocks<'_>>, recv: &Blocks<'_>) -> Result<()> {
         match (algorithm, send) {
-            (Algorithm::Hierarchical, _) => Box::pin(self.alltoall_by_gateways(send.unwrap_or(recv), recv)).await,
-            (Algorithm::Bruck, _) => Box::pin(self.alltoall_bruck(send, recv)).await,
+            (Algorithm::Hierarchical, _) => boxed!(self.alltoall_by_gateways(send.unwrap_or(recv), recv)).await,
+            (Algorithm::Bruck, _) => boxed!(self.alltoall_bruck(send, recv)).await,
             (Algorithm::Direct, Some(send)) => {
                 self.alltoall_directly(send, recv).await;
                 Ok(())

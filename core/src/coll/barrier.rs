@@ -9,6 +9,7 @@ use super::Team;
 use super::hierarchy::{ByLevels, Levels};
 use super::segment::Segment;
 use super::select::Operation;
+use crate::boxed::boxed;
 use crate::buffer::Buffer;
 use crate::settings::Algorithm;
 
@@ -34,7 +35,7 @@ impl<'a> Team<'a> {
 
     fn barrier_by_levels(self) -> ByLevels<'a, ()> {
         let Levels { node, led, .. } = self.levels(1);
-        Box::pin(async move {
+        boxed!(async move {
             node.barrier().await;
             if let Some((_, leaders)) = led {
                 leaders.barrier().await;

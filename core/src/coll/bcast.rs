@@ -18,6 +18,7 @@ use super::hierarchy::{ByLevels, Levels};
 use super::seal::Seal;
 use super::select::{Operation, Shape};
 use super::team::{Transfers, poison};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
 use crate::error;
@@ -40,7 +41,7 @@ impl<'a> Team<'a> {
         match algorithm {
             Algorithm::Hierarchical if self.shares_for(buffer.len()) == 1 => self.bcast_by_levels(buffer, root).await?,
             // The leaders of a share have had the seal of the whole.
-            Algorithm::DoubleTree if self.shares() > 1 => Box::pin(self.bcast_by_double_tree(buffer, root)).await,
+            Algorithm::DoubleTree if self.shares() > 1 => boxed!(self.bcast_by_double_tree(buffer, root)).await,
             Algorithm::Hierarchical | Algorithm::DoubleTree => {
                 self.bcast_long(buffer, root, algorithm == Algorithm::Hierarchical).await?;
             }
@@ -67,7 +68,7 @@ impl<'a> Team<'a> {
         let Levels { hierarchy, node, led, .. } = self.levels(1);
         let root_node = hierarchy.nodes.node_of(root);
         let inner_root = if root_node == hierarchy.node { hierarchy.nodes.place_of(root) } else { 0 };
-        Box::pin(async move {
+        boxed!(async move {
             // The root's node goes first, unless the root leads it and can serve the longer way first.
             if inner_root > 0 {
                 node.bcast(buffer, inner_root).await?;
@@ -82,7 +83,7 @@ impl<'a> Team<'a> {
     /// Long data is cut as bytes, since the ranks' types may differ. A rank that expects another length than the root's
     /// still takes part, so that the others can end.
     fn bcast_long(self, buffer: &'a Buffer<'a>, root: usize, by_levels: bool) -> ByLevels<'a> {
-        Box::pin(async move {
+        boxed!(async move {
             let mut seal = Seal::of(buffer.len());
             if by_levels {
                 self.bcast_by_levels(&seal.buffer(), root).await?;

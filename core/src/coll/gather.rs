@@ -17,6 +17,7 @@ use super::padded::{Cells, Census};
 use super::select::{Operation, Shape};
 use super::team::Transfers;
 use super::{Blocks, Team};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::datatype::Datatype;
 use crate::error::Result;
@@ -51,8 +52,8 @@ impl Team<'_> {
             let (algorithm, own) =
                 (self.select_for_root(Operation::Gather, own, blocks, root), own.filter(|_| self.rank != root));
             match algorithm {
-                Algorithm::Binomial => Box::pin(self.gather_by_tree(own, blocks, root)).await?,
-                Algorithm::Padded => Box::pin(self.gather_padded(own, blocks, root)).await?,
+                Algorithm::Binomial => boxed!(self.gather_by_tree(own, blocks, root)).await?,
+                Algorithm::Padded => boxed!(self.gather_padded(own, blocks, root)).await?,
                 _ => self.gather_directly(own, blocks, root).await,
             }
             Ok(())
@@ -70,8 +71,8 @@ impl Team<'_> {
         async move {
             let others = own.filter(|_| self.rank != root);
             match self.select_for_root(Operation::Scatter, own, blocks, root) {
-                Algorithm::Binomial => Box::pin(self.scatter_by_tree(blocks, others, root)).await?,
-                Algorithm::Padded => Box::pin(self.scatter_padded(blocks, others, root)).await?,
+                Algorithm::Binomial => boxed!(self.scatter_by_tree(blocks, others, root)).await?,
+                Algorithm::Padded => boxed!(self.scatter_padded(blocks, others, root)).await?,
                 _ => self.scatter_directly(blocks, others, root).await,
             }
             if let Some(own) = own.filter(|_| self.rank == root) {

@@ -48,6 +48,7 @@ use self::segment::{Form, LazySegment, Segment};
 use self::select::{Operation, Shape, select};
 pub(crate) use self::team::{Call, Team};
 pub(crate) use self::values::{join_lists, split_lists};
+use crate::boxed::boxed;
 use crate::engine::Attendance;
 use crate::envelope::Tag;
 use crate::error::Result;
@@ -235,9 +236,8 @@ impl Collectives {
         Started { tag, ticket }: Started,
         collective: &Collective<'_>,
     ) -> Result<()> {
-        let with_team = |segment| {
-            Box::pin(async move { self.perform(comm, &mut self.call(comm, tag)?, collective, segment).await })
-        };
+        let with_team =
+            |segment| boxed!(async move { self.perform(comm, &mut self.call(comm, tag)?, collective, segment).await });
         let Some(Ticket { turn }) = ticket else { return with_team(None).await };
         if let Some(turn) = turn {
             let _ = comm.runtime().completion(turn).await;
@@ -275,7 +275,7 @@ impl Collectives {
             }
             None => self.may_use_segment(comm, collective).then_some(&rounds.segment),
         };
-        Box::pin(async move { self.perform(comm, &mut self.call(comm, rounds.tag)?, collective, segment).await }).await
+        boxed!(async move { self.perform(comm, &mut self.call(comm, rounds.tag)?, collective, segment).await }).await
     }
 
     /// The barrier of finalize, or of freeing a window. No other barrier matches it, so a rank with one too many is seen
@@ -317,21 +317,21 @@ impl Collectives {
         let mut team = call.local();
         if !comm.is_inter() {
             if comm.runtime().settings().check {
-                Box::pin(team.compare(collective)).await?;
+                boxed!(team.compare(collective)).await?;
             }
             if let Some(segment) = segment {
                 team.node_segment = segment.get_or_open(call, team.hierarchy()).await?;
             }
             if let Some(segment) = team.node_segment.take_if(|segment| segment.size() == team.size)
                 && segment.is_chosen_for(collective)
-                && let Some(outcome) = Box::pin(segment.perform_while_whole(comm, collective)).await
+                && let Some(outcome) = boxed!(segment.perform_while_whole(comm, collective)).await
             {
                 return outcome;
             }
         }
         match collective.elementwise() {
             Some(reduction) if !reduction.is_plain() => {
-                Box::pin(self.perform_in_pieces(comm, team, collective, reduction)).await?;
+                boxed!(self.perform_in_pieces(comm, team, collective, reduction)).await?;
             }
             _ => self.perform_whole(comm, team, collective).await?,
         }
@@ -369,7 +369,7 @@ impl Collectives {
         #[inline(always)]
         async move {
             if comm.is_inter() {
-                return Box::pin(team.call.perform_inter(collective)).await;
+                return boxed!(team.call.perform_inter(collective)).await;
             }
             let neighbors = || self.neighbors().expect("the topology was checked");
             match collective {

@@ -12,6 +12,7 @@ use super::hierarchy::{ByLevels, Levels};
 use super::seal::Receivers;
 use super::select::{Operation, halved_from};
 use super::{Reduction, Team};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
 use crate::settings::Algorithm;
@@ -59,7 +60,7 @@ impl<'a> Team<'a> {
     }
 
     fn reduce_by_levels(self, reduction: &'a Reduction<'a>, root: usize) -> ByLevels<'a> {
-        Box::pin(async move {
+        boxed!(async move {
             let (input, shares) = (reduction.input(), self.shares_for(reduction.input().len()));
             if shares > 1 {
                 self.compare_lengths(reduction, Receivers::Root(root)).await?;

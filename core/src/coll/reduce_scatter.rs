@@ -16,6 +16,7 @@ use super::seal::Receivers;
 use super::select::{Operation, Shape};
 use super::tree::{Combiner, Tree};
 use super::{Reduction, Team};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Mirror, Scratch};
 use crate::error::Result;
 use crate::op::Op;
@@ -60,7 +61,7 @@ impl Team<'_> {
                 self.call.outcome()?;
                 for piece in pieces(input.count(), input.datatype()).filter(|piece| !piece.is_empty()) {
                     let by_levels = algorithm == Algorithm::Hierarchical;
-                    Box::pin(self.halve_and_deliver(by_levels, &reduction.op, input, piece, &starts, &out)).await?;
+                    boxed!(self.halve_and_deliver(by_levels, &reduction.op, input, piece, &starts, &out)).await?;
                 }
             }
         }

@@ -13,6 +13,7 @@ use super::seal::{Receivers, Seal};
 use super::select::{Operation, Shape};
 use super::tree::Combiner;
 use super::{Reduction, Team};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
 use crate::settings::Algorithm;
@@ -57,7 +58,7 @@ impl<'a> Team<'a> {
 
     /// Blelloch's scan, along an ascent and back.
     fn scan_by_halving(self, reduction: &'a Reduction<'a>, inclusive: bool, by_levels: bool) -> ByLevels<'a> {
-        Box::pin(async move {
+        boxed!(async move {
             let (input, combiner) = (reduction.input(), Combiner::new(self.call, &reduction.op, reduction.input()));
             let levels = by_levels.then(|| self.levels(self.shares_for(input.len())));
             let (team, ascent, led, follows_others) = match levels {

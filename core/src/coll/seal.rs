@@ -6,6 +6,7 @@
 
 use super::hierarchy::ByLevels;
 use super::{Reduction, Team};
+use crate::boxed::boxed;
 use crate::buffer::Buffer;
 use crate::error::Class;
 use crate::op::{Builtin, Op};
@@ -61,7 +62,7 @@ impl<'a> Team<'a> {
     /// Reduces the seal of a long `reduction`. A rank whose result depends on one with another length gives up.
     pub(super) fn compare_lengths(self, reduction: &Reduction<'_>, receivers: Receivers) -> ByLevels<'a> {
         let (mut seal, op) = (Seal::of(reduction.input().len()), or_like(reduction));
-        Box::pin(async move {
+        boxed!(async move {
             let seals = Reduction { send: None, recv: seal.buffer(), op };
             match receivers {
                 Receivers::All => self.allreduce(&seals).await?,

@@ -22,6 +22,7 @@ use super::hierarchy::Hierarchy;
 use super::segment::Segment;
 use super::select::{Operation, Shape, log_choice, select};
 use super::{Blocks, Reduction};
+use crate::boxed::boxed;
 use crate::buffer::Buffer;
 use crate::engine::{Address, Request, SendMode};
 use crate::envelope::{Envelope, Lane, Rank, Tag};
@@ -523,7 +524,7 @@ impl<'a> Team<'a> {
             self.finish(self.irecv(from, recv)).await;
             match sending.request {
                 Some(request) if self.call.has_given_up() && !self.call.is_broken() => {
-                    Box::pin(self.retract(to, request)).await;
+                    boxed!(self.retract(to, request)).await;
                 }
                 _ => _ = self.finish(sending).await,
             }

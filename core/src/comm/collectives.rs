@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ferrule_transports::Span;
 
 use super::Comm;
+use crate::boxed::boxed;
 use crate::coll::{Call, Collective, Rounds, Team};
-use crate::datatype::{Datatype, Predefined};
+use crate::datatype::Predefined;
 use crate::engine::{Engine, Persistent, Request, Steps};
 use crate::ensure;
 use crate::envelope::{Lane, Rank, Tag};
@@ -21,7 +22,7 @@ impl Persistent for PersistentCollective {
         let shared = Arc::clone(&self.0);
         engine.start_counted(request, shared.0.context().lane(Lane::Collective), 1);
         let attendance = shared.0.0.collectives.attendance(shared.0.participants(), &shared.2);
-        let future = Box::pin(async move {
+        let future = boxed!(async move {
             let (comm, rounds, collective) = &*shared;
             let outcome = comm.0.collectives.perform_round(comm.participants(), rounds, collective).await;
             Completion::from_result(outcome.map(|()| Status::EMPTY), comm.context())
@@ -56,11 +57,10 @@ impl Comm {
         op: Builtin,
     ) -> Option<()> {
         let is_plain = send != Some(recv) && !matches!(op, Builtin::Replace | Builtin::NoOp);
-        let size = Datatype::predefined(element).plain_len(1).filter(|_| is_plain)?;
-        let kernel = Kernel::for_named(op, element).filter(|kernel| kernel.size() == size)?;
+        let kernel = Kernel::for_plain(op, element).filter(|_| is_plain)?;
         // SAFETY: the caller lends both for the call, and only the second is written.
         let [mine, out] = [send.map_or(recv, <*const u8>::cast_mut), recv]
-            .map(|start| unsafe { Span::new(start, count as usize * size) });
+            .map(|start| unsafe { Span::new(start, count as usize * kernel.size()) });
         self.0.collectives.try_allreduce(self.participants(), kernel, mine, out)
     }
 
@@ -71,7 +71,7 @@ impl Comm {
         let started = self.0.collectives.start(self.participants(), &collective);
         let started = started.inspect_err(|_| self.runtime().drop_task(request))?;
         let (comm, attendance) = (self.clone(), self.0.collectives.attendance(self.participants(), &collective));
-        let future = Box::pin(async move {
+        let future = boxed!(async move {
             let outcome = comm.0.collectives.perform_started(comm.participants(), started, &collective).await;
             Completion::from_result(outcome.map(|()| Status::EMPTY), comm.context())
         });

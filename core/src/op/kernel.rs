@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 use super::Builtin;
 use crate::datatype::float::{Bfloat, Half, LongDouble, Quad};
 use crate::datatype::predefined::{Family, Form, Number, Scalar};
-use crate::datatype::{Elements, Predefined};
+use crate::datatype::{Datatype, Elements, Predefined};
 
 /// The bytes that one turn of a vector loop combines.
 const BLOCK: usize = 128;
@@ -76,6 +76,13 @@ impl Kernel {
             Elements::All(named) => Self::for_named(op, named),
             _ => Self::choose(op, elements),
         }
+    }
+
+    /// The kernel for a predefined type, if its arrays have no gaps.
+    #[inline(always)]
+    pub(crate) fn for_plain(op: Builtin, named: Predefined) -> Option<Self> {
+        let size = Datatype::predefined(named).plain_len(1)?;
+        Self::for_named(op, named).filter(|kernel| kernel.size() == size)
     }
 
     #[inline(always)]

@@ -147,10 +147,16 @@ impl Op {
 
     /// The bare loop, for a predefined operation on a type whose arrays have no gaps and hold one number or pair in
     /// each element.
-    #[inline]
+    #[inline(always)]
     pub fn kernel(&self, datatype: &Datatype) -> Option<Kernel> {
-        let kernel = Kernel::find(self.builtin()?, datatype.elements())?;
-        (kernel.size() == datatype.size() && datatype.true_lb() == 0 && datatype.is_contiguous(2)).then_some(kernel)
+        #[inline(never)]
+        fn for_derived(op: Builtin, datatype: &Datatype) -> Option<Kernel> {
+            let kernel = Kernel::find(op, datatype.elements())?;
+            (kernel.size() == datatype.size() && datatype.true_lb() == 0 && datatype.is_contiguous(2)).then_some(kernel)
+        }
+        let op = self.builtin()?;
+        let Some(named) = datatype.named() else { return for_derived(op, datatype) };
+        Kernel::for_plain(op, named)
     }
 
     /// Sets `inout` to `input op inout`, for a type that has passed [`Op::check`].

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::start_receive;
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
@@ -116,7 +117,7 @@ impl Persistent for Arc<PartitionedReceive> {
     fn start(&mut self, engine: &mut Engine, request: Request, steps: &mut Option<Steps>) -> Result<()> {
         let (receive, context) = (Arc::clone(self), self.comm.context());
         engine.start_counted(request, context, 1);
-        let future = Box::pin(async move { Completion::from_result(receive.round().await, context) });
+        let future = boxed!(async move { Completion::from_result(receive.round().await, context) });
         *steps = Some(Steps { future, attendance: Attendance::Eventual });
         Ok(())
     }

@@ -12,6 +12,7 @@ use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::blocked::Awaited;
 use super::{Locked, Roster, Runtime};
+use crate::boxed::boxed;
 use crate::buffer::{Buffer, Scratch};
 use crate::engine::{Address, Attendance, Engine, Request, SendMode, Steps, Task};
 use crate::envelope::{Context, Envelope};
@@ -81,7 +82,7 @@ impl Runtime {
         steps: impl Future<Output = Result<Status>> + Send + 'static,
     ) -> Result<Request> {
         let request = self.create_task(context)?;
-        let future = Box::pin(async move { Completion::from_result(steps.await, context) });
+        let future = boxed!(async move { Completion::from_result(steps.await, context) });
         self.run_as(request, Steps { future, attendance });
         Ok(request)
     }

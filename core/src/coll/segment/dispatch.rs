@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use super::Segment;
+use crate::boxed::boxed;
 use crate::coll::Collective;
 use crate::coll::select::Operation;
 use crate::coll::tree::{Order, Tree};
@@ -67,7 +68,7 @@ impl Segment {
                     (Some(kernel), _) if reduction.is_plain() => {
                         return Some(self.reduce(kernel, reduction, root).await);
                     }
-                    (Some(kernel), _) => return Some(Box::pin(self.reduce_in_pieces(kernel, reduction, root)).await),
+                    (Some(kernel), _) => return Some(boxed!(self.reduce_in_pieces(kernel, reduction, root)).await),
                     (None, Some(root)) => (reduction, tree(), if root == me { all } else { 0..0 }, root..root + 1),
                     (None, None) => (reduction, tree(), all.clone(), all),
                 }

@@ -51,7 +51,8 @@ impl Segment {
         }
         self.end_writing(step, longest);
         self.wait_for_all(step).await;
-        (0..self.size()).all(|rank| self.len_shown(rank, step) <= self.cell_len()).then_some(())?;
+        let fits = |len| len <= self.cell_len();
+        (fits(longest) && self.others().all(|rank| fits(self.len_shown(rank, step)))).then_some(())?;
 
         let mut outcome = Ok(());
         if let Some(send) = send {

@@ -83,32 +83,32 @@ impl Fold {
     }
 }
 
-/// Combines the `packed` operands of some `ranks` into `out`, for any operation and type. The program's function sees
-/// only private copies, laid out as the type says.
+/// Combines the operands of some `ranks` into `out`, for any operation and type. The program's function sees only
+/// private copies, which `load` makes in the order of the ranks. Nothing is written to `out` before the last of them.
 #[inline(always)]
-pub(super) fn fold_packed<'a>(
+pub(super) fn fold_copies(
     how: (&Op, Order),
-    packed: &impl Fn(usize) -> &'a [u8],
+    load: &impl Fn(usize, &Buffer<'_>),
     ranks: Range<usize>,
     out: &Buffer<'_>,
 ) -> Result<()> {
     if ranks.len() > 1 {
-        return fold_halves(how, packed, ranks, out);
+        return fold_halves(how, load, ranks, out);
     }
-    out.unpack(0, packed(ranks.start));
+    load(ranks.start, out);
     Ok(())
 }
 
-fn fold_halves<'a>(
+fn fold_halves(
     (op, order): (&Op, Order),
-    packed: &impl Fn(usize) -> &'a [u8],
+    load: &impl Fn(usize, &Buffer<'_>),
     ranks: Range<usize>,
     out: &Buffer<'_>,
 ) -> Result<()> {
     let middle = order.middle(&ranks);
     Scratch::lend_like(out, |low| {
-        fold_packed((op, order), packed, ranks.start..middle, low)?;
-        fold_packed((op, order), packed, middle..ranks.end, out)?;
+        fold_copies((op, order), load, ranks.start..middle, low)?;
+        fold_copies((op, order), load, middle..ranks.end, out)?;
         op.apply(low, out);
         Ok(())
     })

@@ -5,7 +5,7 @@
 //!
 //! A step costs about σ, the time for a cache line to cross between two cores, for each slot that a rank reads. In a
 //! small segment it reads the slots of all others. A large one is a tree of [`groups`], which the ranks [`climb`]
-//! instead.
+//! instead. A rank does not read its own slot back: some processors move a line to its reader, so that costs σ too.
 //!
 //! | Collective | Cost |
 //! |---|---|

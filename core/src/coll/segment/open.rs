@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ferrule_transports::{CollectiveSegment, Groups, Peer, SharedRegion};
 
 use super::groups::Sizes;
+use crate::boxed::boxed;
 use crate::coll::select::{Operation, Shape, log_choice, select};
 use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
@@ -229,7 +230,7 @@ impl LazySegment {
     ) -> Result<Option<&Segment>> {
         if self.segment.get().is_none() {
             let open = async { Segment::open(hierarchy.node(call.for_setting_up().local()), self.form).await };
-            let opened = Box::pin(open).await?;
+            let opened = boxed!(open).await?;
             self.segment.get_or_init(|| opened);
         }
         Ok(self.get())

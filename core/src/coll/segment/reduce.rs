@@ -12,7 +12,7 @@ use std::slice;
 use ferrule_transports::{Span, copy};
 
 use super::Segment;
-use super::fold::{Fold, fold_packed};
+use super::fold::{Fold, fold_copies};
 use crate::buffer::{Buffer, Mirror, or_abort};
 use crate::coll::Reduction;
 use crate::coll::seal::Seal;
@@ -121,7 +121,8 @@ impl Segment {
                 return Some(Ok(()));
             }
             self.wait_for_first(operands.end, step).await;
-            if let Some(other) = operands.clone().find(|&rank| self.len_shown(rank, step) != len) {
+            if let Some(other) = operands.clone().find(|&rank| rank != self.rank() && self.len_shown(rank, step) != len)
+            {
                 return Some(Err(Dissent(self.len_shown(other, step)).error(len)));
             }
             Some(match reduction.recv.is_on_gpu() {
@@ -142,14 +143,19 @@ impl Segment {
         step: u64,
         out: &Buffer<'_>,
     ) -> Result<()> {
-        let len = reduction.input().len();
-        let operand = |rank| self.slot(rank, step, len).cast_const();
+        let (mine, len) = (reduction.input(), reduction.input().len());
+        let own_run = |rank| mine.run().filter(|_| rank == self.rank());
+        let operand = |rank| own_run(rank).unwrap_or_else(|| self.slot(rank, step, len)).cast_const();
         let Some(kernel) = reduction.kernel() else {
-            // SAFETY: each slot has `len` bytes.
-            let packed = |rank| unsafe { slice::from_raw_parts(operand(rank), len) };
-            return fold_packed((&reduction.op, order), &packed, operands, out);
+            let load = |rank, copy: &Buffer<'_>| match own_run(rank) {
+                // In place, the copy may be the operand itself.
+                Some(_) => mine.copy_to(copy),
+                // SAFETY: each slot has `len` bytes.
+                None => copy.unpack(0, unsafe { slice::from_raw_parts(operand(rank), len) }),
+            };
+            return fold_copies((&reduction.op, order), &load, operands, out);
         };
-        // SAFETY: each slot has `len` bytes, as does the part of the result.
+        // SAFETY: each operand has `len` bytes, as does the part of the result.
         unsafe { Fold::new(kernel, order).run(operands.end, operand, span(out).part(0, len).start(), len) };
         Ok(())
     }
