@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use ferrule_transports::NodeMemory;
+use ferrule_transports::{Body, NodeMemory};
 
 use super::lock::FairLock;
 use crate::buffer::Buffer;
@@ -139,7 +139,7 @@ impl Turn<'_> {
         }
         match update {
             Update::Combine(op, operand) if op != Builtin::NoOp => Op::predefined(op).apply(operand, target),
-            Update::Swap { new, expected } if packed(target) == packed(expected) => new.copy_to(target),
+            Update::Swap { new, expected } if are_equal(target, expected) => new.copy_to(target),
             _ => return false,
         }
         true
@@ -156,8 +156,14 @@ impl Drop for Turn<'_> {
 /// The longest element that can be compared and swapped.
 pub(super) const MAX_SWAP: usize = 16;
 
-fn packed(element: &Buffer<'_>) -> [u8; MAX_SWAP] {
-    let mut bytes = [0; MAX_SWAP];
-    element.pack(0, &mut bytes[..element.len()]);
-    bytes
+/// Whether two such elements have the same bytes.
+#[inline]
+fn are_equal(left: &Buffer<'_>, right: &Buffer<'_>) -> bool {
+    #[cold]
+    fn packed(element: &Buffer<'_>) -> [u8; MAX_SWAP] {
+        let mut bytes = [0; MAX_SWAP];
+        element.pack(0, &mut bytes[..element.len()]);
+        bytes
+    }
+    left.as_bytes().zip(right.as_bytes()).map_or_else(|| packed(left) == packed(right), |(left, right)| left == right)
 }
