@@ -99,12 +99,15 @@ fn add_counted(suite: &mut Suite, transport: &'static str) {
     suite.test("persistent_requests_register_once", move || large_sends(transport, "persistent", 10, 2000));
 }
 
-fn add_with_device(suite: &mut Suite) {
+fn add_choice_of_device(suite: &mut Suite) {
+    suite.test("verbs_is_the_default", || traffic("verbs"));
+    suite.test("a_wrong_device", || falls_back("ibv_devinfo", "env FERRULE_VERBS_DEVICE=none"));
+}
+
+fn add_protocols_on_device(suite: &mut Suite) {
     suite.test("transport_conformance", || {
         run(format!("{} --include-ignored --test-threads 1 verbs:: libfabric::", rust_program("conformance")))
     });
-    suite.test("verbs_is_the_default", || traffic("verbs"));
-    suite.test("a_wrong_device", || falls_back("ibv_devinfo", "env FERRULE_VERBS_DEVICE=none"));
     add_counted(suite, "verbs");
     suite.test("no_stale_data_when_cached_by_default", || no_stale_data(2, 1 << 20, "allow"));
 }
@@ -119,7 +122,8 @@ fn on_this_machine() -> Suite {
         run("ferrule info").has_times(2, "not available: cannot load .* Install")
     });
     if std::fs::read_dir("/dev/infiniband").is_ok_and(|mut devices| devices.next().is_some()) && guest_rsh().is_none() {
-        add_with_device(&mut suite);
+        add_choice_of_device(&mut suite);
+        add_protocols_on_device(&mut suite);
         return suite;
     }
     suite.test("tcp_is_the_default", || traffic("tcp"));
@@ -141,7 +145,7 @@ fn guests(name: &str, tier: Tier) -> Suite {
 
 fn on_guests() -> Suite {
     let mut suite = guests("cluster::guests", Tier::Test);
-    add_with_device(&mut suite);
+    add_choice_of_device(&mut suite);
     suite.test("a_low_limit_on_locked_memory", || {
         falls_back("ulimit -l", "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock");
     });
@@ -156,6 +160,7 @@ fn on_guests() -> Suite {
 /// Those that take long under emulation.
 fn long_on_guests() -> Suite {
     let mut suite = guests("cluster::long", Tier::Conformance);
+    add_protocols_on_device(&mut suite);
     suite.test("libfabric_on_the_device", || {
         export("FERRULE_TRANSPORTS", "shm,libfabric");
         traffic("libfabric");
