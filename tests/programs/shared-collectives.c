@@ -18,9 +18,11 @@ static void disagree(int rank, int size)
     const int counts[][2] = {{1, 2}, {1, LONGEST}, {LONGEST, 0}, {LONGEST, 5000}};
     for (int round = 0; round < 8; round++) {
         int count = counts[round % 4][rank == 1];
-        const void *operand = round % 2 ? mine : MPI_IN_PLACE;
+        const void *operands[] = {mine, MPI_IN_PLACE};
         if (round < 4)
-            FAILS(MPI_Allreduce(operand, sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
+            for (int form = 0; form < 2; form++)
+                FAILS(MPI_Allreduce(operands[form], sum, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_TRUNCATE,
+                      "disagree");
         else if (rank == 0)
             FAILS(MPI_Reduce(mine, sum, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD), MPI_ERR_TRUNCATE, "disagree");
         else
