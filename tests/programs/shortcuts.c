@@ -154,6 +154,42 @@ static void windows_keep_their_bounds_and_epochs(void)
     MPI_Win_free(&win);
 }
 
+/* The first window's memory is mapped by all, and the second's is not. The old value is written over the expected one. */
+static void atomics_take_elements_of_any_width(void)
+{
+    const MPI_Datatype types[] = {MPI_INT8_T, MPI_UINT16_T, MPI_INT32_T, MPI_UINT64_T};
+    long *bases[2], own[2];
+    MPI_Win wins[2];
+    MPI_Win_allocate(sizeof own, 1, MPI_INFO_NULL, WORLD, &bases[0], &wins[0]);
+    MPI_Win_create(bases[1] = own, sizeof own, 1, MPI_INFO_NULL, WORLD, &wins[1]);
+    for (int kind = 0; kind < 16; kind++) {
+        const int width = 1 << kind % 4, target = (rank + kind / 4 % 2) % 3;
+        const MPI_Win win = wins[kind / 8];
+        const MPI_Datatype type = types[kind % 4];
+        const unsigned long ones = ~0ul >> (64 - 8 * width), one = 1, five = 5;
+        unsigned long seen[5] = {0, 9, 0, 0, 0};
+        memset(bases[kind / 8], 0xff, sizeof own);
+        MPI_Barrier(WORLD);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, win);
+        MPI_Fetch_and_op(&one, &seen[0], type, target, 0, MPI_SUM, win);
+        MPI_Compare_and_swap(&one, &seen[1], &seen[1], type, target, 0, win);
+        MPI_Compare_and_swap(&five, &seen[2], &seen[2], type, target, 0, win);
+        MPI_Fetch_and_op(&one, &seen[3], type, target, 0, MPI_MIN, win);
+        MPI_Fetch_and_op(&five, &seen[4], type, target, 0, MPI_NO_OP, win);
+        MPI_Win_unlock(target, win);
+        MPI_Barrier(WORLD);
+        CHECK(seen[0] == ones && seen[1] == 0 && seen[2] == 0 && seen[3] == 5 && seen[4] == 1);
+        CHECK((unsigned long)bases[kind / 8][0] == (~ones | 1) && bases[kind / 8][1] == -1);
+    }
+    double real = 1;
+    MPI_Win_set_errhandler(wins[0], MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, wins[0]);
+    FAILS(MPI_Compare_and_swap(&real, &real, &own[0], MPI_DOUBLE, rank, 0, wins[0]), MPI_ERR_TYPE, "not an integer");
+    MPI_Win_unlock_all(wins[0]);
+    MPI_Win_free(&wins[0]);
+    MPI_Win_free(&wins[1]);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -170,5 +206,6 @@ int main(int argc, char **argv)
     waitall_reports_each_kind();
     mistakes_are_still_named();
     windows_keep_their_bounds_and_epochs();
+    atomics_take_elements_of_any_width();
     MPI_Finalize();
 }

@@ -174,6 +174,23 @@ pub(crate) unsafe fn fetch_and_op(
 }
 
 #[inline(always)]
+pub(crate) unsafe fn compare_and_swap(
+    origin: *mut u8,
+    compare: *mut u8,
+    result: *mut u8,
+    datatype: RawHandle,
+    target: i32,
+    displacement: i64,
+    win: RawHandle,
+) -> Option<()> {
+    host_memory()?;
+    let element = Datatype::slab().get(datatype)?.named()?;
+    let win = Win::slab().get(win).filter(|_| [origin, compare, result].into_iter().all(is_ordinary_address))?;
+    // SAFETY: the program has one element at each address (rule 2 of the crate).
+    unsafe { win.try_compare_and_swap([origin, compare], result, element, rank(target), displacement as isize) }
+}
+
+#[inline(always)]
 pub(crate) unsafe fn win_flush(target: i32, win: RawHandle) -> Option<()> {
     Win::slab().get(win)?.try_flush(rank(target))
 }

@@ -194,22 +194,6 @@ impl Predefined {
         }
     }
 
-    /// Its bytes, if it is an integer.
-    #[inline(always)]
-    pub(crate) fn integer_size(self) -> Option<usize> {
-        static SIZES: [u8; Predefined::ALL.len()] = {
-            let (mut sizes, mut index) = ([0; Predefined::ALL.len()], 0);
-            while index < sizes.len() {
-                if let Some(Scalar { family: Family::Integer, size, .. }) = Predefined::ALL[index].scalar() {
-                    sizes[index] = size as u8;
-                }
-                index += 1;
-            }
-            sizes
-        };
-        Some(usize::from(SIZES[self as usize])).filter(|&size| size > 0)
-    }
-
     /// The named pair of this value and this index, if there is one.
     pub fn pair(value: Self, index: Self) -> Option<Self> {
         Self::ALL.iter().copied().find(|pair| matches!(pair.form(), Form::Pair(v, i) if (v, i) == (value, index)))

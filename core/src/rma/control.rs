@@ -134,12 +134,14 @@ impl Turn<'_> {
     /// Copies `target` to `old` and updates it. False if that has written nothing.
     #[inline(always)]
     pub(super) fn update(&self, target: &Buffer<'_>, update: Update<'_, '_>, old: Option<&Buffer<'_>>) -> bool {
+        // A program may have the old contents written over the value that it expects.
+        let swaps = matches!(update, Update::Swap { expected, .. } if are_equal(target, expected));
         if let Some(old) = old {
             target.copy_to(old);
         }
         match update {
             Update::Combine(op, operand) if op != Builtin::NoOp => Op::predefined(op).apply(operand, target),
-            Update::Swap { new, expected } if are_equal(target, expected) => new.copy_to(target),
+            Update::Swap { new, .. } if swaps => new.copy_to(target),
             _ => return false,
         }
         true

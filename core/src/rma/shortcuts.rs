@@ -2,10 +2,10 @@
 //!
 //! The unsafe code relies on the [rules of windows](super).
 
-use std::num::Wrapping;
-use std::ops::Add;
+use std::mem::MaybeUninit;
+use std::slice;
 
-use ferrule_transports::Span;
+use ferrule_transports::{Span, copy};
 
 use super::access::MAX_PENDING;
 use super::control::{Control, Turn};
@@ -13,7 +13,10 @@ use super::{Flavor, Target, Window};
 use crate::datatype::Predefined;
 use crate::engine::{Direction, Engine};
 use crate::envelope::Rank;
-use crate::op::Builtin;
+use crate::op::{Builtin, Kernel};
+
+/// The bytes of a complex number of two `long double`s.
+const LONGEST_ELEMENT: usize = 32;
 
 impl Window {
     /// The offset of `len` bytes of a target, if they may be accessed now.
@@ -69,7 +72,14 @@ impl Window {
         Some(())
     }
 
-    /// The first step of `MPI_Fetch_and_op` on a counter: adding to, replacing or reading an integer of 4 or 8 bytes.
+    /// Takes the turn to update an element of `len` bytes of a target that is mapped here, and gives where that is.
+    #[inline(always)]
+    fn try_element(&self, rank: Rank, displacement: isize, len: usize) -> Option<(Turn<'_>, *mut u8)> {
+        let (control, target) = self.mapped(rank, displacement, len)?;
+        Some((control.try_turn(&self.updater)?, target))
+    }
+
+    /// The first step of `MPI_Fetch_and_op`.
     ///
     /// # Safety
     ///
@@ -84,14 +94,41 @@ impl Window {
         rank: Rank,
         displacement: isize,
     ) -> Option<()> {
-        let len = element.integer_size().filter(|&len| len == 4 || len == 8)?;
-        let (control, target) = self.mapped(rank, displacement, len)?;
-        // SAFETY: all three have one element of this size.
+        let kernel = Kernel::for_plain(op, element)?;
+        let (_turn, target) = self.try_element(rank, displacement, kernel.size())?;
+        // SAFETY: all three have one element, and the turn keeps other updates out (rule 3).
         unsafe {
-            match len {
-                8 => update::<u64>(control.try_turn(&self.updater)?, op, origin, target, result),
-                _ => update::<u32>(control.try_turn(&self.updater)?, op, origin, target, result),
-            }
+            fetch(target, result, kernel.size(), || {
+                if op != Builtin::NoOp {
+                    kernel.run(origin, target, target, 1);
+                }
+            })
+        }
+    }
+
+    /// The first step of `MPI_Compare_and_swap`.
+    ///
+    /// # Safety
+    ///
+    /// One `element` can be read at `origin` and at `compare`, and written at `result`.
+    #[inline(always)]
+    pub unsafe fn try_compare_and_swap(
+        &self,
+        [origin, compare]: [*const u8; 2],
+        result: *mut u8,
+        element: Predefined,
+        rank: Rank,
+        displacement: isize,
+    ) -> Option<()> {
+        let len = Kernel::for_plain(Builtin::Band, element)?.size();
+        let (_turn, target) = self.try_element(rank, displacement, len)?;
+        // SAFETY: all four have one element, and the turn keeps other updates out (rule 3).
+        unsafe {
+            fetch(target, result, len, || {
+                if slice::from_raw_parts(target, len) == slice::from_raw_parts(compare, len) {
+                    copy(origin, target, len);
+                }
+            })
         }
     }
 
@@ -117,31 +154,21 @@ impl Window {
     }
 }
 
+/// Has `update` change an element of `len` bytes at `target`, and only then writes what it was to `result`, which may be
+/// an operand.
+///
 /// # Safety
 ///
-/// A `T` can be read at `origin`, and read and written at the others.
+/// The bytes can be read at `target` and written at `result`.
 #[inline(always)]
-unsafe fn update<T: Copy>(
-    _turn: Turn<'_>,
-    op: Builtin,
-    origin: *const u8,
-    target: *mut u8,
-    result: *mut u8,
-) -> Option<()>
-where
-    Wrapping<T>: Add<Output = Wrapping<T>>,
-{
-    let (origin, target) = (origin.cast::<Wrapping<T>>(), target.cast::<Wrapping<T>>());
-    // SAFETY: the caller vouches for the pointers, and the turn keeps other updates out (rule 3).
+unsafe fn fetch(target: *const u8, result: *mut u8, len: usize, update: impl FnOnce()) -> Option<()> {
+    let mut room = MaybeUninit::<[u8; LONGEST_ELEMENT]>::uninit();
+    let old = (len <= LONGEST_ELEMENT).then_some(room.as_mut_ptr().cast())?;
+    // SAFETY: the caller vouches for both ends, and the bytes fit between.
     unsafe {
-        let old = target.read_unaligned();
-        match op {
-            Builtin::Sum => target.write_unaligned(old + origin.read_unaligned()),
-            Builtin::Replace => target.write_unaligned(origin.read_unaligned()),
-            Builtin::NoOp => {}
-            _ => return None,
-        }
-        result.cast::<Wrapping<T>>().write_unaligned(old);
+        copy(target, old, len);
+        update();
+        copy(old, result, len);
     }
     Some(())
 }
