@@ -77,7 +77,7 @@ impl Default for Options {
 }
 
 /// The sends of a burst that are written at once. The rest are held back, for which a thread must keep watch; a
-/// chance pair is not worth that.
+/// chance pair is not worth that. Where longer bursts are the rule, only the first is written at once.
 const BURST_WRITES: u32 = 2;
 /// This many connections are cheaper to read outright than to ask about first.
 const FEW: usize = 2;
@@ -124,6 +124,8 @@ struct Link {
     written: Option<(u64, Instant)>,
     /// The place of the last send in its burst.
     burst: u32,
+    /// The last burst of several sends was long enough to be held back.
+    has_long_bursts: bool,
     /// The number of the last poll that read from it.
     heard: u64,
     /// How many connections the pair has had.
@@ -277,8 +279,11 @@ impl Tcp {
     fn dispatch(&mut self, peer: Peer, urgent: bool) {
         let link = &mut self.links[peer];
         let in_burst = link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < self.options.burst);
+        if !in_burst && link.burst > 0 {
+            link.has_long_bursts = link.burst >= BURST_WRITES;
+        }
         link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
-        if urgent || link.outgoing.is_full() || link.burst < BURST_WRITES {
+        if urgent || link.outgoing.is_full() || link.burst < if link.has_long_bursts { 1 } else { BURST_WRITES } {
             self.write(peer);
         }
         let link = &mut self.links[peer];
