@@ -13,6 +13,10 @@ pub(super) use std::thread::yield_now;
 /// call.
 pub(super) const VISITOR_LOOKS: usize = 256;
 
+/// How often a thread that finds the mutex taken yields and tries again. The holder makes several calls meanwhile, with
+/// the engine in its own cache.
+pub(super) const YIELDS_BEFORE_SLEEP: usize = 16;
+
 /// After so many calls in a row that a bias would have made cheaper, a thread gets it. They have by then cost about as
 /// much as revoking it will.
 pub(super) const MISSES_FOR_BIAS: usize = 64;

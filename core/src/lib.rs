@@ -41,6 +41,8 @@ mod buffer;
 
 mod op;
 
+mod channel;
+
 mod process;
 
 // Which call of the program each thread is in.

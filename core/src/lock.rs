@@ -22,8 +22,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::fences::{
-    AtomicBool, AtomicUsize, MISSES_FOR_BIAS, Mutex, MutexGuard, VISITOR_LOOKS, enable_heavy_fence, heavy_fence,
-    light_fence, spin_loop, this_thread, yield_now,
+    AtomicBool, AtomicUsize, MISSES_FOR_BIAS, Mutex, MutexGuard, VISITOR_LOOKS, YIELDS_BEFORE_SLEEP,
+    enable_heavy_fence, heavy_fence, light_fence, spin_loop, this_thread, yield_now,
 };
 
 const NOBODY: usize = 0;
@@ -108,6 +108,10 @@ impl<T: Shared> BiasedLock<T> {
         self.owner.load(Ordering::Relaxed) != NOBODY
     }
 
+    pub(crate) fn is_biased_to_caller(&self) -> bool {
+        is_caller(self.owner.load(Ordering::Relaxed))
+    }
+
     /// Whose it is now.
     pub(crate) fn bias(&self) -> Bias {
         Bias(self.owner.load(Ordering::Relaxed))
@@ -151,7 +155,16 @@ impl<T: Shared> BiasedLock<T> {
     /// Locks, and leaves the bias as it was. It fails if the owner stays inside, as one does whose core the visitor has
     /// just taken. Yielding to it would keep the visitor away for a whole time slice.
     pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
-        let contended = self.revoke();
+        self.visit(self.lock_mutex())
+    }
+
+    /// The same, which also fails if another thread has the mutex.
+    pub(crate) fn try_visit_at_once(&self) -> Option<Guard<'_, T>> {
+        self.visit(self.mutex.try_lock().ok()?)
+    }
+
+    fn visit<'a>(&'a self, contended: Contended<'a>) -> Option<Guard<'a, T>> {
+        let contended = self.revoke(contended);
         let has_left = || {
             spin_loop();
             self.has_left(contended.next_owner)
@@ -165,7 +178,10 @@ impl<T: Shared> BiasedLock<T> {
 
     #[cold]
     fn contend(&self) -> Contended<'_> {
-        let mut contended = self.revoke();
+        // Threads that sleep on the mutex have its holder make a system call at nearly every unlock.
+        let try_lock = |_| self.mutex.try_lock().inspect_err(|_| yield_now()).ok();
+        let mut contended =
+            self.revoke((0..YIELDS_BEFORE_SLEEP).find_map(try_lock).unwrap_or_else(|| self.lock_mutex()));
         while !self.has_left(contended.next_owner) {
             yield_now();
         }
@@ -179,9 +195,12 @@ impl<T: Shared> BiasedLock<T> {
         contended
     }
 
-    /// Takes the mutex, and keeps the owner from coming in again without it.
-    fn revoke(&self) -> Contended<'_> {
-        let mut threads = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    fn lock_mutex(&self) -> Contended<'_> {
+        self.mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps the owner from coming in again without the mutex.
+    fn revoke<'a>(&self, mut threads: Contended<'a>) -> Contended<'a> {
         let owner = self.owner.load(Ordering::Relaxed);
         if owner != NOBODY && !is_caller(owner) {
             self.owner.store(NOBODY, Ordering::SeqCst);

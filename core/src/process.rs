@@ -14,11 +14,13 @@ use ferrule_observe::source::Site;
 use ferrule_transports::{Detour, EndpointAddress, NodeMemory, Peer, ProcessId};
 use nix::time::ClockId;
 
+use crate::channel::Channel;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::{error, log};
 
 /// What the launcher says of how the process was started. It is asked at once, since it may be busy later.
+#[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) app_number: Option<u32>,
     pub(crate) universe_size: Option<u32>,
@@ -26,8 +28,10 @@ pub(crate) struct Origin {
     pub(crate) parent_port: Option<String>,
 }
 
+/// The process as one of its channels sees it. They have the launcher in common, but not the node's memory.
 pub(crate) struct Process {
     id: ProcessId,
+    channel: Channel,
     /// Its id in the system.
     pid: u32,
     nodes: NodeMap,
@@ -35,9 +39,9 @@ pub(crate) struct Process {
     origin: Origin,
     /// The job goes on when a rank dies.
     is_tolerant: bool,
-    job: Mutex<Box<dyn Job>>,
+    job: Arc<Mutex<Box<dyn Job>>>,
     /// What the launcher has told of the node, but for its adapters.
-    hardware: OnceLock<Option<Hardware>>,
+    hardware: Arc<OnceLock<Option<Hardware>>>,
     node_memory: OnceLock<Arc<NodeMemory>>,
     /// A bit for each warning given, unless the node's memory keeps them.
     warnings: AtomicU64,
@@ -78,19 +82,45 @@ pub fn at_successful_exit<F: FnOnce() + Send + 'static>(work: F) {
 impl Process {
     pub(crate) fn new(mut job: Box<dyn Job>, settings: Settings) -> Result<Self> {
         let parent_port = job.parent_port().map_err(|cause| error!(Spawn, "{cause}"))?;
+        // Recovery, checks and the count of what each pair has sent all need the whole of a process in one engine.
+        let needs_one_engine = job.outlives_ranks() || settings.check || settings.profile;
         Ok(Self {
             id: ProcessId { job: job.id(), rank: job.rank() },
+            channel: Channel::first_of(if needs_one_engine { 1 } else { settings.channels as usize }),
             pid: std::process::id(),
             nodes: job.nodes(),
             settings,
             origin: Origin { app_number: job.app_number(), universe_size: job.universe_size(), parent_port },
             is_tolerant: job.outlives_ranks(),
-            job: Mutex::new(job),
-            hardware: OnceLock::new(),
+            job: Arc::new(Mutex::new(job)),
+            hardware: Arc::default(),
             node_memory: OnceLock::new(),
             warnings: 0.into(),
             findings: Mutex::default(),
         })
+    }
+
+    /// The process as each of its channels sees it, given the first one's view.
+    pub(crate) fn for_each_channel(self) -> Vec<Self> {
+        let view = |channel| Self {
+            channel,
+            nodes: self.nodes.clone(),
+            settings: self.settings.clone(),
+            origin: self.origin.clone(),
+            job: Arc::clone(&self.job),
+            hardware: Arc::clone(&self.hardware),
+            node_memory: OnceLock::new(),
+            warnings: 0.into(),
+            findings: Mutex::default(),
+            ..self
+        };
+        let later: Vec<_> = self.channel.later().map(view).collect();
+        [self].into_iter().chain(later).collect()
+    }
+
+    #[inline(always)]
+    pub(crate) fn channel(&self) -> Channel {
+        self.channel
     }
 
     pub(crate) fn id(&self) -> ProcessId {
@@ -162,10 +192,18 @@ impl Process {
         self.job.try_lock().ok()
     }
 
-    /// Asks the launcher for the address of a rank of this job.
+    /// Asks the launcher for the address that a rank of this job has on this channel.
     pub(crate) fn address_of(&self, Peer(rank): Peer) -> EndpointAddress {
-        let address = self.job().address(rank).map(EndpointAddress::from);
-        address.unwrap_or_else(|error| self.fatal(format_args!("cannot learn the address of rank {rank}: {error}")))
+        let addresses = self.job().address(rank).map(|address| EndpointAddress::from(address).channels());
+        let failed = |error| self.fatal(format_args!("cannot learn the address of rank {rank}: {error}"));
+        let (mut addresses, ours) = (addresses.unwrap_or_else(failed), self.channel.count());
+        if addresses.len() != ours {
+            self.fatal(format_args!(
+                "the number of channels is {ours} here, but {} at rank {rank}. Give all ranks the same FERRULE_CHANNELS.",
+                addresses.len()
+            ));
+        }
+        addresses.swap_remove(self.channel.number())
     }
 
     /// Asks the launcher about the node, once.

@@ -16,6 +16,7 @@ mod fences {
     pub(crate) use loom::thread::yield_now;
 
     pub(crate) const VISITOR_LOOKS: usize = 2;
+    pub(crate) const YIELDS_BEFORE_SLEEP: usize = 1;
     pub(crate) const MISSES_FOR_BIAS: usize = 1;
 
     // All the checker's threads run on the test's own.
@@ -82,7 +83,7 @@ fn contend(others: &'static [Entrance], is_biased: Option<bool>) {
         let others = others.into_iter().filter_map(|other| other.join().unwrap());
         let entries = 1 + others.chain(quickly).count();
         let count = lock.lock();
-        assert_eq!(count.0.get(), entries);
+        assert_eq!((count.0.get(), lock.is_biased_to_caller()), (entries, count.is_owners()));
         assert!(is_biased.is_none_or(|is_biased| count.is_owners() == is_biased && lock.is_biased() == is_biased));
     });
 }
@@ -90,6 +91,7 @@ fn contend(others: &'static [Entrance], is_biased: Option<bool>) {
 #[test]
 fn a_visitor_and_the_owner_are_never_inside_together_and_the_bias_comes_back() {
     contend(&[BiasedLock::try_visit], Some(true));
+    contend(&[BiasedLock::try_visit_at_once], Some(true));
 }
 
 #[test]

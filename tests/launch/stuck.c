@@ -78,9 +78,11 @@ int main(int argc, char **argv) {
         MPI_Comm_set_name(comm, "halo");
         MPI_Send(&rank, 1, MPI_INT, next, 5, comm);
         MPI_Probe(next, 5, WORLD, MPI_STATUS_IGNORE);
-    } else if (IS("waitany")) {
+    } else if (IS("waitany") || IS("waitany-on-two")) {
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Comm_set_name(comm, "halo");
         MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &requests[0]);
-        MPI_Issend(&rank, 1, MPI_INT, next, 2, WORLD, &requests[1]);
+        MPI_Issend(&rank, 1, MPI_INT, next, 2, IS("waitany") ? WORLD : comm, &requests[1]);
         MPI_Waitany(2, requests, &provided, MPI_STATUS_IGNORE);
     } else if (IS("collectives")) {
         /* Later collectives take another route than the first few. */

@@ -36,7 +36,7 @@ mod tree;
 mod values;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use ferrule_transports::Span;
 
@@ -69,6 +69,8 @@ pub(crate) struct Collectives {
     calls: AtomicU32,
     /// Counts the blocking calls that may send messages. They have the odd tags.
     blocking_calls: AtomicU32,
+    /// This rank was the root of the last broadcast or scatter, and there has been no barrier since.
+    is_source: AtomicBool,
     hierarchy: OnceLock<Hierarchy>,
     neighbors: Option<Neighbors>,
     blocking_segment: LazySegment,
@@ -102,6 +104,7 @@ impl Collectives {
         Self {
             calls: 0.into(),
             blocking_calls: 0.into(),
+            is_source: false.into(),
             hierarchy: OnceLock::new(),
             neighbors,
             blocking_segment: LazySegment::new(Form::Blocking),
@@ -139,16 +142,37 @@ impl Collectives {
     /// Its first step serves a communicator of one node whose segment is open. That needs no tag and no team.
     #[inline(always)]
     pub(crate) fn run(&self, comm: &Participants, collective: &Collective<'_>) -> Result<()> {
+        self.note_source(comm, collective);
         let Some(segment) = self.blocking_segment.whole(comm) else {
             return self.run_with_team(comm, collective, true);
         };
         let outcome = match collective {
             _ if !segment.is_chosen_for(collective) => None,
-            Collective::Barrier => Some(segment.block_on(comm, segment.barrier())),
+            Collective::Barrier => {
+                self.arrive_last_if_source(comm, segment);
+                Some(segment.block_on(comm, segment.barrier()))
+            }
             Collective::Bcast { buffer, root } => segment.block_on(comm, segment.bcast(buffer, root.index()))?,
             _ => Self::run_in_segment(comm, segment, collective)?,
         };
         outcome.unwrap_or_else(|| self.run_with_team(comm, collective, false))
+    }
+
+    #[inline(always)]
+    fn note_source(&self, comm: &Participants, collective: &Collective<'_>) {
+        if let Collective::Bcast { root, .. } | Collective::Scatter { root, .. } = collective {
+            self.is_source.store(*root == Root::Rank(comm.rank()), Relaxed);
+        }
+    }
+
+    /// On a shared core, the last rank to arrive at a barrier is the first to leave it. That had better be the one that
+    /// the others may soon wait for again, so that they find its data at their next turn.
+    #[inline(always)]
+    fn arrive_last_if_source(&self, comm: &Participants, segment: &Segment) {
+        if comm.runtime().is_oversubscribed() && self.is_source.load(Relaxed) {
+            self.is_source.store(false, Relaxed);
+            segment.let_others_arrive();
+        }
     }
 
     #[inline(never)]
@@ -202,6 +226,7 @@ impl Collectives {
     /// Gives a nonblocking call its place. It must then be [performed](Collectives::perform_started).
     #[inline]
     pub(crate) fn start(&self, comm: &Participants, collective: &Collective<'_>) -> Result<Started> {
+        self.note_source(comm, collective);
         let takes_turn = match self.nonblocking_segment.whole(comm) {
             Some(segment) => segment.is_chosen_for(collective),
             None => self.may_use_segment(comm, collective),

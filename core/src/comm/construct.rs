@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Comm, Topology};
 use crate::coll::{Call, Team};
@@ -22,31 +23,31 @@ fn table<const N: usize>(rows: &[[u32; N]]) -> ContextTable {
     rows.iter().map(|row| Context(row[0])).collect()
 }
 
-/// Whether all ranks have picked the `own` context. If not, they pick their next from after the highest.
-async fn is_common(team: Team<'_>, own: Context) -> Result<bool> {
+/// Whether all ranks have picked the `own` context on a `channel`. If not, they pick their next from after the highest.
+async fn is_common(team: Team<'_>, channel: &Runtime, own: Context) -> Result<bool> {
     let picked = team.extremes(own.0.into()).await?;
-    team.runtime().catch_up_with(Context(*picked.end() as u32));
+    channel.catch_up_with(Context(*picked.end() as u32));
     Ok(picked.start() == picked.end())
 }
 
 /// Everyone's contexts. Only if they differ does that take a table.
-async fn contexts_of(team: Team<'_>, own: Context) -> Result<ContextTable> {
-    if is_common(team, own).await? {
+async fn contexts_of(team: Team<'_>, channel: &Runtime, own: Context) -> Result<ContextTable> {
+    if is_common(team, channel, own).await? {
         return Ok(ContextTable::Uniform(own));
     }
     team.allgather_words([own.0]).await.map(|rows| table(&rows))
 }
 
-/// The caller's context for a new communicator, and everyone's. Ranks that have made different numbers of communicators
-/// pick a second time, and then the same unless other threads pick too.
-async fn pick_contexts(team: Team<'_>) -> Result<(OwnContext, ContextTable)> {
-    let first = OwnContext::new(team.runtime());
-    if is_common(team, first.get()).await? {
+/// The caller's context for a new communicator on a `channel`, and everyone's. Ranks that have made different numbers of
+/// communicators pick a second time, and then the same unless other threads pick too.
+async fn pick_contexts(team: Team<'_>, channel: &Runtime) -> Result<(OwnContext, ContextTable)> {
+    let first = OwnContext::new(channel);
+    if is_common(team, channel, first.get()).await? {
         let contexts = ContextTable::Uniform(first.get());
         return Ok((first, contexts));
     }
-    let second = OwnContext::new(team.runtime());
-    contexts_of(team, second.get()).await.map(|contexts| (second, contexts))
+    let second = OwnContext::new(channel);
+    contexts_of(team, channel, second.get()).await.map(|contexts| (second, contexts))
 }
 
 impl Comm {
@@ -77,29 +78,41 @@ impl Comm {
             let local = call.local().allgather_words([twin.context().0]).await?;
             twin.participants().set_contexts(table(&call.swap_words(&local).await?), Some(table(&local)));
         } else {
-            twin.participants().set_contexts(contexts_of(call.local(), twin.context()).await?, None);
+            twin.participants().set_contexts(contexts_of(call.local(), twin.runtime(), twin.context()).await?, None);
         }
         Ok(Status::EMPTY)
     }
 
-    /// A communicator with the same groups and topology, and default hints.
-    pub fn dup(&self) -> Result<Self> {
-        self.dup_with(self.0.topology.clone())
+    /// The channel of the program's next duplicate. All ranks make those in the same order, and so deal them alike.
+    /// Only the first channel knows the processes of other jobs.
+    fn deal_channel(&self) -> &Runtime {
+        let may_move = self.runtime().channels().len() > 1 && !self.is_inter() && self.is_within_job();
+        self.runtime().channel_after(if may_move { self.0.duplicates.fetch_add(1, Relaxed) + 1 } else { 0 })
     }
 
+    /// A communicator with the same groups and topology, and default hints.
+    pub fn dup(&self) -> Result<Self> {
+        self.dup_on(self.deal_channel(), self.0.topology.clone())
+    }
+
+    /// A duplicate on the same channel, with another `topology`.
     pub(crate) fn dup_with(&self, topology: Option<Arc<Topology>>) -> Result<Self> {
+        self.dup_on(self.runtime(), topology)
+    }
+
+    fn dup_on(&self, channel: &Runtime, topology: Option<Arc<Topology>>) -> Result<Self> {
         let (runtime, tag) = (self.runtime(), self.next_tag());
         if self.is_inter() {
-            let twin = self.twin(OwnContext::new(runtime), topology);
+            let twin = self.twin(OwnContext::new(channel), topology);
             return runtime.block_on(self.complete_twin(tag, &twin)).map(|_| twin);
         }
-        let (own, contexts) = runtime.block_on(pick_contexts(self.call(tag)?.local()))?;
+        let (own, contexts) = runtime.block_on(pick_contexts(self.call(tag)?.local(), channel))?;
         Ok(self.twin(own, topology).with_contexts(contexts, None))
     }
 
     /// Starts a [`Comm::dup`]. The new communicator can be used once the request is complete.
     pub fn idup(&self) -> Result<(Self, Request)> {
-        let twin = self.twin(OwnContext::new(self.runtime()), self.0.topology.clone());
+        let twin = self.twin(OwnContext::new(self.deal_channel()), self.0.topology.clone());
         let (comm, tag) = (self.clone(), self.next_tag());
         Ok((
             twin.clone(),
@@ -187,7 +200,7 @@ impl Comm {
     }
 
     fn from_team(runtime: &Runtime, team: Team<'_>, group: &Group, session: Option<Arc<Session>>) -> Result<Self> {
-        let (own, contexts) = runtime.block_on(pick_contexts(team))?;
+        let (own, contexts) = runtime.block_on(pick_contexts(team, runtime))?;
         Ok(Self::new(Participants::new(own, group.clone(), None), None, session).with_contexts(contexts, None))
     }
 }

@@ -157,31 +157,31 @@ impl Runtime {
 }
 
 impl Comm {
-    fn join_at(&self, root: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
+    /// The root makes the `bridge` on the channel that has the ports.
+    fn join_at(&self, root: Rank, bridge: impl FnOnce(&Runtime) -> Result<Bridge>) -> Result<Self> {
         ensure!(!self.is_inter(), Comm, "the communicator is an intercommunicator");
         ensure!(root.index() < self.size(), Root, "there is no root {} among {} ranks", root.0 as i32, self.size());
         self.join(root, || {
             self.participants().check_whole(&self.runtime().lock())?;
-            bridge()
+            bridge(self.runtime().first_channel())
         })
     }
 
     /// `MPI_Comm_accept`. Only the root's `port` counts.
     pub fn accept(&self, port: &str, root: Rank) -> Result<Self> {
         let check = |engine: &Engine| self.participants().check_whole(engine);
-        self.join_at(root, || self.runtime().answer(self.runtime().own_port(port)?, check))
+        self.join_at(root, |runtime| runtime.answer(runtime.own_port(port)?, check))
     }
 
     /// `MPI_Comm_connect`. Only the root's `port` and `hints` count.
     pub fn connect(&self, port: &str, hints: &Info, root: Rank) -> Result<Self> {
         let seconds = hints.get("timeout").and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
-        self.join_at(root, || self.runtime().call(self.runtime().port(port)?, seconds.unwrap_or(CONNECT_TIMEOUT), self))
+        self.join_at(root, |runtime| runtime.call(runtime.port(port)?, seconds.unwrap_or(CONNECT_TIMEOUT), self))
     }
 
     /// `MPI_Comm_spawn_multiple`. Only the root's `commands` count, and an error in them is everyone's.
     pub fn spawn(&self, commands: Result<Vec<Command>>, root: Rank) -> Result<Self> {
-        let runtime = self.runtime();
-        self.join_at(root, || {
+        self.join_at(root, |runtime| {
             let (commands, name) = (commands?, runtime.open_port()?);
             let spawned = runtime.process().job().spawn(&commands, &name).map_err(|cause| error!(Spawn, "{cause}"));
             let bridge = spawned.and_then(|job| {
@@ -209,7 +209,7 @@ impl Comm {
 
     /// `MPI_Comm_join` on `MPI_COMM_SELF`, for two processes that can `swap` a fixed number of bytes.
     pub fn join_by(&self, swap: impl FnOnce(&[u8; 256]) -> std::io::Result<[u8; 256]>) -> Result<Self> {
-        let (runtime, mut padded) = (self.runtime(), [b' '; 256]);
+        let (runtime, mut padded) = (self.runtime().first_channel(), [b' '; 256]);
         let ours = runtime.open_port()?;
         padded[..ours.len()].copy_from_slice(ours.as_bytes());
         let joined =

@@ -18,14 +18,14 @@ use crate::{ensure, error};
 pub(crate) struct Bridge {
     pub(crate) to: Address,
     pub(crate) from: Envelope,
-    /// The communicator that it goes through, if it does.
+    /// The communicator that it goes through. Without one, it is on the first channel.
     pub(crate) via: Option<Comm>,
 }
 
 impl Bridge {
     /// Trades bytes for the `local` group. A group that has failed sends none, so that the other fails too.
     fn swap(&self, local: &Participants, ours: &[u8]) -> Result<Vec<u8>> {
-        let runtime = local.runtime();
+        let runtime = self.via.as_ref().map_or(local.runtime().first_channel(), Comm::runtime);
         let check = |engine: &Engine| {
             self.via.iter().map(Comm::participants).chain([local]).try_for_each(|it| it.check_revocation(Tag(0)))?;
             engine.check_alive(self.to.peer)
@@ -96,8 +96,11 @@ impl Comm {
     }
 
     /// Joins this communicator's group to another. The `leader` makes the bridge; if it cannot, all fail.
+    ///
+    /// The groups may come from different channels or jobs, so the result is on the first channel.
     pub(crate) fn join(&self, leader: Rank, bridge: impl FnOnce() -> Result<Bridge>) -> Result<Self> {
-        let (runtime, own) = (self.runtime(), OwnContext::new(self.runtime()));
+        let (runtime, first) = (self.runtime(), self.runtime().first_channel());
+        let own = OwnContext::new(first);
         let call = self.call(self.next_tag())?;
         let team = call.local();
         let bridge = (self.rank() == leader).then(bridge);
@@ -111,14 +114,14 @@ impl Comm {
 
         let contexts = runtime.block_on(team.allgather_words([own.get().0])).unwrap_or_default();
         let ours: Vec<_> = {
-            let mut engine = runtime.lock();
+            let mut engine = first.lock();
             self.group().peers().map(|peer| engine.peers().process(peer)).collect()
         };
         let described = ours.iter().zip(&contexts).flat_map(|(&process, &[context])| describe(process, context));
         let theirs = swap(&described.collect::<Vec<_>>())?;
         let (theirs, remote_contexts): (Vec<_>, Vec<_>) = theirs.as_chunks().0.iter().copied().map(recognise).unzip();
         let remote = {
-            let mut engine = runtime.lock();
+            let mut engine = first.lock();
             Group::of(theirs.iter().map(|&process| engine.peers().identify(process)), None)
         };
         let shared = remote.peers().find(|&peer| self.group().rank_of(peer).is_some());
@@ -126,9 +129,9 @@ impl Comm {
 
         // No launcher knows the addresses of both jobs, so the processes trade them.
         if ours.iter().chain(&theirs).any(|process| process.job != ours[0].job) {
-            let ours = runtime.block_on(team.allgather_lists(runtime.address_for_other_jobs()?.as_bytes()));
+            let ours = runtime.block_on(team.allgather_lists(first.address_for_other_jobs()?.as_bytes()));
             let theirs = split_lists(&swap(&join_lists(&ours.unwrap_or_default()))?);
-            let mut engine = runtime.lock();
+            let mut engine = first.lock();
             remote.peers().zip(theirs).for_each(|(peer, address)| engine.peers().set_address(peer, address.into()));
         }
         call.outcome()?;

@@ -9,7 +9,7 @@ mod inter;
 mod recovery;
 mod topology;
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) use self::construct::hashed_tag;
@@ -32,6 +32,8 @@ struct Shared {
     topology: Option<Arc<Topology>>,
     collectives: Collectives,
     partition_tags: AtomicU32,
+    /// How many duplicates have been dealt a channel.
+    duplicates: AtomicUsize,
     attachment: Attachment,
     session: Option<Arc<Session>>,
     hints: Mutex<Info>,
@@ -54,6 +56,7 @@ impl Comm {
             participants,
             topology,
             partition_tags: 0.into(),
+            duplicates: 0.into(),
             attachment: Attachment::default(),
             session,
             hints: Mutex::default(),
@@ -82,7 +85,7 @@ impl Comm {
         &self.0.participants
     }
 
-    /// The runtime that it belongs to.
+    /// The runtime that it belongs to, which is that of its channel.
     #[inline(always)]
     pub fn runtime(&self) -> &Runtime {
         self.participants().runtime()

@@ -25,11 +25,15 @@ pub(crate) enum Duty {
 }
 
 /// What the program's threads and the progress thread tell each other without the lock.
+///
+/// Every poll writes it, so it shares no cache line with another channel's.
 #[derive(Default)]
+#[repr(align(128))]
 pub(crate) struct Signals {
     /// The program raises the duty, and the progress thread lowers it.
     duty: AtomicU8,
-    has_polled: AtomicBool,
+    /// Every poll sets all bits. The progress thread clears one, and threads that wait on other channels another.
+    has_polled: AtomicU8,
     has_ready_tasks: AtomicBool,
     has_news: AtomicBool,
     /// The thread can run without taking a CPU from a rank.
@@ -37,6 +41,9 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
+    const FOR_PROGRESS_THREAD: u8 = 1;
+    const FOR_OTHER_CHANNELS: u8 = 2;
+
     #[inline]
     pub(crate) fn duty(&self) -> Duty {
         [Duty::Off, Duty::Dozing, Duty::Watching, Duty::Ticking][usize::from(self.duty.load(Relaxed) & 3)]
@@ -54,17 +61,26 @@ impl Signals {
     /// Tells the progress thread that the program is polling, so that it keeps out of the way.
     #[inline(always)]
     pub(crate) fn note_poll(&self) {
-        self.has_polled.store(true, Relaxed);
+        self.has_polled.store(u8::MAX, Relaxed);
     }
 
     /// Whether the program has polled since the last [`Signals::take_poll`].
     pub(crate) fn has_polled(&self) -> bool {
-        self.has_polled.load(Relaxed)
+        self.has_polled.load(Relaxed) & Self::FOR_PROGRESS_THREAD != 0
     }
 
     /// Whether the program has polled since the last call.
     pub(crate) fn take_poll(&self) -> bool {
-        self.has_polled.swap(false, Relaxed)
+        self.take_poll_bit(Self::FOR_PROGRESS_THREAD)
+    }
+
+    /// The same for a thread that waits on another channel.
+    pub(crate) fn take_poll_for_other_channel(&self) -> bool {
+        self.take_poll_bit(Self::FOR_OTHER_CHANNELS)
+    }
+
+    fn take_poll_bit(&self, bit: u8) -> bool {
+        self.has_polled.fetch_and(!bit, Relaxed) & bit != 0
     }
 
     pub(crate) fn set_has_own_cpu(&self, has_own_cpu: bool) {

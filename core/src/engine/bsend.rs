@@ -3,9 +3,11 @@
 //! The attached buffer holds only data: its bookkeeping is here, so the overhead that programs allow for is spare.
 //! What the transport takes at once never passes through it, except on RDMA, where it is registered once and is the
 //! memory that the adapter sends from.
+//!
+//! Each channel has a pool of its own for it. The first uses the attached memory, and the others allocate what they need.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ferrule_transports::{Access, Bulk, Span};
 use slab::Slab;
@@ -17,6 +19,7 @@ use super::registry::Lease;
 use super::requests::Request;
 use super::{Address, Engine, Protocol};
 use crate::buffer::{Buffer, Scratch};
+use crate::channel::Channel;
 use crate::error::Result;
 use crate::{ensure, error};
 
@@ -27,19 +30,25 @@ pub(crate) struct PoolId(usize);
 /// A place for one buffer of buffered sends: the process has one, and so has each session and each communicator.
 #[derive(Debug, Default)]
 pub struct Attachment(
-    /// The pool's number plus one. It changes only under the engine's lock.
-    AtomicUsize,
+    /// For each channel, its pool's number plus one. That changes only under the lock of the channel's engine.
+    [AtomicU32; Channel::MOST],
 );
 
 impl Attachment {
     #[inline]
-    pub(crate) fn pool(&self) -> Option<PoolId> {
-        self.0.load(Relaxed).checked_sub(1).map(PoolId)
+    pub(crate) fn pool(&self, channel: Channel) -> Option<PoolId> {
+        self.0[channel.number()].load(Relaxed).checked_sub(1).map(|number| PoolId(number as usize))
+    }
+
+    fn set_pool(&self, channel: Channel, pool: Option<PoolId>) {
+        self.0[channel.number()].store(pool.map_or(0, |pool| pool.0 as u32 + 1), Relaxed);
     }
 }
 
 struct Pool {
-    /// The attached memory, or none for `MPI_BUFFER_AUTOMATIC`.
+    /// The length of the attached buffer.
+    size: usize,
+    /// The attached memory, or none if it allocates, as for `MPI_BUFFER_AUTOMATIC`.
     memory: Option<(Span, Lease)>,
     /// If the program has attached GPU memory: that, and the host memory that is used in its place.
     substitute: Option<(Span, Scratch)>,
@@ -100,7 +109,7 @@ impl Pools {
 
     #[inline(always)]
     fn size(&self, pool: PoolId) -> usize {
-        self.0[pool.0].memory.as_ref().map_or(usize::MAX, |(memory, _)| memory.len())
+        self.0[pool.0].size
     }
 
     /// Fails if a pool could never hold `len` bytes.
@@ -121,22 +130,24 @@ impl Pools {
 impl Engine {
     /// Attaches `memory`, or without any `MPI_BUFFER_AUTOMATIC`, where there is no buffer.
     pub(crate) fn attach_pool(&mut self, at: &Attachment, memory: Option<Span>, is_on_gpu: bool) -> Result<()> {
-        ensure!(at.pool().is_none(), Buffer, "a buffer is attached already; detach it first");
+        let (channel, size) = (self.protocol.process.channel(), memory.map_or(usize::MAX, |span| span.len()));
+        ensure!(at.pool(channel).is_none(), Buffer, "a buffer is attached already; detach it first");
+        let memory = memory.filter(|_| channel.number() == 0);
         let holes = memory.map(|span| (0, span.len())).into_iter().collect();
         let substitute =
             memory.filter(|_| is_on_gpu).map(|span| Scratch::bytes(span.len()).map(|own| (span, own))).transpose()?;
         // SAFETY: the pool keeps the scratch until its sends have completed (rule 3 of buffers).
         let memory = substitute.as_ref().map_or(memory, |(_, own)| unsafe { own.buffer().assume_static() }.span());
         let memory = memory.map(|span| (span, self.protocol.registry.pin(span, Access::Source)));
-        let pool = Pool { memory, substitute, holes, messages: BTreeSet::new(), issued: 0 };
-        let number = self.protocol.pools.0.insert(pool);
-        at.0.store(number + 1, Relaxed);
+        let pool = Pool { size, memory, substitute, holes, messages: BTreeSet::new(), issued: 0 };
+        at.set_pool(channel, Some(PoolId(self.protocol.pools.0.insert(pool))));
         Ok(())
     }
 
     /// Takes a pool out of its place, so that no more messages enter it.
     pub(crate) fn detach_pool(&mut self, at: &Attachment) -> Option<PoolId> {
-        at.pool().inspect(|_| at.0.store(0, Relaxed))
+        let channel = self.protocol.process.channel();
+        at.pool(channel).inspect(|_| at.set_pool(channel, None))
     }
 
     /// Frees a pool that has drained, and gives back its memory.

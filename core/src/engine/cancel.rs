@@ -22,7 +22,7 @@ impl Protocol {
         match *operation {
             Operation::Posted { pattern, .. } => {
                 *operation = Operation::Inactive;
-                self.posted.withdraw(pattern, request.index());
+                self.posted.withdraw(pattern, self.requests.index_of(request));
                 self.finish(request, || Operation::CANCELLED);
             }
             // Its place in the outbox stays, and is skipped when its turn comes.

@@ -35,6 +35,7 @@ impl Pending {
 }
 
 /// This process's part in what is under way. The counts are those of `ferrule_bootstrap::report::Report`.
+#[derive(Default)]
 pub(crate) struct Transit {
     pub(crate) is_moving: bool,
     pub(crate) messages: i64,
@@ -42,9 +43,23 @@ pub(crate) struct Transit {
     pub(crate) epoch: u64,
 }
 
-/// What this process has sent by one transport.
+impl Transit {
+    /// What two channels have together.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            is_moving: self.is_moving || other.is_moving,
+            messages: self.messages + other.messages,
+            unanswered: self.unanswered + other.unanswered,
+            epoch: self.epoch + other.epoch,
+        }
+    }
+}
+
+/// What this process has sent by one transport of one channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Traffic {
+    /// The number of the channel.
+    pub channel: usize,
     /// The transport.
     pub transport: Kind,
     /// Messages sent, those of collectives included.
@@ -64,7 +79,9 @@ impl Engine {
         limit: usize,
     ) -> Vec<Pending> {
         let all = self.protocol.requests.slots();
-        let chosen = requests.into_iter().flatten().filter_map(|request| all.get(request.index() as usize));
+        let chosen = requests.into_iter().flatten().filter_map(|&request| {
+            all.get(self.protocol.requests.index_of(request) as usize).filter(|slot| slot.id() == request)
+        });
         let slots = chosen.chain(all.iter().filter(|_| requests.is_none()));
         let pending = slots.filter_map(|slot| Pending::of(&slot.operation));
         pending.filter(|pending| wanted(pending.context())).take(limit).collect()
@@ -138,6 +155,7 @@ impl Engine {
             counters.extend(self.protocol.registry.counters());
         }
         Traffic {
+            channel: self.protocol.process.channel().number(),
             transport: self.transports.kind(route),
             messages: peers().map(|state| state.messages_sent).sum(),
             bytes: peers().map(|state| state.bytes_sent).sum(),

@@ -95,7 +95,7 @@ impl Engine {
         let is_aborted = slot.extra.as_ref().is_some_and(|extra| extra.if_withdrawn.is_some());
         match slot.operation {
             Operation::Posted { pattern, .. } => {
-                protocol.posted.withdraw(pattern, request.index());
+                protocol.posted.withdraw(pattern, protocol.requests.index_of(request));
                 protocol.fail_request(request, error, context);
             }
             Operation::Inactive | Operation::Send(Send { stage: Stage::Queued { .. }, .. }) => {

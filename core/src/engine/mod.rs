@@ -57,8 +57,8 @@ use self::control::Reply;
 use self::counters::Counters;
 pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
 use self::device_copy::DeviceCopy;
-pub(crate) use self::inspect::Pending;
 pub use self::inspect::Traffic;
+pub(crate) use self::inspect::{Pending, Transit};
 pub(crate) use self::loss::{Fate, Tiding};
 use self::matching::Posted;
 pub(crate) use self::one_sided::{Direction, RemoteKey};
@@ -142,7 +142,7 @@ impl Engine {
         let direct_below = if settings.check { 0 } else { settings.short_limit.saturating_add(1) };
         let plain_below = if settings.check { 0 } else { settings.background_from };
         let protocol = Protocol {
-            requests: Requests::default(),
+            requests: Requests::new(process.channel()),
             peers: Peers::new(&process),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
@@ -214,6 +214,7 @@ impl Engine {
     /// Takes in what has arrived and sends what now can be. True if anything moved.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
+        self.until_poll = POLL_INTERVAL;
         let mut moved = self.probed.is_some_and(|from| self.take_in_probed(from));
         moved |= self.transports.poll_node(&mut self.protocol);
         if self.transports.has_others_to_poll() {
@@ -254,7 +255,6 @@ impl Engine {
     pub(crate) fn poll_if_due(&mut self) {
         #[cold]
         fn poll(engine: &mut Engine) {
-            engine.until_poll = POLL_INTERVAL;
             engine.progress();
         }
         if self.is_poll_due() {

@@ -65,7 +65,7 @@ impl Engine {
     fn match_or_post(&mut self, request: Request, pattern: Envelope) {
         self.protocol.rendezvous.note_receive();
         if self.protocol.unexpected.is_empty() || !self.match_unexpected(request, pattern) {
-            self.protocol.posted.post(pattern, request.index());
+            self.protocol.posted.post(pattern, self.protocol.requests.index_of(request));
         }
     }
 
@@ -79,7 +79,7 @@ impl Engine {
     #[inline(always)]
     fn deliver_arrival(&mut self, number: u32, request: Request) {
         let arrival = self.protocol.remove_arrival(number);
-        self.protocol.deliver(request.index(), arrival.message, arrival.content());
+        self.protocol.deliver(self.protocol.requests.index_of(request), arrival.message, arrival.content());
         self.flush();
     }
 

@@ -10,6 +10,7 @@ use super::counters::Counted;
 use super::operation::Operation;
 use super::tasks::{Steps, Task};
 use super::{Engine, Protocol};
+use crate::channel::Channel;
 use crate::envelope::{Context, Lane};
 use crate::error;
 use crate::error::{Error, Result};
@@ -21,13 +22,17 @@ const ID_BITS: u32 = 26;
 const FIRST_SLOTS: usize = 64;
 const NONE: u32 = u32::MAX;
 
-/// Names a pending operation, in 26 bits: a place in the table, and a generation that exposes most stale copies.
+/// Names a pending operation, in 26 bits: a place, and a generation that exposes most stale copies. Each channel's table
+/// has its own part of the places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request(u32);
 
 impl Request {
-    /// How many requests can exist at once.
-    pub const LIMIT: usize = 1 << INDEX_BITS;
+    /// How many requests a channel can have at once.
+    #[inline(always)]
+    pub(crate) fn limit(channel: Channel) -> u32 {
+        (1 << INDEX_BITS) / channel.parts()
+    }
 
     /// The id as a number below 2^26.
     #[inline]
@@ -41,9 +46,10 @@ impl Request {
         Self(bits)
     }
 
+    /// The number of the channel that it belongs to, in a process that has so many `channels`.
     #[inline(always)]
-    pub(super) fn index(self) -> u32 {
-        self.0 & ((1 << INDEX_BITS) - 1)
+    pub(crate) fn channel(self, channels: usize) -> usize {
+        ((self.0 as usize % (1 << INDEX_BITS)) * channels.next_power_of_two()) >> INDEX_BITS
     }
 }
 
@@ -161,15 +167,22 @@ pub(super) struct Requests {
     slots: Vec<Slot>,
     first_free: u32,
     last_free: u32,
-}
-
-impl Default for Requests {
-    fn default() -> Self {
-        Self { slots: Vec::new(), first_free: NONE, last_free: NONE }
-    }
+    /// The first slot's id at first, and the bits of an id that give its slot.
+    first_id: u32,
+    index_mask: u32,
 }
 
 impl Requests {
+    pub(super) fn new(channel: Channel) -> Self {
+        let (first_id, index_mask) = (channel.number() as u32 * Request::limit(channel), Request::limit(channel) - 1);
+        Self { slots: Vec::new(), first_free: NONE, last_free: NONE, first_id, index_mask }
+    }
+
+    #[inline(always)]
+    pub(super) fn index_of(&self, request: Request) -> u32 {
+        request.0 & self.index_mask
+    }
+
     /// A new, inactive request.
     #[inline(always)]
     pub(super) fn create(&mut self) -> Result<Request> {
@@ -196,12 +209,12 @@ impl Requests {
     #[cold]
     fn grow(&mut self) -> Result<()> {
         let len = self.slots.len();
-        if len == Request::LIMIT {
+        if len > self.index_mask as usize {
             return Err(error!(NoMem, "{len} requests are pending, which is the limit; complete or free some"));
         }
         let last = (len + FIRST_SLOTS - 1) as u32;
         self.slots.extend((len as u32..=last).map(|index| Slot {
-            id: Request(index),
+            id: Request(self.first_id + index),
             next_free: if index == last { NONE } else { index + 1 },
             is_detached: false,
             is_persistent: false,
@@ -223,7 +236,7 @@ impl Requests {
 
     #[inline(always)]
     fn recycle(&mut self, request: Request) {
-        let (index, slot) = (request.index(), &mut self[request]);
+        let (index, slot) = (self.index_of(request), &mut self[request]);
         slot.id.0 = (request.0 + (1 << INDEX_BITS)) & ((1 << ID_BITS) - 1);
         slot.next_free = NONE;
         slot.operation.overwrite(Operation::Free);
@@ -239,8 +252,8 @@ impl Requests {
     /// `report` but its status, and that it persists.
     #[inline(always)]
     pub(super) fn take_plain<T>(&mut self, request: Request, report: impl FnOnce(Status, bool) -> T) -> Option<T> {
-        let slot =
-            self.slots.get_mut(request.index() as usize).filter(|slot| slot.id == request && slot.extra.is_none())?;
+        let index = self.index_of(request) as usize;
+        let slot = self.slots.get_mut(index).filter(|slot| slot.id == request && slot.extra.is_none())?;
         if slot.is_persistent {
             let status = slot.operation.status()?;
             slot.operation.overwrite(Operation::Inactive);
@@ -259,7 +272,8 @@ impl Requests {
     /// The slot of an id from outside, unless that is stale or made up.
     #[inline(always)]
     pub(super) fn get(&mut self, request: Request) -> Option<&mut Slot> {
-        let slot = self.slots.get_mut(request.index() as usize)?;
+        let index = self.index_of(request) as usize;
+        let slot = self.slots.get_mut(index)?;
         (slot.id == request && !matches!(slot.operation, Operation::Free)).then_some(slot)
     }
 
@@ -271,7 +285,7 @@ impl Requests {
 
     #[inline(always)]
     pub(super) fn is_active(&self, request: Request) -> bool {
-        let slot = self.slots.get(request.index() as usize);
+        let slot = self.slots.get(self.index_of(request) as usize);
         slot.is_some_and(|slot| slot.id == request && slot.operation.is_under_way() && !slot.is_detached)
     }
 
@@ -301,13 +315,13 @@ impl Index<Request> for Requests {
 
     #[inline(always)]
     fn index(&self, request: Request) -> &Slot {
-        &self.slots[request.index() as usize]
+        &self.slots[self.index_of(request) as usize]
     }
 }
 
 impl IndexMut<Request> for Requests {
     #[inline(always)]
     fn index_mut(&mut self, request: Request) -> &mut Slot {
-        &mut self.slots[request.index() as usize]
+        self.at(self.index_of(request))
     }
 }

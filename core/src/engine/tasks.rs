@@ -73,6 +73,14 @@ impl Engine {
         task
     }
 
+    /// Takes the task that is to complete a `request`, if it is ready and no other is.
+    #[inline]
+    pub(crate) fn take_sole_task(&mut self, request: Request) -> Option<Task> {
+        let Ready { own, attended, .. } = &self.protocol.ready;
+        let is_sole = own.len() + attended.len() == 1 && own.front().or(attended.front())?.request == request;
+        if is_sole { self.take_task(own.is_empty()) } else { None }
+    }
+
     /// Keeps a task until the request that it has `awaited` is complete. Without one, it is polled in every pass.
     #[inline(always)]
     pub(crate) fn put_task(&mut self, task: Task, awaited: Option<Request>) {

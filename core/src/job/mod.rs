@@ -79,7 +79,7 @@ impl Runtime {
         let is_followed = !self.process().job().is_guest();
         is_followed.then(calls::take_by_name).flatten().map_or(Ok(()), |tallies| profile::report(tallies, world))?;
         if self.settings().stats {
-            self.lock().empty_registration_cache();
+            self.channels().iter().for_each(|channel| channel.lock().empty_registration_cache());
             self.print_traffic();
         }
         if self.settings().check {
@@ -95,8 +95,10 @@ impl Runtime {
 
     fn print_traffic(&self) {
         let (rank, mut lines) = (self.process().id().rank, String::new());
-        for Traffic { transport, messages, bytes, counters } in self.traffic().into_iter().filter(|it| it.messages > 0)
-        {
+        let used = self.traffic().into_iter().filter(|it| it.messages > 0);
+        for Traffic { channel, transport, messages, bytes, counters } in used {
+            let transport =
+                if channel == 0 { transport.to_string() } else { format!("{transport} of channel {channel}") };
             lines += &format!("ferrule: rank {rank} {transport}: {messages} messages, {bytes} bytes sent\n");
             let counters: Vec<_> = counters.iter().map(|(name, count)| format!("{count} {name}")).collect();
             if !counters.is_empty() {

@@ -24,10 +24,11 @@ impl Comm {
     /// The communicator's own buffer wins, then its session's, then the process's, full or not.
     #[inline(always)]
     pub(super) fn attached_pool(&self) -> Option<PoolId> {
+        let channel = self.runtime().process().channel();
         self.attachment()
-            .pool()
-            .or_else(|| self.session()?.attachment.pool())
-            .or_else(|| self.runtime().attachment().pool())
+            .pool(channel)
+            .or_else(|| self.session()?.attachment.pool(channel))
+            .or_else(|| self.runtime().attachment().pool(channel))
     }
 
     #[inline]
@@ -42,28 +43,32 @@ impl Runtime {
     pub fn attach_buffer(&self, at: &Attachment, buffer: BsendBuffer) -> Result<()> {
         let memory = if let BsendBuffer::Lent(span) = buffer { Some(span) } else { None };
         let is_on_gpu = memory.is_some_and(is_on_gpu);
-        self.lock().attach_pool(at, memory, is_on_gpu)
+        self.channels().iter().try_for_each(|channel| channel.lock().attach_pool(at, memory, is_on_gpu))
     }
 
     /// Waits for the buffer's messages to leave, and gives it back. `None` if there is none.
     pub fn detach_buffer(&self, at: &Attachment) -> Option<BsendBuffer> {
-        let pool = self.lock().detach_pool(at)?;
-        self.wait_for(|| self.lock().pool_has_drained(pool, u64::MAX).then_some(()));
-        Some(self.lock().free_pool(pool).map_or(BsendBuffer::Automatic, BsendBuffer::Lent))
+        let detach = |channel: &Self| {
+            let pool = channel.lock().detach_pool(at)?;
+            channel.wait_for(|| channel.lock().pool_has_drained(pool, u64::MAX).then_some(()));
+            Some(channel.lock().free_pool(pool).map_or(BsendBuffer::Automatic, BsendBuffer::Lent))
+        };
+        // The first channel has the memory.
+        self.channels().iter().map(detach).reduce(|first, _| first)?
     }
 
     /// Starts waiting for the messages now in the buffer to leave.
     pub fn flush_buffer(&self, at: &Attachment) -> Result<Request> {
-        let marked = {
-            let engine = self.lock();
-            at.pool().map(|pool| (pool, engine.pool_mark(pool)))
+        let mark = |channel: &Self| {
+            let engine = channel.lock();
+            at.pool(channel.process().channel()).map(|pool| (channel.clone(), pool, engine.pool_mark(pool)))
         };
-        let runtime = self.clone();
+        let marks: Vec<_> = self.channels().iter().filter_map(mark).collect();
         self.spawn(Context::SELF, Attendance::None, async move {
-            let drained = runtime.until(|engine| {
-                marked.is_none_or(|(pool, mark)| engine.pool_has_drained(pool, mark)).then_some(Status::EMPTY)
-            });
-            Ok(drained.await)
+            for (channel, pool, mark) in marks {
+                channel.until(|engine| engine.pool_has_drained(pool, mark).then_some(())).await;
+            }
+            Ok(Status::EMPTY)
         })
     }
 }

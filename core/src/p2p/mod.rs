@@ -182,11 +182,15 @@ impl Comm {
     /// Receives.
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer<'_>, source: Source, tag: Option<Tag>) -> Result<Completion> {
-        let pattern = self.pattern(source, tag)?;
+        // SAFETY: the receive is over before this returns (rule 3 of buffers).
+        let (pattern, buffer) = (self.pattern(source, tag)?, unsafe { buffer.assume_static() });
+        let has_wildcard = source == Source::Any || source != Source::Null && tag.is_none();
+        if has_wildcard && let Some(status) = buffer.span().and_then(|room| self.try_recv_any(room, pattern)) {
+            return Ok(Completion { context: self.context(), ..Completion::of(status) });
+        }
         let mut engine = self.runtime().lock_with_news();
         let request = engine.create_request()?;
-        // SAFETY: the request is waited for at once (rule 3 of buffers).
-        start_receive(&mut engine, self.participants(), request, pattern, unsafe { buffer.assume_static() });
+        start_receive(&mut engine, self.participants(), request, pattern, buffer);
         drop(engine);
         self.runtime().wait(request)
     }
@@ -365,14 +369,15 @@ impl Comm {
 impl Runtime {
     /// Starts receiving a probed message, or `MPI_MESSAGE_NO_PROC`.
     pub fn receive_message(&self, message: Option<Message>, buffer: &Buffer<'static>) -> Result<Request> {
-        let mut engine = self.lock();
+        let channel = message.map_or(self, |Message(request)| self.channel_of(request));
+        let mut engine = channel.lock();
         let Some(Message(request)) = message else {
             return engine
                 .create_request()
                 .inspect(|&request| complete_null(&mut engine, request, Context::SELF, None));
         };
         engine.receive_probed(request, buffer)?;
-        self.leave(engine, request);
+        channel.leave(engine, request);
         Ok(request)
     }
 }

@@ -57,7 +57,7 @@ impl Comm {
         to: Option<Rank>,
         tag: Tag,
     ) -> Result<Request> {
-        let limit = Request::LIMIT / 2;
+        let limit = Request::limit(self.runtime().process().channel()) as usize / 2;
         ensure!(partitions <= limit, Count, "{partitions} partitions are more than the limit of {limit}");
         let (runtime, tag, count) =
             (self.runtime(), tag.checked()?, buffer.count().checked_div(partitions).unwrap_or(0));
@@ -199,7 +199,8 @@ impl PartitionedReceive {
 impl Runtime {
     /// `MPI_Pready`: sends a partition of a started partitioned send.
     pub fn partition_ready(&self, request: Request, partition: usize) -> Result<()> {
-        let mut engine = self.lock();
+        let channel = self.channel_of(request);
+        let mut engine = channel.lock();
         let is_started = engine.state(request)? != State::Inactive;
         let Some(send) = engine.persistent::<PartitionedSend>(request).filter(|_| is_started) else {
             return Err(error!(Request, "the request is not a partitioned send that has been started"));
@@ -228,14 +229,15 @@ impl Runtime {
             _ => _ = engine.send(Some(part), to, &buffer, SendMode::Standard)?,
         }
         engine.poll_if_due();
-        self.leave(engine, part);
+        channel.leave(engine, part);
         Ok(())
     }
 
     /// `MPI_Parrived`.
     pub fn partition_arrived(&self, request: Request, partition: usize) -> Result<bool> {
-        self.progress();
-        let mut engine = self.lock();
+        let channel = self.channel_of(request);
+        channel.progress();
+        let mut engine = channel.lock();
         let is_over = engine.state(request)? != State::Active;
         let receive = engine.persistent::<Arc<PartitionedReceive>>(request);
         let receive = receive.ok_or_else(|| error!(Request, "the request is not a partitioned receive"))?;

@@ -7,6 +7,7 @@
 
 use ferrule_transports::Span;
 
+use crate::calls;
 use crate::comm::Comm;
 use crate::engine::{Address, Engine, Request};
 use crate::envelope::{Envelope, Lane, Rank, Tag};
@@ -79,5 +80,13 @@ impl Comm {
     pub fn try_recv(&self, data: Span, from: Rank, tag: Tag) -> Option<Status> {
         let pattern = self.try_pattern(from, tag)?;
         self.runtime().receive_directly(self.targets().peer(from), pattern, data)
+    }
+
+    /// The same for a `pattern` with wildcards.
+    #[inline(always)]
+    pub(super) fn try_recv_any(&self, data: Span, pattern: Envelope) -> Option<Status> {
+        (!calls::is_on() && !self.participants().is_disturbed()).then_some(())?;
+        let looks = self.runtime().direct_looks();
+        self.runtime().lock_as_owner()?.receive_any_directly(pattern, data, looks)
     }
 }

@@ -7,10 +7,13 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use ferrule_hwloc_topo::Cpus;
 use ferrule_transports::NodeMemory;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 use rustc_hash::FxBuildHasher;
+
+use super::Runtime;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -34,7 +37,7 @@ impl Affinity {
     }
 
     /// How many ranks have started with the same CPUs as this one, itself included.
-    pub(super) fn sharers_of_caller(&self) -> usize {
+    fn sharers_of_caller(&self) -> usize {
         self.sharers(self.0.affinity_of(self.0.me())).count()
     }
 
@@ -51,6 +54,16 @@ impl Affinity {
             let _ = sched_setaffinity(THIS_THREAD, &allowed);
         }
         false
+    }
+}
+
+impl Runtime {
+    /// How many whole CPUs there are for each of the ranks that share this one's.
+    #[cold]
+    pub(super) fn cpus_for_each_rank(&self) -> Option<usize> {
+        let sharers =
+            self.0.affinity.get().map_or_else(|| self.process().node_peers().len(), Affinity::sharers_of_caller);
+        Cpus::allowed().map(|cpus| cpus.len() / sharers)
     }
 }
 

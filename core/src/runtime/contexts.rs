@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Runtime;
 use super::roster::Roster;
+use crate::channel::Channel;
 use crate::envelope::{Context, Lane, Rank};
 
 /// How many freed communicators a job that outlives its ranks remembers at least, since a member may still ask what they
@@ -24,12 +25,15 @@ struct Table {
     lingering: usize,
 }
 
-/// This process's contexts in use. They are handed out in a cycle of 2^30, so a late message to a freed communicator
-/// does not meet a new one.
-#[derive(Default)]
+/// A channel's contexts in use. They are handed out in a cycle of 2^30, so a late message to a freed communicator does
+/// not meet a new one. The channels take one each in turn, so no two have a context in common.
 pub(super) struct Contexts(Mutex<Table>);
 
 impl Contexts {
+    pub(super) fn new(channel: Channel) -> Self {
+        Self(Mutex::new(Table { last: channel.number() as u32 * Context::LANES, ..Table::default() }))
+    }
+
     fn table(&self) -> MutexGuard<'_, Table> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,7 +84,7 @@ impl OwnContext {
     pub(crate) fn new(runtime: &Runtime) -> Self {
         let Table { last, live, .. } = &mut *runtime.0.contexts.table();
         loop {
-            *last = last.wrapping_add(Context::LANES);
+            *last = last.wrapping_add(Context::LANES * runtime.process().channel().parts());
             if *last > Context::RESERVED.0 && !live.contains_key(&Context(*last)) {
                 live.insert(Context(*last), None);
                 return Self::fixed(runtime, Context(*last));

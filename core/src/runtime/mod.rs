@@ -3,10 +3,11 @@
 //! A blocking call [waits](wait): it spins, yields and then [parks](parker). An operation of many steps is a
 //! [task](tasks). While the program computes, a [progress thread](progress_thread) drives the engine, and while it
 //! awaits futures, the [`reactor`] does.
-//! When a rank dies, [`recovery`] fails what depended on it.
+//! When a rank dies, [`recovery`] fails what depended on it. A process may have several runtimes, its [`channels`].
 
 mod affinity;
 mod blocked;
+mod channels;
 mod contexts;
 mod dynamic;
 mod open;
@@ -29,6 +30,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
+use crossbeam_utils::CachePadded;
 use ferrule_hwloc_topo::Level;
 use ferrule_transports::NodeMemory;
 
@@ -63,6 +65,9 @@ impl PartialEq for Runtime {
 
 struct Inner {
     locked: BiasedLock<Locked>,
+    /// All of the process's, if it has several. Threads on any of them read it, so it is apart from what is written.
+    channels: CachePadded<OnceLock<Arc<[Runtime]>>>,
+    vain_visit: channels::VainVisit,
     signals: Arc<Signals>,
     /// `FERRULE_SPINS`.
     spins: u32,
@@ -70,15 +75,15 @@ struct Inner {
     poll_cost: AtomicU32,
     /// Tests in a row that have found nothing.
     idle_tests: AtomicU32,
-    /// Counts the watches of shared memory that have ended after a wait.
-    watches: AtomicU32,
+    /// Counts what has moved without a poll here: watches of shared memory that have ended, and other channels.
+    unseen_movements: AtomicU32,
     oversubscription: oversubscription::Oversubscription,
     affinity: OnceLock<affinity::Affinity>,
     scheduler: Arc<dyn Scheduler>,
     followers: parker::Followers,
     progress_thread: progress_thread::ProgressThread,
     /// The thread that waits for the job's other ranks, until someone has waited for it.
-    exchange: Mutex<Option<JoinHandle<Option<NodeMemory>>>>,
+    exchange: Mutex<Option<JoinHandle<Vec<NodeMemory>>>>,
     process: Arc<Process>,
     contexts: Arc<contexts::Contexts>,
     mailbox: Arc<recovery::Mailbox>,
@@ -87,7 +92,7 @@ struct Inner {
     waiters: blocked::Waiters,
     stragglers: blocked::Stragglers,
     reactor: Arc<reactor::Reactor>,
-    attachment: Attachment,
+    attachment: Arc<Attachment>,
 }
 
 /// What the lock guards.
@@ -152,7 +157,7 @@ impl Runtime {
 
     /// Takes the program's word, as in `MPI_THREAD_SINGLE`, that it starts no threads.
     pub fn expect_one_thread(&self) {
-        self.lock().expect_one_thread();
+        self.channels().iter().for_each(|channel| channel.lock().expect_one_thread());
     }
 
     /// The settings in force.
@@ -186,9 +191,9 @@ impl Runtime {
         Ok(info)
     }
 
-    /// What each transport has carried so far.
+    /// What each transport of each channel has carried so far.
     pub fn traffic(&self) -> Vec<Traffic> {
-        self.lock().traffic()
+        self.channels().iter().flat_map(|channel| channel.lock().traffic()).collect()
     }
 
     /// Prints a message on stderr, after this process's rank and host.

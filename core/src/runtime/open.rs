@@ -1,5 +1,6 @@
 //! Opening the transports. Everywhere else, the core knows them only by what they offer.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_transports::shm::{self, Shm};
@@ -135,7 +136,7 @@ fn open_networks(process: &Process, allowed: &[Kind], spans_nodes: bool, set: &m
         "some peers can only be reached by a network, and FERRULE_TRANSPORTS allows none that works here. \
          Add tcp to it.{reasons}"
     );
-    if place_on_node == 0 {
+    if place_on_node == 0 && process.channel().number() == 0 {
         let broken = failures.iter().filter(|(_, error)| !matches!(error, transports::Error::Absent { .. }));
         broken.for_each(|(kind, error)| process.say(format_args!("not using {kind}: {error}")));
     }
@@ -148,8 +149,9 @@ pub(super) fn open_for_other_jobs(process: &Process, set: &mut TransportSet) -> 
     open_networks(process, if allowed.contains(&Kind::Tcp) { &[Kind::Tcp] } else { allowed }, true, set)
 }
 
-/// The part of start-up that waits for the job's other ranks.
+/// One channel's share in the part of start-up that waits for the job's other ranks.
 pub(super) struct Exchange {
+    process: Arc<Process>,
     address: EndpointAddress,
     /// The ranks that share memory with this one, if any do.
     neighbours: Option<Vec<Peer>>,
@@ -157,7 +159,7 @@ pub(super) struct Exchange {
 }
 
 /// The part of start-up that waits for nobody. The transports have no shared memory yet.
-pub(super) fn open(process: &Process) -> Result<(TransportSet, Exchange)> {
+pub(super) fn open(process: &Arc<Process>) -> Result<(TransportSet, Exchange)> {
     let (me, neighbours, allowed) = (process.me(), process.node_peers(), &process.settings().transports);
     let spans_nodes = neighbours.len() < process.job_size();
     let shares_memory = neighbours.len() > 1 && allowed.contains(&Kind::Shm);
@@ -171,26 +173,37 @@ pub(super) fn open(process: &Process) -> Result<(TransportSet, Exchange)> {
     if let Some(host) = &host {
         address.add(Kind::Shm, &host.handle());
     }
-    Ok((set, Exchange { address, neighbours: shares_memory.then_some(neighbours), host }))
+    Ok((set, Exchange { process: Arc::clone(process), address, neighbours: shares_memory.then_some(neighbours), host }))
 }
 
 impl Exchange {
-    /// Trades addresses with the other ranks, and joins the node's shared memory.
-    pub(super) fn run(self, process: &Process) -> Result<Option<NodeMemory>> {
-        process.job().exchange(self.address.as_bytes()).map_err(failed)?;
-        let Some(neighbours) = self.neighbours else { return Ok(None) };
+    /// Trades the addresses of all `channels` with the other ranks. Gives each one's shared memory, if the node has any.
+    pub(super) fn run(channels: Vec<Self>) -> Result<Vec<NodeMemory>> {
+        let (first, later) = channels.split_first().expect("a process has a channel");
+        let mut address = first.address.clone();
+        later.iter().for_each(|exchange| address.add_channel(&exchange.address));
+        first.process.job().exchange(address.as_bytes()).map_err(failed)?;
+        channels.into_iter().filter_map(Self::join_node).collect()
+    }
+
+    fn join_node(self) -> Option<Result<NodeMemory>> {
+        let (process, neighbours) = (self.process, self.neighbours?);
         let memory = self.host.map(|host| host.share(|| true)).unwrap_or_else(|| {
             let (host, place) =
                 (process.address_of(neighbours[0]), neighbours.partition_point(|&it| it < process.me()));
             NodeMemory::join(host.of(Kind::Shm).unwrap_or_default(), &neighbours, place, || true)
         });
-        memory.map(Some).map_err(failed)
+        Some(memory.map_err(failed))
     }
 }
 
 impl Runtime {
-    /// Opens the transport within the node.
-    pub(super) fn use_node_memory(&self, memory: NodeMemory) {
+    /// Opens each channel's transport within the node, in the one of these `memories` that is its own.
+    pub(super) fn use_node_memories(&self, memories: impl IntoIterator<Item = NodeMemory>) {
+        self.channels().iter().zip(memories).for_each(|(channel, memory)| channel.use_node_memory(memory));
+    }
+
+    fn use_node_memory(&self, memory: NodeMemory) {
         let settings = self.settings();
         let options = shm::Options {
             eager_limit: settings.shm_eager_limit,

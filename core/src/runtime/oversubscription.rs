@@ -4,6 +4,9 @@
 //! once means that the core is its own, and spinning is free. A short one means other waiting ranks, to whom it is best
 //! to yield straight away. A whole time slice means a busy process, against which only sleeping keeps its turn.
 //!
+//! That does not hold where the job's own ranks outnumber their CPUs. The busy process is then most likely one of them,
+//! whose work all need done, and ranks that spin and sleep beside it would only keep each other's yields long.
+//!
 //! In some virtual machines a yield is slow even if nobody else runs, so the kernel's count of switches audits the
 //! guess.
 
@@ -75,10 +78,15 @@ impl Oversubscription {
     }
 
     /// Yields unless that has lately cost time slices, and says whether it did.
-    pub(super) fn try_yield(&self, scheduler: &dyn Scheduler, now: Instant) -> bool {
+    pub(super) fn try_yield(
+        &self,
+        scheduler: &dyn Scheduler,
+        now: Instant,
+        ranks_outnumber_cpus: impl FnOnce() -> bool,
+    ) -> bool {
         let allowed = self.allows_yield(now);
         if allowed {
-            self.observe(now, scheduler.yield_now(now), switches);
+            self.observe(now, scheduler.yield_now(now), switches, ranks_outnumber_cpus);
         }
         allowed
     }
@@ -100,14 +108,21 @@ impl Oversubscription {
         self.is_credible.load(Relaxed)
     }
 
-    fn observe(&self, at: Instant, took: Duration, switches: impl FnOnce() -> u64) {
+    fn observe(
+        &self,
+        at: Instant,
+        took: Duration,
+        switches: impl FnOnce() -> u64,
+        ranks_outnumber_cpus: impl FnOnce() -> bool,
+    ) {
         let note = |counter: &AtomicU32, is_seen: bool| {
             let before = counter.load(Relaxed);
             counter.store(if is_seen { MEMORY } else { before.saturating_sub(1) }, Relaxed);
             is_seen && before > 0
         };
-        note(&self.switched, (SWITCHED..HOGGED).contains(&took) && self.audit(switches));
-        if note(&self.hogged, took >= HOGGED) {
+        let is_hogged = took >= HOGGED && !ranks_outnumber_cpus();
+        note(&self.switched, took >= SWITCHED && !is_hogged && self.audit(switches));
+        if note(&self.hogged, is_hogged) {
             self.switched.store(0, Relaxed);
             self.shunned_until.store((at - self.start + took + SHUN_YIELDS).as_nanos() as u64, Relaxed);
         }
@@ -125,8 +140,14 @@ mod tests {
 
     /// Whether the core counts as oversubscribed, and whether to yield, after yields of these many microseconds.
     fn after(yields: impl IntoIterator<Item = u64>) -> (bool, bool) {
+        after_with(false, yields)
+    }
+
+    fn after_with(ranks_outnumber_cpus: bool, yields: impl IntoIterator<Item = u64>) -> (bool, bool) {
         let state = Oversubscription::new();
-        yields.into_iter().for_each(|took| state.observe(state.start, Duration::from_micros(took), || 0));
+        yields
+            .into_iter()
+            .for_each(|took| state.observe(state.start, Duration::from_micros(took), || 0, || ranks_outnumber_cpus));
         (state.is_oversubscribed(), state.allows_yield(state.start))
     }
 
@@ -135,11 +156,16 @@ mod tests {
         let state = Oversubscription::new();
         let after_audits = |counts: [u64; 2]| {
             for count in counts.into_iter().flat_map(|count| [count; AUDIT_EVERY as usize]) {
-                state.observe(state.start, Duration::from_micros(2), || count);
+                state.observe(state.start, Duration::from_micros(2), || count, || false);
             }
             state.is_oversubscribed()
         };
         assert_eq!([[3, 5], [40, 70]].map(after_audits), [false, true]);
+    }
+
+    #[test]
+    fn ranks_that_outnumber_their_cpus_go_on_yielding_to_one_that_computes() {
+        assert_eq!([false, true].map(|outnumber| after_with(outnumber, [3000; 20])), [(false, false), (true, true)]);
     }
 
     #[test]

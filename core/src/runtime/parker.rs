@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use ferrule_transports::Sleep;
 
+use super::channels::TENDING_PERIOD;
 use super::scheduler::Sleeper;
 use super::{Locked, Runtime};
 use crate::lock::Shared;
@@ -109,7 +110,11 @@ impl<'a> Parker<'a> {
         if locked.epoch() != self.epoch {
             return None;
         }
-        let timeout = locked.limit_sleep(if self.sleep == Sleep::Nap { NAP } else { DEEP_SLEEP });
+        let timeout = locked.limit_sleep(match self.sleep {
+            Sleep::Nap => NAP,
+            Sleep::Deep if self.runtime.has_other_channels() => TENDING_PERIOD,
+            Sleep::Deep => DEEP_SLEEP,
+        });
         drop(locked);
         let super::Inner { scheduler, followers, .. } = &*self.runtime.0;
         let is_undisturbed = match &self.role {

@@ -7,10 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ferrule_hwloc_topo::Cpus;
 use ferrule_transports::Sleep;
 
-use super::affinity::Affinity;
 use super::scheduler::{Sleeper, Work};
 use super::{Locked, Runtime};
 use crate::engine::{Duty, Request};
@@ -61,9 +59,7 @@ impl Runtime {
             self.0.scheduler.wake(Sleeper::ProgressThread);
         } else if !is_stopped.load(Relaxed) {
             let runtime = self.clone();
-            let sharers =
-                self.0.affinity.get().map_or_else(|| self.process().node_peers().len(), Affinity::sharers_of_caller);
-            self.0.signals.set_has_own_cpu(Cpus::allowed().is_some_and(|cpus| cpus.len() >= 2 * sharers));
+            self.0.signals.set_has_own_cpu(self.cpus_for_each_rank() >= Some(2));
             *join = Some(self.0.scheduler.spawn(Box::new(move || serve(&runtime)))?);
         }
         Ok(())
@@ -123,13 +119,13 @@ fn stand_back(runtime: &Runtime) -> u32 {
 
 /// Polls the tasks while they go on, and until the program comes back. True if they have given the engine work.
 fn serve_tasks(runtime: &Runtime, epoch: u64) -> bool {
-    let super::Inner { locked, signals, watches, .. } = &*runtime.0;
+    let super::Inner { locked, signals, unseen_movements, .. } = &*runtime.0;
     // Tasks lock as any thread does, which ends the bias.
     let (bias, mut idle) = (locked.bias(), 0);
     while idle < TASK_POLLS && !signals.has_polled() && signals.has_ready_tasks() {
-        let before = watches.load(Relaxed);
+        let before = unseen_movements.load(Relaxed);
         let has_ended = runtime.run_attended_tasks();
-        idle = if has_ended || watches.load(Relaxed) != before { 0 } else { idle + 1 };
+        idle = if has_ended || unseen_movements.load(Relaxed) != before { 0 } else { idle + 1 };
     }
     let mut engine = runtime.lock();
     engine.restore(bias);
@@ -170,7 +166,7 @@ fn serve(runtime: &Runtime) {
             pause(runtime, TICK);
             continue;
         }
-        let is_busy = (0..POLLS).all(|_| engine.progress() | engine.heed_news());
+        let is_busy = (0..POLLS).all(|_| engine.progress_and_heed_news());
         let (holds_back, is_wanted) = (engine.transports().holds_back(), engine.take_background_request());
         idle_ticks = if holds_back { 0 } else { idle_ticks + 1 };
         let has_work = engine.has_background_work() || engine.recovery.is_vigilant();

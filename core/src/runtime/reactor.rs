@@ -49,22 +49,24 @@ impl Reactor {
 impl Runtime {
     /// Ready once [`Runtime::wait`] would return at once, for a `request` that was started at this `place`.
     pub fn poll_request(&self, request: Request, waker: &Waker, place: &'static Location<'static>) -> Poll<()> {
-        let (waker, mut engine) = (waker.clone(), self.lock());
+        let channel = self.channel_of(request);
+        let (waker, mut engine) = (waker.clone(), channel.lock());
         if engine.settle(request) {
             return Poll::Ready(());
         }
-        self.watch_request(engine, request, Watcher::Task(waker), place);
+        channel.watch_request(engine, request, Watcher::Task(waker), place);
         Poll::Pending
     }
 
     /// Frees a `request`, and drops what it `uses` once it is complete.
     pub fn abandon(&self, request: Request, uses: Box<dyn Send>, place: &'static Location<'static>) {
-        let mut engine = self.lock();
+        let channel = self.channel_of(request);
+        let mut engine = channel.lock();
         if engine.settle(request) {
             return engine.free(request);
         }
         engine.detach(request);
-        self.watch_request(engine, request, Watcher::Orphan(uses), place);
+        channel.watch_request(engine, request, Watcher::Orphan(uses), place);
     }
 
     fn watch_request(

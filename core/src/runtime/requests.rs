@@ -1,4 +1,6 @@
 //! What a program does with a [`Request`]: wait, test, start, cancel and free.
+//!
+//! The public calls take the requests of all the process's channels, and turn to the one that has each.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -74,14 +76,14 @@ impl Runtime {
     /// A receive from any source ends with an error if a possible sender has failed, unless that has been acknowledged.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Completion> {
-        self.wait_as(request, false)
+        self.channel_of(request).wait_as(request, false)
     }
 
     /// Like [`Runtime::wait`], but such a receive stays pending. Its error is then [`Class::ProcFailedPending`], and it
     /// [persists](Completion::persists).
     #[inline(always)]
     pub fn wait_resumably(&self, request: Request) -> Result<Completion> {
-        self.wait_as(request, true)
+        self.channel_of(request).wait_as(request, true)
     }
 
     #[inline(always)]
@@ -105,7 +107,8 @@ impl Runtime {
     /// The first step of [`Runtime::wait`] for one request after another, until it does not apply.
     #[inline(always)]
     pub fn try_wait_each(&self, batch: &mut impl Batch) {
-        let mut engine = self.lock();
+        let channel = batch.peek().map_or(self, |first| self.channel_of(first));
+        let mut engine = channel.lock();
         // Spinning under the mutex would keep the other threads out.
         let may_spin = engine.is_owners();
         while let Some(request) = batch.peek() {
@@ -114,7 +117,7 @@ impl Runtime {
                 #[inline(always)]
                 |status, persists| batch.advance(status, persists),
             );
-            if taken.is_none() && !(may_spin && engine.is_active(request) && self.spin_for(&mut engine, request)) {
+            if taken.is_none() && !(may_spin && engine.is_active(request) && channel.spin_for(&mut engine, request)) {
                 return;
             }
         }
@@ -122,6 +125,9 @@ impl Runtime {
 
     #[inline(never)]
     fn wait_long(&self, request: Request, is_resumable: bool) -> Result<Completion> {
+        if let Some((status, persists)) = self.try_wait_for_task(request) {
+            return Ok(Completion { persists, ..Completion::of(status) });
+        }
         let look = || {
             let mut engine = self.lock();
             let pending = is_resumable.then(|| engine.interruption(request)).flatten().map(interrupted);
@@ -132,7 +138,7 @@ impl Runtime {
 
     /// Whether a request is a receive that [`Runtime::wait_resumably`] would leave pending.
     pub fn is_interrupted(&self, request: Request) -> bool {
-        self.lock().is_interrupted(request)
+        self.channel_of(request).lock().is_interrupted(request)
     }
 
     /// Whether one of the `requests` has met with a loss or a revocation, in a job that has lost ranks.
@@ -215,12 +221,23 @@ impl Runtime {
 
     /// Like [`Runtime::test`], but leaves the request as it is.
     pub fn peek(&self, request: Request) -> Result<Option<Completion>> {
-        self.all_complete([request].into_iter())?.then(|| self.conclude(request, false)).transpose()
+        self.all_complete([request].into_iter())?.then(|| self.channel_of(request).conclude(request, false)).transpose()
     }
 
     /// Whether none of the requests is still pending, after making progress if one was.
     #[inline]
     pub fn all_complete(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
+        if self.has_other_channels() { self.all_complete_anywhere(requests) } else { self.all_complete_here(requests) }
+    }
+
+    #[inline(never)]
+    fn all_complete_anywhere(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
+        let mut outcomes = requests.map(|request| self.channel_of(request).all_complete_here([request].into_iter()));
+        outcomes.find(|outcome| *outcome != Ok(true)).unwrap_or(Ok(true))
+    }
+
+    #[inline(always)]
+    fn all_complete_here(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
         let (mut engine, mut may_poll) = (self.lock(), true);
         for request in requests {
             while engine.state(request)? == State::Active && !engine.is_interrupted(request) {
@@ -254,11 +271,12 @@ impl Runtime {
     ) -> Result<Found<Vec<usize>>> {
         let mut places = Vec::new();
         // Requests that could complete must not starve behind those that already have.
-        self.advance();
+        self.channels_of(requests.clone().flatten()).for_each(|channel| _ = channel.advance());
         let any_active = self.search(requests, block, |place| {
             places.push(place);
             true
         })?;
+        places.sort_unstable();
         Ok(match (any_active, places.is_empty()) {
             (false, _) => Found::NoneActive,
             (true, true) => Found::Pending,
@@ -273,20 +291,25 @@ impl Runtime {
         block: bool,
         mut found: impl FnMut(usize) -> bool,
     ) -> Result<bool> {
-        let mut seen_epoch = None;
+        let mut others = self.channels_of(requests.clone().flatten());
+        let (home, mut seen_epoch) = (others.next().expect("there is always one"), None);
+        let is_alone = others.clone().next().is_none();
         let mut look = || {
-            let mut engine = self.lock();
-            if seen_epoch.replace(engine.epoch()) == Some(engine.epoch()) {
-                return None;
-            }
+            home.advance_others(others.clone());
             let (mut pending, mut complete) = (false, false);
-            for (place, request) in requests.clone().enumerate().filter_map(|(place, request)| Some((place, request?)))
-            {
-                match engine.state_for_waits(request) {
-                    Err(error) => return Some(Err(error)),
-                    Ok(State::Complete) if !found(place) => return Some(Ok(true)),
-                    Ok(state) => {
-                        (pending, complete) = (pending || state == State::Active, complete || state == State::Complete)
+            for channel in [home].into_iter().chain(others.clone()) {
+                let mut engine = channel.lock();
+                if is_alone && seen_epoch.replace(engine.epoch()) == Some(engine.epoch()) {
+                    return None;
+                }
+                let placed = requests.clone().enumerate().filter_map(|(place, request)| Some((place, request?)));
+                for (place, request) in placed.filter(|&(_, request)| is_alone || self.channel_of(request) == channel) {
+                    match engine.state_for_waits(request) {
+                        Err(error) => return Some(Err(error)),
+                        Ok(State::Complete) if !found(place) => return Some(Ok(true)),
+                        Ok(State::Complete) => complete = true,
+                        Ok(State::Active) => pending = true,
+                        Ok(State::Inactive) => {}
                     }
                 }
             }
@@ -294,10 +317,10 @@ impl Runtime {
         };
         let awaited = || Awaited::Requests(requests.clone().flatten().collect());
         if block {
-            return self.wait_on(awaited, look);
+            return home.wait_on(awaited, look);
         }
         look().unwrap_or_else(|| {
-            self.poll_for(awaited);
+            home.poll_for(awaited);
             look().unwrap_or(Ok(true))
         })
     }
@@ -305,20 +328,22 @@ impl Runtime {
     /// Starts an inactive persistent request.
     #[inline(always)]
     pub fn start_request(&self, request: Request) -> Result<()> {
-        let (mut engine, mut steps) = (self.lock_with_news(), None);
+        let channel = self.channel_of(request);
+        let (mut engine, mut steps) = (channel.lock_with_news(), None);
         engine.start_persistent(request, &mut steps)?;
         if let Some(steps) = steps {
             drop(engine);
-            self.run_as(request, steps);
+            channel.run_as(request, steps);
         } else {
-            self.leave(engine, request);
+            channel.leave(engine, request);
         }
         Ok(())
     }
 
     /// Marks a request for cancellation. It must still be completed or freed.
     pub fn cancel(&self, request: Request) -> Result<()> {
-        let mut engine = self.lock();
+        let channel = self.channel_of(request);
+        let mut engine = channel.lock();
         engine.refuse_if_partitioned(request, "cancelled")?;
         if let Some(generalized) = engine.generalized(request) {
             let is_complete = !engine.is_active(request);
@@ -329,19 +354,19 @@ impl Runtime {
         drop(engine);
         // A message to this very process is withdrawn in two passes, and programs expect that to be over on return.
         for _ in 0..2 {
-            self.advance();
+            channel.advance();
         }
         Ok(())
     }
 
     /// Fails unless the program may give the request up now.
     pub fn check_freeable(&self, request: Request) -> Result<()> {
-        self.lock().refuse_if_partitioned(request, "freed")
+        self.channel_of(request).lock().refuse_if_partitioned(request, "freed")
     }
 
     /// Gives up a request. An operation under way goes on.
     pub fn free_request(&self, request: Request) -> Result<()> {
-        let mut engine = self.lock();
+        let mut engine = self.channel_of(request).lock();
         if engine.state(request)? == State::Active {
             engine.detach(request);
             return Ok(());
@@ -360,7 +385,7 @@ impl Runtime {
 
     /// `MPI_Grequest_complete`, which is also allowed after the request was freed.
     pub fn complete_generalized(&self, request: Request) -> Result<()> {
-        let freed = self.lock().complete_generalized(request)?;
+        let freed = self.channel_of(request).lock().complete_generalized(request)?;
         freed.map_or(Ok(()), |generalized| generalized.free())
     }
 }

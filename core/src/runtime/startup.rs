@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use ferrule_bootstrap::Job;
 use ferrule_transports::{Network, NodeMemory, TransportSet};
 
+use super::channels::VainVisit;
+use super::contexts::Contexts;
 use super::open::{self, Exchange, failed};
 use super::oversubscription::Oversubscription;
 use super::recovery::Recovery;
 use super::scheduler::{Kernel, Scheduler};
 use super::{Inner, Locked, Runtime};
-use crate::engine::{Background, Engine, Signals};
+use crate::engine::{Attachment, Background, Engine, Signals};
 use crate::error::Result;
 use crate::lock::BiasedLock;
 use crate::process::Process;
@@ -40,15 +42,15 @@ impl Runtime {
     /// Joins a `job`. Unless it `waits` for the other ranks, a thread does. The
     /// caller may first `prepare` what needs the launcher, which is then busy until all have come.
     pub(crate) fn join_job(job: Box<dyn Job>, waits: bool, prepare: impl FnOnce(&Process)) -> Result<Self> {
-        let (runtime, exchange) = Self::open(job)?;
+        let (runtime, exchanges) = Self::open(job)?;
         let process = Arc::clone(&runtime.0.process);
         prepare(&process);
         if waits || process.job_size() == 1 {
-            exchange.run(&process)?.into_iter().for_each(|memory| runtime.use_node_memory(memory));
+            runtime.use_node_memories(Exchange::run(exchanges)?);
             runtime.watch_job()?;
         } else {
             process.learn_hardware();
-            let thread = threads::spawn(move || exchange.run(&process).unwrap_or_else(|error| process.fatal(error)));
+            let thread = threads::spawn(move || Exchange::run(exchanges).unwrap_or_else(|error| process.fatal(error)));
             *runtime.0.exchange.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread.map_err(failed)?);
         }
         Ok(runtime)
@@ -60,7 +62,7 @@ impl Runtime {
         ferrule_bootstrap::join().map_err(failed)
     }
 
-    fn open(job: Box<dyn Job>) -> Result<(Self, Exchange)> {
+    fn open(job: Box<dyn Job>) -> Result<(Self, Vec<Exchange>)> {
         let (settings, warnings) = Settings::from_environment()?;
         let (pinned_bytes, mapped_bytes) = (settings.gpu_pinned_bytes, settings.gpu_ipc_cache_bytes);
         ferrule_gpu::set_limits(ferrule_gpu::Limits { pinned_bytes, mapped_bytes });
@@ -71,36 +73,51 @@ impl Runtime {
         if let targets @ [_, ..] = process.settings().log.targets() {
             log::start(targets, process.speaker());
         }
-        let (transports, exchange) = open::open(&process)?;
-        Ok((Self::assemble(process, transports, Arc::new(Kernel::new()?)), exchange))
+        let (attachment, mut exchanges) = (Arc::default(), Vec::new());
+        let open_channel = |process| {
+            let process = Arc::new(process);
+            let (transports, exchange) = open::open(&process)?;
+            exchanges.push(exchange);
+            Ok(Self::assemble(process, transports, Arc::new(Kernel::new()?), Arc::clone(&attachment)))
+        };
+        let channels = process.for_each_channel().into_iter().map(open_channel).collect::<Result<_>>()?;
+        Ok((Self::of_channels(channels), exchanges))
     }
 
     pub(crate) fn within(
         Surroundings { job, settings, network, node_memory, scheduler }: Surroundings,
     ) -> Result<Self> {
+        assert_eq!(settings.channels, 1, "the surroundings are those of one channel");
         let process = Process::new(job, settings)?;
         let mut transports = TransportSet::new(process.me());
         transports.add_network(network);
-        let runtime = Self::assemble(process, transports, scheduler);
-        node_memory.into_iter().for_each(|memory| runtime.use_node_memory(memory));
+        let runtime = Self::assemble(process.into(), transports, scheduler, Arc::default());
+        runtime.use_node_memories(node_memory);
         Ok(runtime)
     }
 
-    fn assemble(process: Process, transports: TransportSet, scheduler: Arc<dyn Scheduler>) -> Self {
-        let (process, signals, poll_cost) = (Arc::new(process), Arc::<Signals>::default(), transports.poll_cost());
+    fn assemble(
+        process: Arc<Process>,
+        transports: TransportSet,
+        scheduler: Arc<dyn Scheduler>,
+        attachment: Arc<Attachment>,
+    ) -> Self {
+        let (signals, poll_cost) = (Arc::<Signals>::default(), transports.poll_cost());
         Self(Arc::new_cyclic(|inner: &Weak<Inner>| {
             let inner = inner.clone();
             let wake = move || inner.upgrade().map_or(Ok(()), |inner| Self(inner).wake_progress_thread());
             let engine = Engine::new(Arc::clone(&process), transports, Background::new(Arc::clone(&signals), wake));
-            let (contexts, mailbox) = (Arc::default(), Arc::default());
+            let (contexts, mailbox) = (Arc::new(Contexts::new(process.channel())), Arc::default());
             let recovery = Recovery::new(Arc::clone(&process), Arc::clone(&contexts), Arc::clone(&mailbox));
             Inner {
                 locked: BiasedLock::new(Locked { engine, recovery, leader: None, scheduler: Arc::clone(&scheduler) }),
+                channels: Default::default(),
+                vain_visit: VainVisit::new(),
                 signals,
                 spins: process.settings().spins,
                 poll_cost: poll_cost.into(),
                 idle_tests: 0.into(),
-                watches: 0.into(),
+                unseen_movements: 0.into(),
                 oversubscription: Oversubscription::new(),
                 affinity: OnceLock::new(),
                 scheduler,
@@ -115,34 +132,35 @@ impl Runtime {
                 waiters: Default::default(),
                 stragglers: Default::default(),
                 reactor: Default::default(),
-                attachment: Default::default(),
+                attachment,
             }
         }))
     }
 
     /// Waits until all the job's ranks have started.
     pub fn await_job(&self) {
-        let mut exchange = self.0.exchange.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut exchange = self.first_channel().0.exchange.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(thread) = exchange.take() {
-            let memory = thread.join().expect("a panic there has ended the process");
-            memory.into_iter().for_each(|memory| self.use_node_memory(memory));
+            self.use_node_memories(thread.join().expect("a panic there has ended the process"));
             self.watch_job().unwrap_or_else(|error| self.process().fatal(error));
         }
     }
 
     /// Closes the transports and takes leave of the launcher, once no peer needs anything more of this process.
     pub(crate) fn leave_job(&self) -> Result<()> {
-        self.stop_reactor();
-        self.stop_progress_thread();
+        let channels = self.channels();
+        channels.iter().for_each(Self::stop_reactor);
+        channels.iter().for_each(Self::stop_progress_thread);
         let deadline = Instant::now() + LINGER + 2 * self.settings().link_timeout();
-        while self.lock().owes_answers() && Instant::now() < deadline {
-            self.progress();
-        }
-        self.lock().transports().close();
-        while self.lock().transports().holds_back() && Instant::now() < deadline {
-            self.progress();
-        }
-        self.lock().transports().drop_networks();
+        let poll_while = |is_busy: fn(&mut Engine) -> bool| {
+            while channels.iter().any(|channel| is_busy(&mut channel.lock())) && Instant::now() < deadline {
+                channels.iter().for_each(|channel| _ = channel.progress());
+            }
+        };
+        poll_while(|engine| engine.owes_answers());
+        channels.iter().for_each(|channel| channel.lock().transports().close());
+        poll_while(|engine| engine.transports().holds_back());
+        channels.iter().for_each(|channel| channel.lock().transports().drop_networks());
         self.process().job().finalize().map_err(failed)
     }
 }

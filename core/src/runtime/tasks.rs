@@ -5,10 +5,9 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
-use std::ptr;
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
+use std::{mem, ptr};
 
 use super::blocked::Awaited;
 use super::{Locked, Roster, Runtime};
@@ -20,12 +19,25 @@ use crate::error::Result;
 use crate::lock::Guard;
 use crate::status::{Completion, Status};
 
+/// What a poll of a task costs, in looks at shared memory.
+const LOOKS_IN_A_POLL: u32 = 16;
+
 /// A task awaits one thing at a time. If that is a request, it notes it here, and is not polled until that is complete.
 type AwaitedRequest = Cell<Option<Request>>;
 
 /// The waker of a task wakes nothing. Its data is the [`AwaitedRequest`] of the poll under way, which a clone lacks.
 static TASK_WAKER: RawWakerVTable =
     RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
+
+/// Ends the job if it is dropped. A task may run or drop the program's closures. A panic there would unwind out of a wait
+/// for some other request, and leave that one using memory which the unwinding frees.
+struct AbortOnPanic<'a>(&'a Runtime);
+
+impl Drop for AbortOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.abort(Runtime::PANICKED);
+    }
+}
 
 impl Runtime {
     /// The exit status of a Rust program that panics.
@@ -106,7 +118,7 @@ impl Runtime {
     #[inline(never)]
     pub(crate) fn run_as(&self, request: Request, steps: Steps) {
         let attendance = steps.attendance;
-        let (mut engine, has_ended) = self.run(Task { steps, request });
+        let (mut engine, has_ended) = self.run(Task { steps, request }, 1);
         if !has_ended && attendance != Attendance::None {
             let hands_over = engine.leave_with(request, attendance);
             self.hand_over_if(hands_over, engine);
@@ -132,32 +144,48 @@ impl Runtime {
                 let Some(task) = engine.take_task(is_attended) else { break };
                 drop(engine);
                 let has_ended;
-                (engine, has_ended) = self.run(task);
+                (engine, has_ended) = self.run(task, 1);
                 has_any_ended |= has_ended;
             }
         }
         has_any_ended
     }
 
-    /// Polls a task, and then locks the engine to put it back or to complete its request. True in the last case.
+    /// The first step of a wait for a task's `request`. While no other task can go on, it looks at nothing else for a
+    /// moment, as a blocking call does. Gives the status, and whether the request persists, if it has taken that.
     #[inline(always)]
-    fn run(&self, mut task: Task) -> (Guard<'_, Locked>, bool) {
+    pub(super) fn try_wait_for_task(&self, request: Request) -> Option<(Status, bool)> {
+        self.0.signals.has_ready_tasks().then_some(())?;
+        let task = self.lock().take_sole_task(request)?;
+        self.run(task, self.looks().div_ceil(LOOKS_IN_A_POLL))
+            .0
+            .take_plain(request, |status, persists| (status, persists))
+    }
+
+    /// Polls a task at most so many times, and then locks the engine to put it back or to complete its request. True in
+    /// the last case.
+    #[inline(always)]
+    fn run(&self, mut task: Task, mut polls: u32) -> (Guard<'_, Locked>, bool) {
         let (request, awaited) = (task.request, AwaitedRequest::default());
         // SAFETY: the waker's functions do nothing with its data.
         let waker = unsafe { Waker::new(ptr::from_ref(&awaited).cast(), &TASK_WAKER) };
-        let poll = move || match task.steps.future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
-            Poll::Ready(completion) => Ok(completion),
-            Poll::Pending => Err(task),
-        };
-        // A task may run or drop the program's closures. A panic there would unwind out of a wait for some other
-        // request, and leave that one using memory which the unwinding frees.
-        let polled = catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| self.abort(Self::PANICKED));
-        let (mut engine, has_ended) = (self.lock(), polled.is_ok());
-        match polled {
-            Ok(completion) => engine.complete_with(request, completion),
-            Err(task) => engine.put_task(task, awaited.get()),
+        let (mut context, guard) = (task::Context::from_waker(&waker), AbortOnPanic(self));
+        loop {
+            if let Poll::Ready(completion) = task.steps.future.as_mut().poll(&mut context) {
+                drop(task);
+                mem::forget(guard);
+                let mut engine = self.lock();
+                engine.complete_with(request, completion);
+                return (engine, true);
+            }
+            polls = polls.saturating_sub(1);
+            if polls == 0 || awaited.get().is_some() {
+                mem::forget(guard);
+                let mut engine = self.lock();
+                engine.put_task(task, awaited.get());
+                return (engine, false);
+            }
         }
-        (engine, has_ended)
     }
 
     /// Awaits one of the library's own requests, and frees it.

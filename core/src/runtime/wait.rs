@@ -15,11 +15,14 @@ use crate::engine::{Engine, Request};
 use crate::envelope::Envelope;
 use crate::status::Status;
 
+/// One in so many tests in a row that find nothing also tends the other channels.
+const TESTS_FOR_TENDING: u32 = 64;
+
 /// The state of one wait since anything last moved.
 #[derive(Default)]
 struct Idleness<'a> {
-    /// The runtime's count of watches that have ended, when this began.
-    watches: u32,
+    /// The runtime's count of those when this began.
+    unseen_movements: u32,
     since: Option<Instant>,
     has_slept: bool,
     parker: Option<Parker<'a>>,
@@ -38,7 +41,7 @@ impl Runtime {
         self.0.signals.note_poll();
         let mut engine = self.lock();
         engine.note_return();
-        engine.progress() | engine.heed_news()
+        engine.progress_and_heed_news()
     }
 
     /// Polls once for the sake of the node's other ranks, unless this one has waited since an `earlier` call.
@@ -121,8 +124,11 @@ impl Runtime {
         let idle = if self.advance() { 0 } else { self.0.idle_tests.load(Relaxed) + 1 };
         let has_spun = idle >= self.0.spins;
         self.0.idle_tests.store(if has_spun { 0 } else { idle }, Relaxed);
+        if has_spun || idle % TESTS_FOR_TENDING == TESTS_FOR_TENDING - 1 {
+            self.tend_other_channels();
+        }
         if has_spun || idle > 1 && self.is_oversubscribed() {
-            self.0.oversubscription.try_yield(&*self.0.scheduler, Instant::now());
+            self.try_yield(Instant::now());
         }
         idle
     }
@@ -161,9 +167,14 @@ impl Runtime {
         self.0.oversubscription.is_oversubscribed()
     }
 
+    /// Yields unless that has lately cost time slices, and says whether it did.
+    pub(crate) fn try_yield(&self, now: Instant) -> bool {
+        self.0.oversubscription.try_yield(&*self.0.scheduler, now, || self.cpus_for_each_rank() == Some(0))
+    }
+
     /// How often a wait may look at one word of shared memory before it looks at anything else.
     #[inline(always)]
-    fn looks(&self) -> u32 {
+    pub(super) fn looks(&self) -> u32 {
         if self.is_oversubscribed() { 1 } else { self.0.spins / 4 }
     }
 
@@ -185,21 +196,30 @@ impl Runtime {
                     std::hint::spin_loop();
                 }
                 if has_waited {
-                    self.0.watches.store(self.0.watches.load(Relaxed).wrapping_add(1), Relaxed);
+                    self.note_unseen_movement();
                 }
                 Poll::Ready(())
             },
         )
     }
 
+    /// Has the threads that wait here count as no longer idle, though no poll has seen anything move.
+    #[inline(always)]
+    pub(super) fn note_unseen_movement(&self) {
+        self.0.unseen_movements.store(self.0.unseen_movements.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
     /// Gives up the core for a moment. Returns the spins to count as spent: all, when the next pass is the last look
     /// before a sleep.
     #[cold]
     fn rest<'a>(&'a self, idleness: &mut Idleness<'a>, awaited: &dyn Fn() -> Awaited) -> u32 {
-        let (oversubscription, spins, watches) = (&self.0.oversubscription, self.0.spins, self.0.watches.load(Relaxed));
-        // A watch that has ended is movement, though no poll has seen it.
-        if idleness.watches != watches {
-            *idleness = Idleness { watches, ..Idleness::default() };
+        if self.tend_other_channels() {
+            self.note_unseen_movement();
+        }
+        let (oversubscription, spins) = (&self.0.oversubscription, self.0.spins);
+        let unseen_movements = self.0.unseen_movements.load(Relaxed);
+        if idleness.unseen_movements != unseen_movements {
+            *idleness = Idleness { unseen_movements, ..Idleness::default() };
         }
         if let Some(parker) = idleness.parker.take() {
             idleness.parker = parker.park();
@@ -210,7 +230,7 @@ impl Runtime {
         let sleeps_to_move = oversubscription.is_move_due() && self.0.affinity.get().is_some_and(Affinity::rebalance);
         let (now, sleep_after) = (Instant::now(), Duration::from_micros(self.settings().sleep_after_us.into()));
         let is_young = !idleness.has_slept && !sleeps_to_move && now - *idleness.since.get_or_insert(now) < sleep_after;
-        if is_young && oversubscription.try_yield(&*self.0.scheduler, now) {
+        if is_young && self.try_yield(now) {
             // Threads that spin side by side fight for the lock.
             return if self.0.locked.is_biased() { 0 } else { spins - spins / 32 };
         }

@@ -270,6 +270,9 @@ settings! {
     /// The most of other ranks' GPU memory that a context keeps mapped for that, unless one allocation is larger.
     /// The GPU cannot use it again until it is unmapped, even if its owner has freed it. 0 keeps none.
     "FERRULE_GPU_IPC_CACHE_BYTES" gpu_ipc_cache_bytes: usize = "4g";
+    /// How many engines a rank has, each with its own lock. The duplicates of a communicator take them in turn, so threads
+    /// that each use one do not wait for each other. All ranks need the same value.
+    "FERRULE_CHANNELS" channels: u32 = "1", 1 to 16;
 }
 
 #[cfg(test)]

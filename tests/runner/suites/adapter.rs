@@ -41,6 +41,11 @@ pub(super) fn suite() -> Suite {
             }
         });
     }
+    suite.test("channels", || {
+        compile("channels/across");
+        let job = on_model("mpiexec --timeout 60 -n 2 ./across");
+        run(format!("FERRULE_CHANNELS=3 FERRULE_STATS=1 {job}")).has("verbs of channel 2: ")
+    });
     let tables =
         ["limits", "detours", "transfers", "settings"].map(|name| read(&*source(&format!("adapter/{name}.py"))));
     let scenarios =

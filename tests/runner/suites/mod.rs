@@ -2,6 +2,7 @@
 
 mod adapter;
 mod bindings;
+mod channels;
 mod cluster;
 mod conformance;
 mod examples;
@@ -32,7 +33,7 @@ mod prelude {
 /// All of them, in the order in which they run.
 pub(crate) fn all() -> Vec<crate::suite::Suite> {
     let mut all = vec![programs::suite(), bindings::suite(), examples::suite(), install::suite(), settings::suite()];
-    all.extend([other_binaries::suite(), mixed::suite()]);
+    all.extend([channels::suite(), other_binaries::suite(), mixed::suite()]);
     all.extend(launch::suites());
     all.extend(faults::suites());
     all.extend(losses::suites());

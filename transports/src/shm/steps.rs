@@ -164,10 +164,16 @@ impl Steps {
         self.is_turned.store(!self.is_turned.load(Relaxed), Relaxed);
     }
 
+    /// The number of the next step.
+    #[inline(always)]
+    pub fn next_step(&self) -> u64 {
+        self.step.load(Relaxed) + 1
+    }
+
     /// Takes the next step, and gives its number.
     #[inline(always)]
     pub fn advance(&self) -> u64 {
-        let step = self.step.load(Relaxed) + 1;
+        let step = self.next_step();
         self.step.store(step, Relaxed);
         step
     }

@@ -332,6 +332,7 @@ pub(crate) fn start(request: Variable<Request>) -> Result<()> {
 }
 
 pub(crate) fn startall(requests: Requests) -> Result<()> {
+    // `try_for_each` would keep `start` from being inlined.
     for request in requests.iter() {
         start(request)?;
     }

@@ -119,6 +119,18 @@ impl Segment {
         }
     }
 
+    /// Yields until the others have come to the next step, but not for long, since one of them may be doing the same.
+    #[inline(never)]
+    pub(super) fn let_others_arrive(&self) {
+        let (step, deadline) = (self.next_step(), Instant::now() + LINGER * self.size() as u32);
+        while !self.others().all(|rank| self.has_shown(rank, step)) {
+            let now = Instant::now();
+            if now >= deadline || !self.runtime().try_yield(now) {
+                break;
+            }
+        }
+    }
+
     #[inline(always)]
     pub(super) fn barrier(&self) -> impl Future<Output = ()> {
         let step = self.advance();

@@ -66,7 +66,7 @@ impl Runtime {
     }
 
     fn stragglers(&self) -> MutexGuard<'_, Option<JoinHandle<()>>> {
-        self.0.stragglers.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.first_channel().0.stragglers.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes the collective `step` of a destructor, which reports call by this `name`, in a thread of its own.

@@ -23,6 +23,7 @@ pub(super) use self::leaving::Stragglers;
 pub(crate) use self::needs::Awaited;
 use super::Runtime;
 use crate::calls;
+use crate::engine::Transit;
 
 /// How long a wait lasts before it is reported, and the least time between two reports.
 const INTERVAL: Duration = Duration::from_millis(240);
@@ -58,7 +59,7 @@ fn is_connecting(call: &Call) -> bool {
 
 impl Runtime {
     fn waiters(&self) -> MutexGuard<'_, State> {
-        self.0.waiters.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.first_channel().0.waiters.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Nobody, while another thread is talking to the launcher.
@@ -75,10 +76,11 @@ impl Runtime {
         if state.told.as_ref().is_some_and(|(.., at)| at.elapsed() < INTERVAL) {
             return;
         }
-        let (transit, calls) = (self.lock().transit(), state.threads.values().flat_map(|waiter| &waiter.calls));
+        let (channels, calls) = (self.channels(), state.threads.values().flat_map(|waiter| &waiter.calls));
+        let transit = channels.iter().map(|channel| channel.lock().transit()).fold(Transit::default(), Transit::and);
         let hopes = [
             (Hope::Connection, calls.clone().any(is_connecting)),
-            (Hope::Transfer, transit.is_moving || self.lock().transports().is_delivering()),
+            (Hope::Transfer, transit.is_moving || channels.iter().any(|it| it.lock().transports().is_delivering())),
             (Hope::Thread, threads::any_may_run(|thread| state.threads.contains_key(&thread))),
         ];
         let report = Report {

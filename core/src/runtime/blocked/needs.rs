@@ -29,10 +29,17 @@ pub(crate) enum Awaited {
 
 impl Awaited {
     pub(super) fn needs(self, runtime: &Runtime) -> Vec<Need> {
-        let rosters = runtime.0.contexts.rosters();
+        let Self::Requests(requests) = &self else { return self.needs_on(runtime) };
+        let channels = runtime.channels_of(requests.iter().copied());
+        channels.flat_map(|channel| self.needs_on(channel)).take(MAX_NEEDS).collect()
+    }
+
+    /// What it needs of one channel.
+    fn needs_on(&self, runtime: &Runtime) -> Vec<Need> {
+        let rosters: Vec<_> = runtime.channels().iter().flat_map(|channel| channel.0.contexts.rosters()).collect();
         let scene = Scene { runtime, comms: rosters.iter().map(|roster| &**roster).collect() };
         let in_collectives = || runtime.lock().pending(None, |context| !context.is_point_to_point(), MAX_NEEDS);
-        let pending = match self {
+        let pending = match *self {
             Self::Receipt(Address { peer, envelope }) => {
                 return Vec::from_iter(
                     scene.need(Pending::Send(peer, envelope)).map(|need| Need { kind: Kind::Receipt, ..need }),
@@ -42,8 +49,8 @@ impl Awaited {
             Self::Steps => in_collectives(),
             Self::Collective(context) => vec![Pending::Collective(context)],
             // A request that is made of others does not say which, so all are shown.
-            Self::Requests(requests) => {
-                let own = || runtime.lock().pending(Some(&requests), |_| true, MAX_NEEDS);
+            Self::Requests(ref requests) => {
+                let own = || runtime.lock().pending(Some(requests), |_| true, MAX_NEEDS);
                 let all = || runtime.lock().pending(None, |_| true, MAX_NEEDS);
                 let searches: [&dyn Fn() -> Vec<Pending>; 3] = [&own, &in_collectives, &all];
                 searches.iter().map(|search| search()).find(|found| !found.is_empty()).unwrap_or_default()
@@ -97,8 +104,8 @@ impl Scene<'_> {
     }
 
     fn near_miss(&self, pattern: Envelope, source: Option<Peer>) -> Option<NearMiss> {
-        let arrivals = self.runtime.lock().unmatched(MAX_ARRIVALS);
-        let misses = arrivals.into_iter().filter(|(_, message)| message.context.is_point_to_point());
+        let arrivals = self.runtime.channels().iter().flat_map(|channel| channel.lock().unmatched(MAX_ARRIVALS));
+        let misses = arrivals.filter(|(_, message)| message.context.is_point_to_point());
         let misses = misses.filter_map(|(from, message)| {
             let same_tag = pattern.tag().is_none_or(|tag| message.tag() == Some(tag));
             match (message.context == pattern.context, source.is_none_or(|source| source == from), same_tag) {
@@ -120,7 +127,7 @@ impl Scene<'_> {
     }
 
     fn member(&self, peer: Peer) -> Member {
-        let process = self.runtime.lock().peers().process(peer);
+        let process = self.runtime.first_channel().lock().peers().process(peer);
         (process.job, process.rank)
     }
 

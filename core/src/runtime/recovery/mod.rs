@@ -159,6 +159,12 @@ impl Locked {
         has_news
     }
 
+    /// A whole poll. True if anything moved.
+    #[inline(always)]
+    pub(super) fn progress_and_heed_news(&mut self) -> bool {
+        self.progress() | self.heed_news()
+    }
+
     #[cold]
     fn act_on_news(&mut self) {
         let departures = {
