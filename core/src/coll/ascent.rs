@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::Team;
 use super::barrier::doublings;
 use super::tree::{Combiner, Tree};
-use crate::buffer::{Buffer, Scratch};
+use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::op::Op;
 
@@ -151,7 +151,7 @@ impl Team<'_> {
             }
             return Ok(());
         };
-        let spare = Scratch::new(first.keep.map_or(0, |keep| keep.len()), input.datatype())?;
+        let spare = self.call.room_for_operand(first.keep.map_or(0, |keep| keep.len()), input.datatype())?;
         let (combiner, mut partial) = (Combiner::new(self.call, op, input), input);
         for Step { partner, keep, give, .. } in steps {
             let theirs = keep.as_ref().map(|keep| spare.buffer().elements(0..keep.len()));

@@ -17,12 +17,12 @@ use crate::buffer::{Buffer, Scratch};
 use crate::error::Result;
 use crate::settings::Algorithm;
 
-/// Room for the partial results of a rank that is not the root, if it has any.
-fn room_for(input: &Buffer<'_>, is_needed: bool) -> Result<Option<Scratch>> {
-    is_needed.then(|| Scratch::like(input)).transpose()
-}
-
 impl<'a> Team<'a> {
+    /// Room for the partial results of a rank that is not the root, if it has any.
+    fn room_for(self, input: &Buffer<'_>, is_needed: bool) -> Result<Option<Scratch>> {
+        is_needed.then(|| self.call.room_for_operand(input.count(), input.datatype())).transpose()
+    }
+
     /// Reduces to the `root`, or to everyone. A failure is kept for the end of the call, which the others take part in.
     pub(super) async fn reduce_in_segment(self, reduction: &Reduction<'_>, root: Option<usize>) -> Result<()> {
         let kernel = reduction.kernel().expect("the segment was chosen for an operation that has one");
@@ -43,7 +43,7 @@ impl<'a> Team<'a> {
         let (input, from) =
             (reduction.input(), halved_from(self.runtime().settings().reduce_rabenseifner_from, self.size));
         let steps = ascent.towards(root).steps(unevenly(input, ascent.shares(), from));
-        let own = room_for(input, self.rank != root && steps.clone().any(|step| step.keep.is_some()))?;
+        let own = self.room_for(input, self.rank != root && steps.clone().any(|step| step.keep.is_some()))?;
         let out = own.as_ref().map_or(&reduction.recv, Scratch::buffer);
         self.climb(steps.clone(), &reduction.op, input, out).await?;
         // The halves come together again. Of two partners, the one on the root's side of the bit carries on.
@@ -66,7 +66,7 @@ impl<'a> Team<'a> {
                 self.compare_lengths(reduction, Receivers::Root(root)).await?;
             }
             let (levels @ Levels { hierarchy, led, .. }, cut) = (self.levels(shares), evenly(input.count(), shares));
-            let own = room_for(input, self.rank != root && (shares > 1 || led.is_some()))?;
+            let own = self.room_for(input, self.rank != root && (shares > 1 || led.is_some()))?;
             let out = own.as_ref().map_or(&reduction.recv, Scratch::buffer);
             let (root_node, op) = (hierarchy.nodes.node_of(root), reduction.op.clone());
             let part = |share| out.elements(cut(share..share + 1));

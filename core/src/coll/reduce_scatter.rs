@@ -124,9 +124,7 @@ impl Team<'_> {
         share: impl Fn(usize) -> Buffer<'b>,
         out: Buffer<'b>,
     ) -> Result<()> {
-        // The caller's own room takes no message, and only holds partial results.
-        let room =
-            |rank| if rank == self.rank { Scratch::uninitialised } else { Scratch::new }(out.count(), out.datatype());
+        let room = |_| self.call.room_for_operand(out.count(), out.datatype());
         let rooms = (0..self.size).map(room).collect::<Result<Vec<_>>>()?;
         for distance in 1..self.size {
             let (to, from) = (self.after(self.rank, distance), self.before(self.rank, distance));

@@ -23,7 +23,8 @@ use super::segment::Segment;
 use super::select::{Operation, Shape, log_choice, select};
 use super::{Blocks, Reduction};
 use crate::boxed::boxed;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Scratch};
+use crate::datatype::Datatype;
 use crate::engine::{Address, Request, SendMode};
 use crate::envelope::{Envelope, Lane, Rank, Tag};
 use crate::error;
@@ -176,6 +177,12 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub(super) fn has_given_up(&self) -> bool {
         self.is_exact && self.error.get().is_some()
+    }
+
+    /// Room for an operand that is to be received, or for a partial result. A reduction combines nothing once a message
+    /// has turned out short, so it need not spend time on zeroes.
+    pub(super) fn room_for_operand(&self, count: usize, datatype: &Datatype) -> Result<Scratch> {
+        if self.is_exact { Scratch::uninitialised(count, datatype) } else { Scratch::new(count, datatype) }
     }
 
     /// Gives the length that was `received`, after comparing it with the one `expected`.

@@ -86,8 +86,8 @@ impl<'a> Combiner<'a> {
 
     /// `out = low op high`, where `out` may be either. If it is `low`, `high` may be overwritten.
     pub(super) fn combine(&self, low: &Buffer<'_>, high: &Buffer<'_>, out: &Buffer<'_>) {
-        // The program's operation must never see an operand that has not come.
-        if out.is_empty() || self.call.is_broken() {
+        // No operation may see an operand that has not come.
+        if out.is_empty() || self.call.is_broken() || self.call.has_given_up() {
             return;
         }
         if low.is_on_gpu() || high.is_on_gpu() || out.is_on_gpu() {

@@ -21,6 +21,8 @@ use super::steps::{SHORT, SLOTS, Steps};
 
 /// The bytes that one member gives another in an exchange, at most.
 const LONGEST_CELL: usize = 64 << 10;
+/// The same for all others together. More takes fewer steps, but would not stay in every second-level cache.
+const EXCHANGE: usize = 256 << 10;
 
 /// One member's view of a collective segment.
 pub struct CollectiveSegment {
@@ -43,7 +45,7 @@ pub struct CollectiveSegment {
 fn layout(groups: &Groups) -> (usize, usize, usize) {
     let long_parts = (groups.parties() * Steps::stride(groups)).next_multiple_of(4096);
     // A cell has an odd number of lines, so that short blocks do not all fall in one set of the cache.
-    let cell_len = (((CollectiveSegment::LONG / (groups.size() - 1)).min(LONGEST_CELL) / 64) | 1) * 64;
+    let cell_len = (((EXCHANGE / (groups.size() - 1)).min(LONGEST_CELL) / 64) | 1) * 64;
     (long_parts, long_parts + groups.parties() * CollectiveSegment::SLOTS * CollectiveSegment::LONG, cell_len)
 }
 
@@ -165,7 +167,7 @@ mod tests {
 
     #[test]
     fn memory_for_each_member_stays_level_as_the_segment_grows() {
-        assert!((65..=512).all(|size| CollectiveSegment::len_for(&in_eights(size)) < size * (800 << 10)));
+        assert!((65..=512).all(|size| CollectiveSegment::len_for(&in_eights(size)) < size * (1 << 20)));
     }
 
     /// Other processors may have longer pages.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::op::{Kernel, Op};
 
 /// Bytes combined at a time, so that partial results stay in the first-level cache.
-const BATCH: usize = 2048;
+const BATCH: usize = 4096;
 
 /// A kernel with its element size, and the order in which it is applied.
 #[derive(Clone, Copy)]
