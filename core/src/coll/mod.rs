@@ -92,6 +92,7 @@ pub(crate) struct Rounds {
     segment: LazySegment,
 }
 
+#[inline(always)]
 fn count(counter: &AtomicU32) -> u32 {
     let count = counter.load(Relaxed);
     counter.store(count.wrapping_add(1), Relaxed);

@@ -134,7 +134,7 @@ impl Team<'_> {
         let shares = Shares { tree: Tree::new(self.size), combiner, rooms: &rooms, rank: self.rank, own: &own };
         // In place, the result may overlap this rank's own share.
         let result = shares.combine(0..self.size, reduction.send.is_some().then_some(&out));
-        if result.base() != out.base() {
+        if result.base() != out.base() && !self.call.lacks_operands() {
             result.copy_to(&out);
         }
         Ok(())

@@ -179,6 +179,12 @@ impl<'a> Call<'a> {
         self.is_exact && self.error.get().is_some()
     }
 
+    /// Whether some operand may not have come, so that rooms and partial results may hold anything.
+    #[inline(always)]
+    pub(super) fn lacks_operands(&self) -> bool {
+        self.is_broken() || self.has_given_up()
+    }
+
     /// Room for an operand that is to be received, or for a partial result. A reduction combines nothing once a message
     /// has turned out short, so it need not spend time on zeroes.
     pub(super) fn room_for_operand(&self, count: usize, datatype: &Datatype) -> Result<Scratch> {
@@ -551,7 +557,7 @@ impl<'a> Team<'a> {
         for (to, buffer) in sends {
             if to == self.rank { given = Some(buffer) } else { transfers.push(self.isend(to, &buffer)) }
         }
-        given.zip(room).inspect(|(given, room)| self.copy(given, room));
+        given.zip(room).filter(|_| !self.call.lacks_operands()).inspect(|(given, room)| self.copy(given, room));
         self.finish_all(transfers).await;
     }
 

@@ -87,7 +87,7 @@ impl<'a> Combiner<'a> {
     /// `out = low op high`, where `out` may be either. If it is `low`, `high` may be overwritten.
     pub(super) fn combine(&self, low: &Buffer<'_>, high: &Buffer<'_>, out: &Buffer<'_>) {
         // No operation may see an operand that has not come.
-        if out.is_empty() || self.call.is_broken() || self.call.has_given_up() {
+        if out.is_empty() || self.call.lacks_operands() {
             return;
         }
         if low.is_on_gpu() || high.is_on_gpu() || out.is_on_gpu() {

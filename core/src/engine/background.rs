@@ -35,6 +35,8 @@ pub(crate) struct Signals {
     /// Every poll sets all bits. The progress thread clears one, and threads that wait on other channels another.
     has_polled: AtomicU8,
     has_ready_tasks: AtomicBool,
+    /// A task that only the program's threads may poll is ready on another channel.
+    is_called_elsewhere: AtomicBool,
     has_news: AtomicBool,
     /// The thread can run without taking a CPU from a rank.
     has_own_cpu: AtomicBool,
@@ -106,6 +108,18 @@ impl Signals {
     #[inline(always)]
     pub(super) fn set_has_ready_tasks(&self, has_any: bool) {
         self.has_ready_tasks.store(has_any, Relaxed);
+    }
+
+    /// Has the next call on this channel look for tasks, and then tend the other channels.
+    pub(crate) fn call_elsewhere(&self) {
+        self.is_called_elsewhere.store(true, Relaxed);
+        self.set_has_ready_tasks(true);
+    }
+
+    /// Whether that has been asked since the last call.
+    #[inline]
+    pub(crate) fn take_call_elsewhere(&self) -> bool {
+        self.is_called_elsewhere.load(Relaxed) && self.is_called_elsewhere.swap(false, Relaxed)
     }
 }
 
@@ -193,9 +207,16 @@ impl Engine {
             {
                 Attendance::Prompt
             }
+            Operation::Posted { .. } | Operation::Receive(_) => self.least_attendance(),
             _ => Attendance::None,
         };
         attendance != Attendance::None && self.leave_with(request, attendance)
+    }
+
+    /// What a request needs that the program's next polls would serve. With several channels, those may all be elsewhere.
+    #[inline(always)]
+    pub(crate) fn least_attendance(&self) -> Attendance {
+        if self.protocol.process.channel().count() > 1 { Attendance::Eventual } else { Attendance::None }
     }
 
     /// Has the progress thread attend to a request until it is complete. True if the caller is to wake the thread, once

@@ -94,7 +94,7 @@ pub(crate) struct Engine {
     until_poll: isize,
     /// Receives of fewer bytes than this may watch their peer directly. With `--check`, none may.
     direct_below: usize,
-    /// Receives of fewer bytes than this need nothing but to be posted. With `--check`, none do.
+    /// Receives of fewer bytes than this need nothing but to be posted. With `--check` or several channels, none do.
     plain_below: usize,
     /// The peer whose next frame a probe has reported, unless that has been received since.
     probed: Option<Peer>,
@@ -140,7 +140,7 @@ impl Engine {
     pub(crate) fn new(process: Arc<Process>, transports: TransportSet, background: Background) -> Self {
         let settings = process.settings();
         let direct_below = if settings.check { 0 } else { settings.short_limit.saturating_add(1) };
-        let plain_below = if settings.check { 0 } else { settings.background_from };
+        let plain_below = if settings.check || process.channel().count() > 1 { 0 } else { settings.background_from };
         let protocol = Protocol {
             requests: Requests::new(process.channel()),
             peers: Peers::new(&process),

@@ -16,7 +16,7 @@ pub(crate) struct Steps {
 }
 
 /// Who advances some steps while the program computes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Attendance {
     /// Nobody, since they may call the program's code.
     None,
@@ -67,10 +67,16 @@ impl Engine {
     /// Takes the first of those.
     #[inline]
     pub(crate) fn take_task(&mut self, is_attended: bool) -> Option<Task> {
-        let ready = &mut self.protocol.ready;
-        let task = ready.queue(is_attended).pop_front();
-        ready.signals.set_has_ready_tasks(!ready.own.is_empty() || !ready.attended.is_empty());
+        let task = self.protocol.ready.queue(is_attended).pop_front();
+        self.signal_ready_tasks();
         task
+    }
+
+    /// Has the signals say whether any task is ready.
+    #[inline]
+    pub(crate) fn signal_ready_tasks(&self) {
+        let Ready { own, attended, signals } = &self.protocol.ready;
+        signals.set_has_ready_tasks(!own.is_empty() || !attended.is_empty());
     }
 
     /// Takes the task that is to complete a `request`, if it is ready and no other is.

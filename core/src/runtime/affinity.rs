@@ -65,6 +65,11 @@ impl Runtime {
             self.0.affinity.get().map_or_else(|| self.process().node_peers().len(), Affinity::sharers_of_caller);
         Cpus::allowed().map(|cpus| cpus.len() / sharers)
     }
+
+    /// Only ranks that share memory can know: the others might each be bound to a CPU of their own.
+    pub(super) fn ranks_outnumber_cpus(&self) -> bool {
+        self.0.affinity.get().is_some() && self.cpus_for_each_rank() == Some(0)
+    }
 }
 
 /// Neighbouring ranks, who most often wait for each other, get different CPUs.

@@ -4,7 +4,9 @@
 //! channel at all its ranks, and a request's id says which has it. What concerns the whole process is the first one's.
 //!
 //! MPI promises progress on all communicators to a thread that waits on any. So a wait in which nothing moves also
-//! *tends* the channels that nobody else is polling, and sleeps only briefly.
+//! *tends* the channels that nobody else is polling, and sleeps only briefly. A thread that is busy on one channel may
+//! never get that far, so each channel's progress thread attends to all that is left there. For a task that it may not
+//! poll, it calls the program's threads from the other channels.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -82,10 +84,19 @@ impl Runtime {
         }
     }
 
+    fn other_channels(&self) -> impl Iterator<Item = &Self> {
+        self.channels().iter().filter(move |&channel| channel != self)
+    }
+
+    /// Has the program's next call on any other channel tend this one.
+    pub(super) fn call_for_tending(&self) {
+        self.other_channels().for_each(|other| other.0.signals.call_elsewhere());
+    }
+
     /// Advances the other channels that nobody is polling. True if anything moved.
     #[cold]
     pub(super) fn tend_other_channels(&self) -> bool {
-        self.channels().iter().filter(|&channel| channel != self).fold(false, |moved, other| other.tend() | moved)
+        self.other_channels().fold(false, |moved, other| other.tend() | moved)
     }
 
     /// It never waits for a thread that is inside the channel. Nor does it count as a poll, so the channel's progress

@@ -84,7 +84,7 @@ impl OwnContext {
     pub(crate) fn new(runtime: &Runtime) -> Self {
         let Table { last, live, .. } = &mut *runtime.0.contexts.table();
         loop {
-            *last = last.wrapping_add(Context::LANES * runtime.process().channel().parts());
+            *last = last.wrapping_add(runtime.context_stride());
             if *last > Context::RESERVED.0 && !live.contains_key(&Context(*last)) {
                 live.insert(Context(*last), None);
                 return Self::fixed(runtime, Context(*last));
@@ -120,10 +120,18 @@ impl Runtime {
     /// Skips the contexts up to one that another process has picked, if that is ahead in the cycle.
     pub(crate) fn catch_up_with(&self, picked: Context) {
         let last = &mut self.0.contexts.table().last;
-        if picked.0.wrapping_sub(*last).cast_signed() > 0 {
-            *last = picked.0;
-        }
+        *last = caught_up(*last, picked.0, self.context_stride());
     }
+
+    fn context_stride(&self) -> u32 {
+        Context::LANES * self.process().channel().parts()
+    }
+}
+
+/// It goes in whole strides, and so stays on its channel, though a process of another job may have fewer channels.
+fn caught_up(last: u32, picked: u32, stride: u32) -> u32 {
+    let ahead = picked.wrapping_sub(last).cast_signed().max(0).cast_unsigned();
+    last.wrapping_add(ahead / stride * stride)
 }
 
 /// The contexts that the members of a group receive on. In most programs they all pick the same.
@@ -149,5 +157,16 @@ impl FromIterator<Context> for ContextTable {
             contexts if contexts.iter().any(|&context| context != contexts[0]) => Self::Listed(contexts),
             contexts => Self::Uniform(contexts.first().copied().unwrap_or(Context::SELF)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn catching_up_goes_forward_and_keeps_to_its_channel() {
+        assert_eq!([4, 20, 32, 36, 64].map(|picked| caught_up(20, picked, 16)), [20, 20, 20, 36, 52]);
+        assert_eq!(caught_up(4u32.wrapping_sub(16), 24, 16), 20);
     }
 }

@@ -185,6 +185,9 @@ fn serve(runtime: &Runtime) {
         has_armed = (next == Duty::Ticking || !is_idle) && !program_polls && !has_leader;
         let wakeups =
             if has_armed { engine.transports().arm(Sleep::Nap).filter(|_| !is_busy) } else { Some(Vec::new()) };
+        if has_armed && engine.ready_tasks(false) > 0 {
+            runtime.call_for_tending();
+        }
         let (has_tasks, epoch) = (has_armed && engine.ready_tasks(true) > 0, engine.epoch());
         drop(engine);
         // The transports are armed by now, so whatever the tasks go on to await ends the sleep.

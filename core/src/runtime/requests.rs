@@ -12,6 +12,7 @@ use ferrule_bootstrap::Listener;
 use super::blocked::Awaited;
 use super::{Locked, Runtime};
 use crate::calls;
+use crate::channel::Channel;
 use crate::engine::{Generalized, Request, State};
 use crate::envelope::Context;
 use crate::error::{Class, Error, Result};
@@ -232,8 +233,13 @@ impl Runtime {
 
     #[inline(never)]
     fn all_complete_anywhere(&self, requests: impl Iterator<Item = Request>) -> Result<bool> {
-        let mut outcomes = requests.map(|request| self.channel_of(request).all_complete_here([request].into_iter()));
-        outcomes.find(|outcome| *outcome != Ok(true)).unwrap_or(Ok(true))
+        let mut is_pending = [false; Channel::MOST];
+        for request in requests {
+            let channel = self.channel_of(request);
+            let is_pending = &mut is_pending[channel.process().channel().number()];
+            *is_pending = *is_pending || !channel.all_complete_here([request].into_iter())?;
+        }
+        Ok(!is_pending.contains(&true))
     }
 
     #[inline(always)]

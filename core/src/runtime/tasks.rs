@@ -119,6 +119,7 @@ impl Runtime {
     pub(crate) fn run_as(&self, request: Request, steps: Steps) {
         let attendance = steps.attendance;
         let (mut engine, has_ended) = self.run(Task { steps, request }, 1);
+        let attendance = attendance.max(engine.least_attendance());
         if !has_ended && attendance != Attendance::None {
             let hands_over = engine.leave_with(request, attendance);
             self.hand_over_if(hands_over, engine);
@@ -128,7 +129,12 @@ impl Runtime {
     /// True if a task has ended.
     #[inline(always)]
     pub(super) fn run_tasks(&self) -> bool {
-        self.0.signals.has_ready_tasks() && self.run_ready_tasks(&[true, false])
+        self.0.signals.has_ready_tasks() && self.run_tasks_and_answer_calls()
+    }
+
+    #[inline(never)]
+    fn run_tasks_and_answer_calls(&self) -> bool {
+        self.run_ready_tasks(&[true, false]) | (self.0.signals.take_call_elsewhere() && self.tend_other_channels())
     }
 
     /// The same for the progress thread.
@@ -136,7 +142,7 @@ impl Runtime {
         self.0.signals.has_ready_tasks() && self.run_ready_tasks(&[true])
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn run_ready_tasks(&self, kinds: &[bool]) -> bool {
         let (mut engine, mut has_any_ended) = (self.lock(), false);
         for &is_attended in kinds {
@@ -148,6 +154,8 @@ impl Runtime {
                 has_any_ended |= has_ended;
             }
         }
+        // A call from another channel raises the signal too.
+        engine.signal_ready_tasks();
         has_any_ended
     }
 

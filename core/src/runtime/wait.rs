@@ -169,7 +169,7 @@ impl Runtime {
 
     /// Yields unless that has lately cost time slices, and says whether it did.
     pub(crate) fn try_yield(&self, now: Instant) -> bool {
-        self.0.oversubscription.try_yield(&*self.0.scheduler, now, || self.cpus_for_each_rank() == Some(0))
+        self.0.oversubscription.try_yield(&*self.0.scheduler, now, || self.ranks_outnumber_cpus())
     }
 
     /// How often a wait may look at one word of shared memory before it looks at anything else.

@@ -25,6 +25,10 @@ pub(super) fn suite() -> Suite {
             }
         });
     }
+    suite.test("a_rank_that_is_busy_on_one_channel_advances_another", || {
+        compile("programs/busy-progress");
+        run(format!("{FOUR} -n 2 ./busy-progress"))
+    });
     suite.test("any_communicator_can_spawn", || {
         compile("channels/across");
         run(format!("{FOUR} -n 2 ./across spawn"))

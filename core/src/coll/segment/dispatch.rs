@@ -40,7 +40,9 @@ impl Segment {
     /// A rank that has ended a call before its death has shown all its steps. So has every rank that it has waited for.
     #[inline(always)]
     pub(in crate::coll) fn block_on<T>(&self, comm: &Participants, steps: impl Future<Output = T>) -> Result<T> {
-        self.runtime().block_on_while_whole(comm, steps).inspect_err(|_| self.spoil())
+        let outcome = self.runtime().block_on_while_whole(comm, steps).inspect_err(|_| self.spoil());
+        self.advance_others_if_due();
+        outcome
     }
 
     /// [`Segment::perform`], which fails in the same way.

@@ -3,12 +3,13 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use ferrule_transports::{CollectiveSegment, Groups, Peer, SharedRegion};
 
 use super::groups::Sizes;
 use crate::boxed::boxed;
+use crate::coll::count;
 use crate::coll::select::{Operation, Shape, log_choice, select};
 use crate::coll::{Call, Hierarchy, Team};
 use crate::error::Result;
@@ -33,6 +34,8 @@ pub(in crate::coll) struct Segment {
     form: Form,
     /// A call has broken off in the middle of its steps, so no other communicator may have it.
     is_spoiled: AtomicBool,
+    /// Counts the blocking calls.
+    calls: AtomicU32,
     /// Every rank reads all operands in one step if they are shorter than this. In a tree it never does.
     one_step_below: usize,
     /// In a tree, the longest operand that a group's last rank combines alone.
@@ -80,6 +83,19 @@ impl Segment {
     #[cold]
     pub(in crate::coll) fn spoil(&self) {
         self.is_spoiled.store(true, Relaxed);
+    }
+
+    /// Ends a blocking call. A rank that is always the last to arrive never waits, and yet its other requests must advance.
+    #[inline(always)]
+    pub(super) fn advance_others_if_due(&self) {
+        #[cold]
+        fn advance(runtime: &Runtime) {
+            runtime.advance();
+        }
+        const CALLS_FOR_A_POLL: u32 = 32;
+        if count(&self.calls) % CALLS_FOR_A_POLL == CALLS_FOR_A_POLL - 1 {
+            advance(&self.runtime);
+        }
     }
 
     /// Only a blocking call has nothing else to do.
@@ -182,6 +198,7 @@ impl Segment {
             runtime: runtime.clone(),
             form,
             is_spoiled: false.into(),
+            calls: 0.into(),
             one_step_below,
             longest_merged: longest,
             is_selected,
