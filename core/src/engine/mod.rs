@@ -20,6 +20,7 @@ mod counters;
 mod device_copy;
 mod direct;
 mod frames;
+mod influx;
 mod inspect;
 mod loss;
 mod matching;
@@ -57,6 +58,7 @@ use self::control::Reply;
 use self::counters::Counters;
 pub(crate) use self::counters::{Counter, CounterSet, Outstanding};
 use self::device_copy::DeviceCopy;
+use self::influx::Influx;
 pub use self::inspect::Traffic;
 pub(crate) use self::inspect::{Pending, Transit};
 pub(crate) use self::loss::{Fate, Tiding};
@@ -111,6 +113,7 @@ pub(crate) struct Protocol {
     /// What the last probe has looked for in vain. A poll pauses when that comes.
     probed_for: Option<Envelope>,
     rendezvous: Rendezvous,
+    influx: Influx,
     pulls: Vec<Pull>,
     device_copies: Vec<DeviceCopy>,
     ready: Ready,
@@ -148,6 +151,7 @@ impl Engine {
             unexpected: Unexpected::default(),
             probed_for: None,
             rendezvous: Rendezvous::default(),
+            influx: Influx::default(),
             pulls: Vec::new(),
             device_copies: Vec::new(),
             ready: Ready::new(Arc::clone(&background.signals)),

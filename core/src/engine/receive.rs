@@ -255,8 +255,14 @@ impl Protocol {
     pub(super) fn continue_body(&mut self, from: Peer, inflow: Inflow, data: &[u8]) -> Flow {
         match inflow.target {
             Target::Receive(request) => {
-                let Receive { payload, len, .. } = self.requests[request].operation.as_receive();
-                if *len > self.process.settings().uncached_above {
+                let Receive { payload, envelope, .. } = self.requests[request].operation.as_receive();
+                let (posted, cache) = (self.rendezvous.receives_posted(), self.process.settings().uncached_above);
+                // The engine's own receives belong to no wait, so each counts alone.
+                let overflows = match envelope.and(payload.span()).map(|span| span.start().addr() + inflow.offset) {
+                    Some(start) => self.influx.overflows(start..start + data.len(), posted, cache),
+                    None => inflow.offset >= cache,
+                };
+                if overflows {
                     payload.write_uncached(inflow.offset, data);
                 } else {
                     payload.write(inflow.offset, data);

@@ -130,6 +130,10 @@ impl Rendezvous {
         self.receives_posted += 1;
     }
 
+    pub(super) fn receives_posted(&self) -> u64 {
+        self.receives_posted
+    }
+
     pub(super) fn end_send(&mut self, request: Request) {
         self.confirmed_send.take_if(|&mut (send, _)| send == request);
     }

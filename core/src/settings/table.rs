@@ -130,7 +130,7 @@ settings! {
     "FERRULE_RDMA_GATHER_ABOVE" rdma_gather_above: usize = "512";
     /// The longest buffered send that is sent before its receive is posted, except over RDMA.
     "FERRULE_BSEND_EAGER_LIMIT" bsend_eager_limit: usize = "1m";
-    /// A longer message is written to its destination past the cache, which it would only flush.
+    /// Where one wait receives more than this, in one message or in many, it writes the rest past the cache.
     "FERRULE_UNCACHED_ABOVE" uncached_above: usize = "6m";
     /// How often a waiting rank polls shared memory in vain before it yields its core.
     "FERRULE_SPINS" spins: u32 = "2048", 1 to 1000000000;
