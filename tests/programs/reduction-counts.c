@@ -57,6 +57,7 @@ int main(int argc, char **argv)
                 disagree(kind, 4, odd, 3, earlier);
                 disagree(kind, 4, odd, 5, earlier);
                 disagree(kind, 4, odd, 0, earlier);
+                disagree(kind, 2000, odd, 2001, earlier);
                 disagree(kind, 50000, odd, 50001, earlier);
             }
             for (int kind = ALLREDUCE; kind <= IALLREDUCE; kind++) {

@@ -23,6 +23,9 @@ use crate::datatype::Datatype;
 use crate::error::Result;
 use crate::settings::Algorithm;
 
+/// The bytes of its own block that a root copies between two polls.
+const SLICE: usize = 128 << 10;
+
 /// In these functions `own` is the caller's block, and `blocks` are the root's.
 impl Team<'_> {
     #[inline(always)]
@@ -46,11 +49,15 @@ impl Team<'_> {
     ) -> impl Future<Output = Result<()>> {
         #[inline(always)]
         async move {
+            let algorithm = self.select_for_root(Operation::Gather, own, blocks, root);
             if let Some(own) = own.filter(|_| self.rank == root) {
+                if own.len() > SLICE && !matches!(algorithm, Algorithm::Binomial | Algorithm::Padded) {
+                    boxed!(self.gather_while_copying(own, blocks)).await;
+                    return Ok(());
+                }
                 self.copy(own, &blocks.get(root));
             }
-            let (algorithm, own) =
-                (self.select_for_root(Operation::Gather, own, blocks, root), own.filter(|_| self.rank != root));
+            let own = own.filter(|_| self.rank != root);
             match algorithm {
                 Algorithm::Binomial => boxed!(self.gather_by_tree(own, blocks, root)).await?,
                 Algorithm::Padded => boxed!(self.gather_padded(own, blocks, root)).await?,
@@ -58,6 +65,22 @@ impl Team<'_> {
             }
             Ok(())
         }
+    }
+
+    /// The root's part in a direct gather, if its own block is long. The senders do not wait until it has copied that.
+    async fn gather_while_copying(self, own: &Buffer<'_>, blocks: &Blocks<'_>) {
+        let (mut transfers, place) = (Transfers::default(), blocks.get(self.rank));
+        blocks.each_sent(self.others(), |from, block| transfers.push(self.irecv(from, block)));
+        match own.bytes().zip(place.bytes()).filter(|(own, place)| !own.is_on_gpu() && !place.is_on_gpu()) {
+            Some((own, place)) if own.len() <= place.len() => {
+                for slice in (0..own.len()).step_by(SLICE).map(|start| start..start + SLICE) {
+                    self.runtime().lock().progress();
+                    own.clipped(&slice).copy_to(&place.clipped(&slice));
+                }
+            }
+            _ => self.copy(own, &place),
+        }
+        self.finish_all(transfers).await;
     }
 
     #[inline(always)]

@@ -72,10 +72,12 @@ impl Runtime {
     }
 }
 
-/// Neighbouring ranks, who most often wait for each other, get different CPUs.
+/// Neighbouring ranks, who most often wait for each other, get different CPUs. The ranks that are left over keep away from
+/// the first one's, since that is most often the root and has the most to do.
 fn fair_cpu(cpus: &[usize], sharers: &[usize], member: usize) -> Option<usize> {
     let place = sharers.binary_search(&member).ok().filter(|_| sharers.len() > cpus.len())?;
-    Some(cpus[place % cpus.len()])
+    let is_left_over = place >= sharers.len() / cpus.len() * cpus.len();
+    Some(cpus[place % cpus.len() + usize::from(is_left_over)])
 }
 
 #[cfg(test)]
@@ -85,7 +87,8 @@ mod tests {
     #[test]
     fn only_ranks_that_outnumber_their_cpus_are_dealt_out() {
         let fair = |sharers: &[usize]| sharers.iter().map(|&it| fair_cpu(&[4, 9], sharers, it)).collect::<Vec<_>>();
-        assert_eq!(fair(&[0, 2, 4, 6, 8]), [4, 9, 4, 9, 4].map(Some));
+        assert_eq!(fair(&[0, 2, 4, 6, 8]), [4, 9, 4, 9, 9].map(Some));
+        assert_eq!(fair(&[0, 1, 2, 3]), [4, 9, 4, 9].map(Some));
         assert_eq!(fair(&[1, 3]), [None, None]);
         assert_eq!(fair_cpu(&[4, 9], &[0, 2, 4], 3), None);
     }

@@ -273,6 +273,9 @@ settings! {
     /// How many engines a rank has, each with its own lock. The duplicates of a communicator take them in turn, so threads
     /// that each use one do not wait for each other. All ranks need the same value.
     "FERRULE_CHANNELS" channels: u32 = "1", 1 to 16;
+    /// A reduction to one root takes one step up to so many times the lengths for other reductions, since the other ranks
+    /// then wait for nobody.
+    "FERRULE_SEGMENT_ONE_STEP_ROOT_FACTOR" segment_one_step_root_factor: u32 = "8", 1 to 64;
 }
 
 #[cfg(test)]

@@ -38,6 +38,8 @@ pub(in crate::coll) struct Segment {
     calls: AtomicU32,
     /// Every rank reads all operands in one step if they are shorter than this. In a tree it never does.
     one_step_below: usize,
+    /// The same where only a root reads them.
+    one_step_to_root_below: usize,
     /// In a tree, the longest operand that a group's last rank combines alone.
     longest_merged: usize,
     /// For each operation, whether [`select`] gives it the segment on just these ranks. The length has no part in that.
@@ -107,6 +109,11 @@ impl Segment {
     #[inline(always)]
     pub(in crate::coll) fn takes_one_step(&self, len: usize) -> bool {
         len < self.one_step_below
+    }
+
+    #[inline(always)]
+    pub(super) fn takes_one_step_to_root(&self, len: usize) -> bool {
+        len < self.one_step_to_root_below
     }
 
     pub(super) fn longest_merged(&self) -> usize {
@@ -189,7 +196,9 @@ impl Segment {
         let operands = shared.groups().all().iter().map(|group| group.children.len()).max().unwrap_or(team.size);
         let longest = settings.segment_one_step_up_to.min(settings.segment_one_step_total / (operands - 1));
         let longest = longest.min(CollectiveSegment::LONG);
-        let one_step_below = if shared.is_tree() { 0 } else { longest + 1 };
+        let to_root = (longest * settings.segment_one_step_root_factor as usize).min(CollectiveSegment::LONG);
+        let [one_step_below, one_step_to_root_below] =
+            if shared.is_tree() { [0; 2] } else { [longest + 1, to_root + 1] };
         let shape = Shape { ranks: team.size, has_segment: true, ..Shape::default() };
         let is_selected = Operation::ALL.map(|operation| select(operation, shape, settings) == Algorithm::Segment);
         let is_profiled = settings.profile || calls::journal().is_some_and(|journal| journal.purpose().profile);
@@ -200,6 +209,7 @@ impl Segment {
             is_spoiled: false.into(),
             calls: 0.into(),
             one_step_below,
+            one_step_to_root_below,
             longest_merged: longest,
             is_selected,
             tallied: is_profiled.then(|| (0..team.size).map(|rank| team.peer(rank)).collect()),

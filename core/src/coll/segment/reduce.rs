@@ -2,7 +2,7 @@
 //!
 //! | Way | Cost | Taken |
 //! |---|---|---|
-//! | Everyone shows its operand, and whoever wants a result combines those that it needs | (p − 1) (σ + nβ + nγ) | If short, scans included |
+//! | Everyone shows its operand, and whoever wants a result combines those that it needs | (p − 1) (σ + nβ + nγ) | If short, scans included; and if somewhat longer, to one root |
 //! | The ranks trade shares, combine one each, and trade the results | 2 (p − 1) σ for each piece, and (2nβ + nγ) (p − 1) / p | Otherwise, for a predefined operation |
 //! | The first half of that | (p − 1) σ for each piece, and (nβ + nγ) (p − 1) / p | For its reduce-scatter |
 
@@ -64,7 +64,7 @@ impl Segment {
         // SAFETY: the spans are used only until this future ends.
         let (mine, out) = unsafe { (span(reduction.input()), gets.then(|| span(&reduction.recv))) };
         let out = out.map(|out| out.part(0, mine.len()));
-        let outcome = if self.takes_one_step(mine.len()) {
+        let outcome = if self.takes_one_step(mine.len()) || root.is_some() && self.takes_one_step_to_root(mine.len()) {
             self.tally_for_readers(root, mine.len());
             self.reduce_in_one_step(kernel, mine, out).await
         } else if self.is_tree() {
@@ -244,7 +244,7 @@ impl Segment {
         Ok(())
     }
 
-    /// For a vector that [takes one step](Segment::takes_one_step). `out` is as long as `mine`.
+    /// For a vector that takes one step, and so fits a slot. `out` is as long as `mine`.
     #[inline(always)]
     pub(in crate::coll) fn reduce_in_one_step(
         &self,
