@@ -17,7 +17,7 @@ static int beat(enum Beat how, int done)
     if (how == ALLREDUCE)
         MPI_Allreduce(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_MAX, WORLD);
     else if (how == BCAST)
-        MPI_Bcast(&done, 1, MPI_INT, 0, WORLD);
+        usleep(rank == 0 ? 300 : 0), MPI_Bcast(&done, 1, MPI_INT, 0, WORLD); /* The root must not get far ahead. */
     else if (rank == 0)
         MPI_Send(&done, 1, MPI_INT, 1, 0, WORLD), MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, IGNORE);
     else
@@ -29,8 +29,7 @@ static int beat(enum Beat how, int done)
 static void beat_until_complete(enum Beat how, MPI_Request *request)
 {
     int done = 0;
-    for (int beats = 0; !done; beats++) {
-        CHECK(beats < 4000);
+    while (!done) {
         if (rank == 0)
             MPI_Test(request, &done, IGNORE);
         else

@@ -5,9 +5,10 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
+use std::ptr;
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
-use std::{mem, ptr};
 
 use super::blocked::Awaited;
 use super::{Locked, Roster, Runtime};
@@ -28,16 +29,6 @@ type AwaitedRequest = Cell<Option<Request>>;
 /// The waker of a task wakes nothing. Its data is the [`AwaitedRequest`] of the poll under way, which a clone lacks.
 static TASK_WAKER: RawWakerVTable =
     RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
-
-/// Ends the job if it is dropped. A task may run or drop the program's closures. A panic there would unwind out of a wait
-/// for some other request, and leave that one using memory which the unwinding frees.
-struct AbortOnPanic<'a>(&'a Runtime);
-
-impl Drop for AbortOnPanic<'_> {
-    fn drop(&mut self) {
-        self.0.abort(Runtime::PANICKED);
-    }
-}
 
 impl Runtime {
     /// The exit status of a Rust program that panics.
@@ -177,23 +168,25 @@ impl Runtime {
         let (request, awaited) = (task.request, AwaitedRequest::default());
         // SAFETY: the waker's functions do nothing with its data.
         let waker = unsafe { Waker::new(ptr::from_ref(&awaited).cast(), &TASK_WAKER) };
-        let (mut context, guard) = (task::Context::from_waker(&waker), AbortOnPanic(self));
-        loop {
-            if let Poll::Ready(completion) = task.steps.future.as_mut().poll(&mut context) {
+        let poll = || loop {
+            if let Poll::Ready(completion) = task.steps.future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
                 drop(task);
-                mem::forget(guard);
-                let mut engine = self.lock();
-                engine.complete_with(request, completion);
-                return (engine, true);
+                return Ok(completion);
             }
             polls = polls.saturating_sub(1);
             if polls == 0 || awaited.get().is_some() {
-                mem::forget(guard);
-                let mut engine = self.lock();
-                engine.put_task(task, awaited.get());
-                return (engine, false);
+                return Err(task);
             }
+        };
+        // A task may run or drop the program's closures. A panic there would unwind out of a wait for some other
+        // request, and leave that one using memory which the unwinding frees.
+        let outcome = catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| self.abort(Self::PANICKED));
+        let (has_ended, mut engine) = (outcome.is_ok(), self.lock());
+        match outcome {
+            Ok(completion) => engine.complete_with(request, completion),
+            Err(task) => engine.put_task(task, awaited.get()),
         }
+        (engine, has_ended)
     }
 
     /// Awaits one of the library's own requests, and frees it.
