@@ -15,19 +15,19 @@ mod handshake;
 mod hello;
 mod outage;
 mod parking;
+mod readiness;
 mod shortage;
 mod socket;
 mod stream;
 mod timer;
+mod traffic;
 mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::epoll::EpollFlags;
 use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
 use socket2::Socket;
 
@@ -40,8 +40,9 @@ pub use self::choice::{Interfaces, Ports};
 use self::handshake::{Call, Greeting};
 use self::outage::Silence;
 use self::parking::Parking;
+use self::readiness::Watching;
 use self::shortage::Shortage;
-use self::stream::{Incoming, MAX_FRAME, Outgoing, Read};
+use self::stream::{Incoming, MAX_FRAME, Outgoing};
 use self::watch::{Watched, Watchlist};
 use crate::table::Table;
 use crate::{Bulk, Capabilities, Error, Kind, Peer, ProcessId, Region, Result, Sink, Sleep, Span, Token, Transport};
@@ -76,18 +77,10 @@ impl Default for Options {
     }
 }
 
-/// The sends of a burst that are written at once. The rest are held back, for which a thread must keep watch; a
-/// chance pair is not worth that. Where longer bursts are the rule, only the first is written at once.
-const BURST_WRITES: u32 = 2;
 /// This many connections are cheaper to read outright than to ask about first.
 const FEW: usize = 2;
-/// After so many polls that found something, with no sleep between, they also leave the watch list. Being on it makes
-/// the kernel about 200 ns slower with each message.
-const UNWATCH_AFTER: u32 = 64;
 /// While they are read outright, the time between looks for new connections.
 const LOOK_AROUND: Duration = Duration::from_micros(200);
-/// Reads from one connection in one poll, so that a busy sender cannot starve the others.
-const READS: usize = 16;
 
 /// Who can connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,16 +130,6 @@ struct Link {
     /// Our farewell is queued or written.
     has_farewell: bool,
     silence: Silence,
-}
-
-/// Whether the open connections are on the watch list.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Watching {
-    /// They are, and someone may be asleep on it.
-    Armed,
-    /// They are, and so many polls have found something since the last sleep.
-    Awake(u32),
-    Unwatched,
 }
 
 #[derive(Default)]
@@ -265,138 +248,11 @@ impl Tcp {
         self.address.port
     }
 
-    /// Makes room if it can, and says whether there is any.
-    #[inline]
-    fn has_room(&mut self, peer: Peer) -> bool {
-        if self.links[peer].outgoing.is_full() {
-            self.write(peer);
-        }
-        !self.links[peer].outgoing.is_full()
-    }
-
-    /// Writes what has just been queued, unless it is better held back.
-    #[inline]
-    fn dispatch(&mut self, peer: Peer, urgent: bool) {
-        let link = &mut self.links[peer];
-        let in_burst = link.written.is_some_and(|(polls, at)| polls == self.polls && at.elapsed() < self.options.burst);
-        if !in_burst && link.burst > 0 {
-            link.has_long_bursts = link.burst >= BURST_WRITES;
-        }
-        link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
-        if urgent || link.outgoing.is_full() || link.burst < if link.has_long_bursts { 1 } else { BURST_WRITES } {
-            self.write(peer);
-        }
-        let link = &mut self.links[peer];
-        if !link.outgoing.is_empty() && !std::mem::replace(&mut link.listed, true) {
-            self.unwritten.push(peer);
-        }
-    }
-
-    /// True if it got anywhere.
-    fn write(&mut self, peer: Peer) -> bool {
-        let link = &mut self.links[peer];
-        let socket = match &link.state {
-            State::Open(socket) if !link.blocked && !link.outgoing.is_empty() => socket,
-            State::Idle if !link.outgoing.is_empty() => {
-                self.call(peer, 0);
-                return false;
-            }
-            State::Closed => {
-                link.outgoing.discard(&mut self.completed);
-                return true;
-            }
-            _ => return false,
-        };
-        self.counts.writes += 1;
-        // SAFETY: the pieces are the queue's own bytes, and spans that are lent until their tokens complete.
-        match link.outgoing.write(&mut self.completed, |pieces| unsafe { socket::write(socket, pieces) }) {
-            Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
-                // What is left to read tells whether the peer took leave first.
-                link.outgoing.discard(&mut self.completed);
-            }
-            Err(error) if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                self.lose(peer, format!("cannot write to its TCP connection: {error}"));
-            }
-            _ if link.outgoing.is_empty() => link.written = Some((self.polls, Instant::now())),
-            _ => {
-                link.blocked = true;
-                if self.watching == Watching::Unwatched {
-                    self.watch_open();
-                } else {
-                    self.epoll.rewatch(socket, peer, true);
-                }
-            }
-        }
-        true
-    }
-
-    fn write_all(&mut self) -> bool {
-        let (mut unwritten, mut moved) = (std::mem::take(&mut self.unwritten), false);
-        unwritten.retain(|&peer| {
-            moved |= self.write(peer);
-            let link = &mut self.links[peer];
-            link.listed = !link.outgoing.is_empty();
-            link.listed
-        });
-        self.unwritten = unwritten;
-        moved
-    }
-
-    /// True if anything came.
-    #[inline]
-    fn read(&mut self, peer: Peer, sink: &mut impl Sink) -> bool {
-        let Link { state: State::Open(socket), incoming, heard, .. } = &mut self.links[peer] else { return false };
-        for turn in 0..READS {
-            // SAFETY: the pieces are the link's own buffer, and a span that the sink lends for this poll.
-            match incoming.read(peer, sink, |pieces| unsafe { socket::read(socket, pieces) }) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    return turn > 0;
-                }
-                Err(error) => self.lose(peer, format!("its TCP connection broke: {error}")),
-                Ok(Read::Farewell) => self.enter(peer, State::Closed),
-                Ok(Read::Parked) => self.park(peer),
-                Ok(read) => {
-                    *heard = self.polls;
-                    self.counts.reads += 1;
-                    if read == Read::Filled {
-                        continue;
-                    }
-                }
-            }
-            break;
-        }
-        true
-    }
-
     #[cold]
     fn lose(&mut self, peer: Peer, why: String) {
         self.enter(peer, State::Closed);
         if self.closing.is_none() {
             self.lost.push_back(Error::Lost { peer, why });
-        }
-    }
-
-    /// Counts a poll that has found something on one of a few connections.
-    fn count_heard(&mut self) {
-        match &mut self.watching {
-            Watching::Awake(heard) if *heard < UNWATCH_AFTER => *heard += 1,
-            Watching::Awake(_) if self.unwritten.is_empty() => {
-                self.watching = Watching::Unwatched;
-                self.sockets().for_each(|(_, socket)| self.epoll.unwatch(socket));
-            }
-            _ => {}
-        }
-    }
-
-    /// Puts the open connections back on the watch list, if they have left it.
-    fn watch_open(&mut self) {
-        if self.watching != Watching::Unwatched {
-            return;
-        }
-        self.watching = Watching::Awake(0);
-        let watch = |(peer, socket)| Some((peer, self.epoll.watch_link(socket, peer, self.links[peer].blocked).err()?));
-        for (peer, error) in self.sockets().filter_map(watch).collect::<Vec<_>>() {
-            self.lose(peer, format!("cannot watch its TCP connection: {error}"));
         }
     }
 
@@ -410,42 +266,6 @@ impl Tcp {
     /// The sockets of the open connections, and of those that are being parked.
     fn all_sockets(&self) -> impl Iterator<Item = (Peer, &Socket)> {
         self.sockets().chain(self.parkings().map(|(peer, parking)| (peer, &parking.socket)))
-    }
-
-    /// Serves whatever the watch list has ready.
-    fn look_around(&mut self, sink: &mut impl Sink) -> bool {
-        self.looked = Some(Instant::now());
-        let (mut moved, mut heard) = (false, None);
-        for (watched, flags) in self.epoll.ready() {
-            moved |= !matches!(watched, Watched::Timer);
-            match watched {
-                Watched::Listener => self.shortage.has_caller = true,
-                Watched::Timer => self.tick(),
-                Watched::Visitor(number) => self.hear_visitor(number, sink),
-                Watched::Link(peer) => {
-                    let link = &mut self.links[peer];
-                    let State::Open(socket) = &link.state else {
-                        self.continue_call(peer);
-                        self.continue_parking(peer, sink);
-                        continue;
-                    };
-                    if flags.contains(EpollFlags::EPOLLOUT) && std::mem::take(&mut link.blocked) {
-                        self.epoll.rewatch(socket, peer, false);
-                    }
-                    if flags != EpollFlags::EPOLLOUT && self.read(peer, sink) {
-                        heard = Some(peer);
-                    }
-                }
-            }
-        }
-        if let Some(place) = heard.and_then(|heard| self.open.iter().position(|&peer| peer == heard)) {
-            self.open.swap(0, place);
-        }
-        if self.shortage.exists() {
-            self.share_descriptors();
-        }
-        self.shortage.warn(sink);
-        moved
     }
 }
 

@@ -14,7 +14,8 @@ use std::net::Shutdown;
 use socket2::Socket;
 
 use super::stream::{Outgoing, Read};
-use super::{Link, READS, State, Tcp, socket};
+use super::traffic::READS;
+use super::{Link, State, Tcp, socket};
 use crate::{Peer, Sink};
 
 /// A connection that is being parked. It stays on the watch list.
