@@ -29,7 +29,8 @@ static int beat(enum Beat how, int done)
 static void beat_until_complete(enum Beat how, MPI_Request *request)
 {
     int done = 0;
-    while (!done) {
+    for (int beats = 0; !done; beats++) {
+        CHECK(beats < 4000);
         if (rank == 0)
             MPI_Test(request, &done, IGNORE);
         else
